@@ -1,0 +1,21 @@
+# Finds Abseil, LLVM and lld. The target kiln_llvm brings the last two, linked statically.
+
+find_package(absl REQUIRED)
+find_package(Threads REQUIRED)
+find_package(LLVM 22.1 REQUIRED CONFIG HINTS /usr/lib/llvm-22)
+find_package(LLD REQUIRED CONFIG HINTS ${LLVM_LIBRARY_DIR}/cmake/lld)
+
+llvm_map_components_to_libnames(llvm_libraries
+  ${LLVM_TARGETS_TO_BUILD} BitReader BitWriter DebugInfoDWARF DTLTO IRReader Linker LTO Option
+  Passes)
+
+add_library(kiln_llvm INTERFACE)
+target_include_directories(kiln_llvm SYSTEM INTERFACE ${LLVM_INCLUDE_DIRS} ${LLD_INCLUDE_DIRS})
+# lld's own targets name the shared libLLVM, so its archives are given by path.
+target_link_libraries(kiln_llvm INTERFACE
+  $<TARGET_FILE:lldELF> $<TARGET_FILE:lldCommon> ${llvm_libraries})
+
+# The default linker needs a minute for LLVM's archives; lld needs a second.
+if(EXISTS ${LLVM_TOOLS_BINARY_DIR}/ld.lld)
+  add_link_options(-fuse-ld=lld -B${LLVM_TOOLS_BINARY_DIR})
+endif()

@@ -1,0 +1,97 @@
+// The interface behind Device: one implementation for each driver, the interpreter and the
+// simulator.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <span>
+#include <string>
+#include <unordered_map>
+
+#include <absl/status/status.h>
+#include <absl/status/statusor.h>
+
+#include "runtime/tensor_map.h"
+
+namespace kiln::runtime {
+
+// The form in which a backend takes a kernel.
+enum class CodeKind : uint8_t {
+  tile_ir,       // the text of the traced IR
+  llvm_bitcode,  // the optimised module that goes to LLVM's back end
+  machine,       // a cubin, PTX text or an AMD code object
+};
+
+struct DeviceInfo {
+  std::string name;         // as KILN_DEVICE spells it
+  std::string description;  // for people
+  std::string target;       // the chip, such as "sm90"; empty for the interpreter
+  CodeKind code_kind = CodeKind::machine;
+  int multiprocessors = 1;
+};
+
+// A compiled kernel and the shape of the block that runs it.
+struct KernelImage {
+  std::string entry;
+  std::string code;
+  int threads = 0;
+  int shared_bytes = 0;  // all of it is dynamic
+  int cluster_size = 1;  // blocks that run together, consecutive along the grid's first axis
+};
+
+struct Launch {
+  std::array<uint32_t, 3> grid{1, 1, 1};  // in blocks; none is zero
+  // The address of each parameter's value, as cuLaunchKernel takes them: the user's arguments,
+  // then the TensorMaps.
+  std::span<void*> parameters;
+  void* stream = nullptr;
+};
+
+class LoadedKernel {
+ public:
+  virtual ~LoadedKernel() = default;
+  virtual absl::Status launch(const Launch& launch) = 0;
+};
+
+class Backend {
+ public:
+  explicit Backend(DeviceInfo info);
+  virtual ~Backend() = default;
+
+  const DeviceInfo& info() const { return info_; }
+  // Differs from that of every other backend that this process has opened.
+  uint64_t id() const { return id_; }
+
+  // Allocations are aligned to 256 bytes. `release` and the copies wait for earlier work.
+  virtual absl::StatusOr<void*> allocate(size_t bytes) = 0;
+  virtual void release(void* address) = 0;
+  virtual absl::Status copy_to_device(void* destination, const void* source, size_t bytes) = 0;
+  virtual absl::Status copy_to_host(void* destination, const void* source, size_t bytes) = 0;
+
+  virtual absl::StatusOr<void*> create_stream() = 0;
+  virtual void destroy_stream(void* stream) = 0;
+  virtual absl::Status synchronize_stream(void* stream) = 0;
+  virtual absl::Status synchronize() = 0;
+
+  virtual absl::StatusOr<std::unique_ptr<LoadedKernel>> load(const KernelImage& image) = 0;
+  virtual absl::Status encode_tensor_map(const TensorMapSpec& spec, TensorMap& map);
+
+  // Loads `image` once for each `key`. The result lives as long as the backend, so that a user's
+  // kernel object may be destroyed with launches in flight.
+  absl::StatusOr<LoadedKernel*> load_once(const std::string& key, const KernelImage& image);
+
+ protected:
+  // For the destructor of a backend whose kernels need it alive to unload.
+  void unload_kernels() { kernels_.clear(); }
+
+ private:
+  DeviceInfo info_;
+  uint64_t id_;
+  std::mutex kernels_mutex_;
+  std::unordered_map<std::string, std::unique_ptr<LoadedKernel>> kernels_;
+};
+
+}  // namespace kiln::runtime

@@ -1,0 +1,50 @@
+// The memory and streams of the devices that run on the CPU. Their launches finish before they
+// return.
+#pragma once
+
+#include <kiln/device.h>
+
+#include <cstdint>
+#include <map>
+#include <mutex>
+#include <optional>
+
+#include "runtime/backend.h"
+
+namespace kiln::sim {
+
+// The bytes of one allocation. Device addresses are host addresses.
+struct Allocation {
+  uint64_t begin = 0;
+  uint64_t end = 0;
+
+  bool contains(uint64_t address, uint64_t bytes) const {
+    return address >= begin && address <= end && bytes <= end - address;
+  }
+};
+
+class HostBackend : public runtime::Backend {
+ public:
+  HostBackend(runtime::DeviceInfo info, const DeviceOptions& options);
+
+  const DeviceOptions& options() const { return options_; }
+  // The allocation that holds `address`, or ends at it.
+  std::optional<Allocation> find_allocation(uint64_t address) const;
+
+  absl::StatusOr<void*> allocate(size_t bytes) override;
+  void release(void* address) override;
+  absl::Status copy_to_device(void* destination, const void* source, size_t bytes) override;
+  absl::Status copy_to_host(void* destination, const void* source, size_t bytes) override;
+
+  absl::StatusOr<void*> create_stream() override { return nullptr; }
+  void destroy_stream(void* /*stream*/) override {}
+  absl::Status synchronize_stream(void* /*stream*/) override { return absl::OkStatus(); }
+  absl::Status synchronize() override { return absl::OkStatus(); }
+
+ private:
+  DeviceOptions options_;
+  mutable std::mutex mutex_;
+  std::map<uint64_t, Allocation> allocations_;  // by first address
+};
+
+}  // namespace kiln::sim

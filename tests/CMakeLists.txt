@@ -1,0 +1,6 @@
+find_package(GTest REQUIRED)
+
+# Tests spend their time in the library, and optimising them would only slow the build.
+add_compile_options(-O0)
+
+add_subdirectory(sim)
