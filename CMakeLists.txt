@@ -20,6 +20,10 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 # Leaving out a field of an options aggregate is how Kiln spells a default argument.
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers)
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+  # g++ reports every move of an empty absl::InlinedVector.
+  add_compile_options(-Wno-maybe-uninitialized)
+endif()
 
 include(GNUInstallDirs)
 include(cmake/Dependencies.cmake)

@@ -7,9 +7,10 @@ function(kiln_room name)
   target_include_directories(kiln_${name} PUBLIC
     ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
   target_link_libraries(kiln_${name} PUBLIC
-    absl::flat_hash_map absl::flat_hash_set absl::inlined_vector absl::statusor absl::str_format
+    absl::flat_hash_map absl::flat_hash_set absl::node_hash_set absl::inlined_vector absl::statusor absl::str_format
     absl::strings ${ARGN})
 endfunction()
 
+kiln_room(ir)
 kiln_room(runtime Threads::Threads ${CMAKE_DL_LIBS})
 kiln_room(sim kiln_llvm)

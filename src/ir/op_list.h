@@ -1,0 +1,109 @@
+// The op table. Each row gives an op's name, attribute, operand count (-1: any), region count,
+// type rule (type_rules.h), result rule, layout rule and effects (op_table.h).
+#pragma once
+
+// clang-format off
+#define KILN_OPS(OP) \
+  /* Scalars, and tiles that are made from nothing or rearranged. */ \
+  OP(constant,     ConstantAttr, 0, 0, constant,  given, none, kPure) \
+  OP(program_id,   AxisAttr,     0, 0, grid,      int32, none, kPure) \
+  OP(num_programs, AxisAttr,     0, 0, grid,      int32, none, kPure) \
+  /* 0, 1, 2, ... as int32. */ \
+  OP(arange,       NoAttr,       0, 0, arange,    given, elementwise, kPure) \
+  OP(splat,        NoAttr,       1, 0, splat,     given, elementwise, kPure) \
+  OP(broadcast,    NoAttr,       1, 0, broadcast, given, broadcast,   kPure) \
+  OP(reshape,      NoAttr,       1, 0, reshape,   given, reshape,     kPure) \
+  OP(permute,      OrderAttr,    1, 0, permute,   permuted, permute,  kPure) \
+  /* result[i] = source[origin + i], or zero outside the source: a slice, or padding. */ \
+  OP(window,       OriginAttr,   1, 0, window,    given, reshape,     kPure) \
+  \
+  /* Elementwise, on operands of one shape. scalar.h defines each. */ \
+  OP(add,      NoAttr,      2, 0, arithmetic, first,   elementwise, kPure) \
+  OP(sub,      NoAttr,      2, 0, arithmetic, first,   elementwise, kPure) \
+  OP(mul,      NoAttr,      2, 0, arithmetic, first,   elementwise, kPure) \
+  OP(div,      NoAttr,      2, 0, arithmetic, first,   elementwise, kPure) \
+  OP(rem,      NoAttr,      2, 0, arithmetic, first,   elementwise, kPure) \
+  OP(min,      MinMaxAttr,  2, 0, arithmetic, first,   elementwise, kPure) \
+  OP(max,      MinMaxAttr,  2, 0, arithmetic, first,   elementwise, kPure) \
+  OP(neg,      NoAttr,      1, 0, arithmetic, first,   elementwise, kPure) \
+  OP(abs,      NoAttr,      1, 0, arithmetic, first,   elementwise, kPure) \
+  OP(bit_and,  NoAttr,      2, 0, bitwise,    first,   elementwise, kPure) \
+  OP(bit_or,   NoAttr,      2, 0, bitwise,    first,   elementwise, kPure) \
+  OP(bit_xor,  NoAttr,      2, 0, bitwise,    first,   elementwise, kPure) \
+  OP(shl,      NoAttr,      2, 0, bitwise,    first,   elementwise, kPure) \
+  OP(shr,      NoAttr,      2, 0, bitwise,    first,   elementwise, kPure) \
+  OP(fma,      NoAttr,      3, 0, floating,   first,   elementwise, kPure) \
+  OP(math,     MathAttr,    1, 0, math,       first,   elementwise, kPure) \
+  OP(compare,  CompareAttr, 2, 0, compare,    boolean, elementwise, kPure) \
+  /* (condition, if true, if false) */ \
+  OP(select,   NoAttr,      3, 0, select,     last,    elementwise, kPure) \
+  OP(cast,     NoAttr,      1, 0, cast,       given,   elementwise, kPure) \
+  OP(bitcast,  NoAttr,      1, 0, bitcast,    given,   elementwise, kPure) \
+  /* (pointer, a count of elements of any integer type) */ \
+  OP(offset,   NoAttr,      2, 0, offset,     first,   elementwise, kPure) \
+  \
+  /* (pointer, mask, other) */ \
+  OP(load,   AccessAttr, 3,  0, load,   last, elementwise, kReadsGlobal) \
+  /* (pointer, mask, value) */ \
+  OP(store,  AccessAttr, 3,  0, store,  none, elementwise, kWritesGlobal) \
+  /* (pointer, mask, value), and for compare_swap the expected value. Masked results are zero. */ \
+  OP(atomic, AtomicAttr, -1, 0, atomic, last, elementwise, kWritesGlobal) \
+  /* (base, extents, strides, offsets): a block of a strided tensor, zero outside its extents. */ \
+  OP(tensor_load,  NoAttr, -1, 0, tensor_load,  given, elementwise, kReadsGlobal) \
+  /* (base, extents, strides, offsets, value) */ \
+  OP(tensor_store, NoAttr, -1, 0, tensor_store, none,  elementwise, kWritesGlobal) \
+  \
+  /* (a, b, accumulator), of rank 2, or 3 with a batch. */ \
+  OP(dot,    DotAttr,  3,  0, dot,    last,  matrix,      kPure) \
+  /* The region takes the earlier scalars, then the later ones, and yields their combination. */ \
+  OP(reduce, AxisAttr, -1, 1, reduce, given, reduce,      kPure) \
+  OP(scan,   ScanAttr, -1, 1, scan,   given, elementwise, kPure) \
+  \
+  /* (trip count, initial carries). The body takes the trip's number from 0, then the carries. */ \
+  OP(for_,   LoopAttr, -1, 1, control, given, carry, kPure) \
+  /* (initial carries). The first region yields (go on, carries) to the second or the results. */ \
+  OP(while_, LoopAttr, -1, 2, control, given, carry, kPure) \
+  OP(if_,    NoAttr,   1,  2, control, given, carry, kPure) \
+  OP(yield,  NoAttr,   -1, 0, yield,   none,  carry, kPinned) \
+  OP(barrier, NoAttr,  0,  0, no_values, none, none, kPinned) \
+  \
+  /* The rest are made by passes. */ \
+  OP(convert_layout, NoAttr, 1, 0, convert_layout, given, any, kPure) \
+  OP(shared_alloc,   AllocAttr,  0, 0, shared_alloc, given,    none, kUnique) \
+  OP(shared_permute, OrderAttr,  1, 0, permute,      permuted, none, kPure) \
+  OP(shared_reshape, NoAttr,     1, 0, reshape,      given,    none, kPure) \
+  /* (buffer). Elements outside the buffer read as zero. */ \
+  OP(shared_load,    OriginAttr, 1, 0, shared_load,  given, elementwise, kReadsShared) \
+  /* (buffer, value). Elements outside the buffer are dropped. */ \
+  OP(shared_store,   OriginAttr, 2, 0, shared_store, none,  elementwise, kWritesShared) \
+  \
+  /* A first-in, first-out ring over its operands' slots. It is empty whenever this op runs. */ \
+  OP(channel, ChannelAttr, -1, 0, channel,       given, none, kUnique) \
+  /* Waits until the next slot is free, and gives its buffers to the producer. */ \
+  OP(acquire, NoAttr,      1,  0, channel_slot,  given, none, kPinned) \
+  /* (channel, whether a slot was acquired). The slot is ready once its copies have landed. */ \
+  OP(commit,  NoAttr,      2,  0, channel_step,  none,  none, kPinned) \
+  /* Waits until the next slot is ready, and gives its buffers to the consumer. */ \
+  OP(wait,    WaitAttr,    1,  0, channel_slot,  given, none, kPinned) \
+  /* Frees the oldest slot that the consumer holds. */ \
+  OP(release, NoAttr,      1,  0, channel_step,  none,  none, kPinned) \
+  /* (pointer, mask, acquired buffer). Masked elements become zero. */ \
+  OP(copy_in,         AccessAttr, 3,  0, copy_in,     none, elementwise, kCopiesIn) \
+  /* (base, extents, strides, offsets, buffer) */ \
+  OP(tensor_copy_in,  NoAttr,     -1, 0, tensor_copy, none, none, kEngineCopiesIn) \
+  OP(tensor_copy_out, NoAttr,     -1, 0, tensor_copy, none, none, kEngineCopiesOut) \
+  /* Waits until every tensor_copy_out is done with one of the two spaces. */ \
+  OP(copy_out_wait,   SpaceAttr,  0,  0, no_values,   none, none, kPinned) \
+  /* Orders this thread's ordinary accesses before later ones by the asynchronous units. */ \
+  OP(proxy_fence,     SpaceAttr,  0,  0, no_values,   none, none, kPinned) \
+  \
+  /* A dot from two buffers, with scalar multiplies and adds. */ \
+  OP(fma_dot,   NoAttr,   3, 0, dot, last, elementwise, kReadsOperands) \
+  /* A dot from registers, on the matrix unit. */ \
+  OP(mma,       MmaAttr,  3, 0, dot, last, matrix, kPure) \
+  /* (a, b, accumulator, whether to add it). Only a like op may use the result before mma_wait. */ \
+  OP(mma_async, MmaAttr,  4, 0, dot, given, matrix, kMatrixUnitReads) \
+  OP(mma_wait,  WaitAttr, 1, 0, mma_wait, first, elementwise, kPinned) \
+  /* Runs each region on warps of its own. It is the last op of a kernel. */ \
+  OP(partitions, PartitionAttr, 0, -1, partitions, none, none, kPure)
+// clang-format on

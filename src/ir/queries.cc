@@ -1,0 +1,117 @@
+// Answers from the op table and from use-def chains.
+#include "ir/queries.h"
+
+#include <algorithm>
+#include <vector>
+
+#include <absl/container/flat_hash_set.h>
+
+namespace kiln::ir {
+namespace {
+
+const Value* strip_views(const Value* view) {
+  while (view->defined_by(OpKind::shared_permute) || view->defined_by(OpKind::shared_reshape)) {
+    view = view->op->operand(0);
+  }
+  return view;
+}
+
+bool launch_can_evaluate(const Op* op) {
+  if (op->results.size() != 1 || op->result()->type.is_float()) return false;
+  switch (op->kind) {
+    case OpKind::constant:
+    case OpKind::add:
+    case OpKind::sub:
+    case OpKind::mul:
+    case OpKind::div:
+    case OpKind::rem:
+    case OpKind::min:
+    case OpKind::max:
+    case OpKind::offset: return true;
+    case OpKind::cast: return op->operand(0)->type.is_integer() && !op->result()->type.is_boolean();
+    default: return false;
+  }
+}
+
+}  // namespace
+
+std::optional<uint64_t> constant_bits(const Value* value) {
+  if (const Op* splat = value->defined_by(OpKind::splat)) value = splat->operand(0);
+  if (const Op* constant = value->defined_by(OpKind::constant)) {
+    return constant->attr<ConstantAttr>().bits;
+  }
+  return std::nullopt;
+}
+
+std::optional<int64_t> constant_integer(const Value* value) {
+  const std::optional<uint64_t> bits = constant_bits(value);
+  if (!bits || !value->type.is_integer()) return std::nullopt;
+  return decode_integer(value->type.dtype(), *bits);
+}
+
+bool is_pure(const Op* op) {
+  if (op->kind == OpKind::yield) return true;
+  const Effects& effects = op->info().effects;
+  if (!effects.accesses.empty() || effects.pinned || effects.unique || op->scratch()) return false;
+  // Running a while loop where it did not run before might never end.
+  if (op->kind == OpKind::while_) return false;
+  return std::ranges::all_of(op->regions, [](const Region* region) {
+    return std::ranges::all_of(region->ops(), is_pure);
+  });
+}
+
+bool has_side_effect(const Op* op) {
+  if (op->kind == OpKind::yield) return false;
+  const Effects& effects = op->info().effects;
+  return effects.pinned || std::ranges::any_of(effects.accesses, &Effect::writes);
+}
+
+bool is_defined_inside(const Value* value, const Op* op) {
+  const Op* owner = value->region()->parent;
+  return owner && (owner == op || owner->is_inside(op));
+}
+
+Op* channel_of(const Value* view) {
+  view = strip_views(view);
+  const bool is_slot = view->defined_by(OpKind::acquire) || view->defined_by(OpKind::wait);
+  return is_slot ? view->op->operand(0)->op : nullptr;
+}
+
+Op* allocation_of(const Value* view) {
+  view = strip_views(view);
+  if (const Op* channel = channel_of(view)) return channel->operand(view->index())->op;
+  return view->op;
+}
+
+int channel_depth(const Op* channel) { return channel->operand(0)->op->attr<AllocAttr>().slots; }
+
+TensorOperands::TensorOperands(const Op& op)
+    : rank(static_cast<int>(op.operands().size() - 1) / 3),
+      base(op.operand(0)),
+      extents(op.operands().data() + 1, rank),
+      strides(extents.data() + rank, rank),
+      offsets(strides.data() + rank, rank) {}
+
+Values TensorOperands::all() const {
+  Values values = {base};
+  values.insert(values.end(), extents.data(), offsets.data() + rank);
+  return values;
+}
+
+bool is_known_at_launch(const Value* value) {
+  absl::flat_hash_set<const Value*> seen;
+  std::vector<const Value*> pending = {value};
+  while (!pending.empty()) {
+    const Value* next = pending.back();
+    pending.pop_back();
+    if (!seen.insert(next).second) continue;
+    if (next->op ? !launch_can_evaluate(next->op) : next->argument_of->parent != nullptr) {
+      return false;
+    }
+    if (!next->op) continue;
+    pending.insert(pending.end(), next->op->operands().begin(), next->op->operands().end());
+  }
+  return true;
+}
+
+}  // namespace kiln::ir

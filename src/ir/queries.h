@@ -1,0 +1,43 @@
+// Small questions about ops and values that several rooms ask.
+#pragma once
+
+#include <optional>
+#include <span>
+
+#include "ir/ir.h"
+
+namespace kiln::ir {
+
+// The bits of a constant, or of a splat of one.
+std::optional<uint64_t> constant_bits(const Value* value);
+std::optional<int64_t> constant_integer(const Value* value);
+
+// Whether an op, with all that is inside it, only computes its results from its operands.
+bool is_pure(const Op* op);
+// Whether it must run even if nothing uses its results. This ignores its regions.
+bool has_side_effect(const Op* op);
+bool is_defined_inside(const Value* value, const Op* op);
+
+// The shared_alloc that a view refers to.
+Op* allocation_of(const Value* view);
+// The channel op whose slot a view refers to, or null.
+Op* channel_of(const Value* view);
+int channel_depth(const Op* channel);
+
+// The operands that the four tensor ops start with. Extents and offsets are int32, strides int64.
+struct TensorOperands {
+  explicit TensorOperands(const Op& op);
+
+  int rank;
+  Value* base;
+  std::span<Value* const> extents;
+  std::span<Value* const> strides;
+  std::span<Value* const> offsets;
+
+  Values all() const;
+};
+
+// Whether a launch can compute this scalar from the kernel's arguments.
+bool is_known_at_launch(const Value* value);
+
+}  // namespace kiln::ir

@@ -1,0 +1,25 @@
+// The text form of the IR, which docs/ir.md describes. It round-trips at every level.
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include <absl/status/statusor.h>
+#include <absl/strings/string_view.h>
+
+#include "ir/ir.h"
+
+namespace kiln::ir {
+
+inline constexpr int kTextVersion = 1;
+
+struct PrintOptions {
+  bool locations = true;
+};
+
+std::string print(const Function& function, const PrintOptions& options = {});
+
+// Parses and verifies. Errors, and ops that have no location of their own, name `file`.
+absl::StatusOr<std::unique_ptr<Function>> parse(absl::string_view text, absl::string_view file);
+
+}  // namespace kiln::ir

@@ -1,0 +1,55 @@
+// The table of interned types.
+#include "ir/type.h"
+
+#include <mutex>
+#include <utility>
+
+#include <absl/container/node_hash_set.h>
+#include <absl/strings/str_cat.h>
+
+namespace kiln::ir {
+
+std::string Element::text() const {
+  return absl::StrCat(is_pointer ? "*" : "", is_const ? "const " : "", name_of(dtype));
+}
+
+Type::Type(Data data) {
+  static std::mutex mutex;
+  // Never destroyed: a static Kernel of the user's may outlive any static of ours.
+  static auto* const table = new absl::node_hash_set<Data>();
+  std::lock_guard lock(mutex);
+  data_ = &*table->insert(std::move(data)).first;
+}
+
+Type Type::tile(Element element, Dims shape, std::optional<Layout> layout) {
+  if (shape.empty()) layout.reset();
+  return Type({Kind::tile, element, std::move(shape), std::move(layout), {}});
+}
+
+Type Type::shared(Element element, Dims shape, std::optional<SharedLayout> layout) {
+  return Type({Kind::shared, element, std::move(shape), {}, std::move(layout)});
+}
+
+Type Type::channel() { return Type({Kind::channel, {}, {}, {}, {}}); }
+
+Type Type::with_element(Element element) const {
+  if (element == data_->element) return *this;
+  Data data = *data_;
+  data.element = element;
+  return Type(std::move(data));
+}
+
+std::string Type::text() const {
+  if (kind() == Kind::channel) return "channel";
+  std::string text = element().text();
+  if (rank() > 0) text = absl::StrCat(shape_text(shape()), "x", text);
+  return is_shared() ? absl::StrCat("shared ", text) : text;
+}
+
+int64_t shared_bytes(Type type) {
+  const SharedLayout* layout = type.shared_layout();
+  return (layout ? layout->size(type.shape()) : element_count(type.shape())) *
+         type.element().bytes();
+}
+
+}  // namespace kiln::ir

@@ -1,0 +1,25 @@
+// The type rules that the op table names. Each gives what is wrong with an op, or nothing, and may
+// rely on the counts of operands and regions in the table. Layouts are not their concern.
+#pragma once
+
+#include <string>
+
+namespace kiln::ir {
+struct Op;
+}
+
+namespace kiln::ir::type_rules {
+
+using Rule = std::string(const Op&);
+
+// Ops that the front end traces.
+Rule constant, grid, arange, splat, broadcast, reshape, permute, window;
+Rule arithmetic, bitwise, floating, math, compare, select, cast, bitcast, offset;
+Rule load, store, atomic, tensor_load, tensor_store;
+Rule dot, reduce, scan, control, yield, no_values;
+
+// Ops that passes make.
+Rule convert_layout, shared_alloc, shared_load, shared_store;
+Rule channel, channel_slot, channel_step, copy_in, tensor_copy, mma_wait, partitions;
+
+}  // namespace kiln::ir::type_rules
