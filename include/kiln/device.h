@@ -25,6 +25,8 @@ class Backend;
 namespace detail {
 
 struct Access;
+template <class Parameter>
+struct Argument;
 
 // An untyped allocation. It keeps its device open and outlives the work that uses it.
 class KILN_API Memory {
@@ -81,7 +83,8 @@ class Buffer {
 
  private:
   friend class Device;
-  friend struct detail::Access;
+  template <class Parameter>
+  friend struct detail::Argument;
   Buffer(std::shared_ptr<detail::Memory> memory, size_t size)
       : memory_(std::move(memory)), size_(size) {}
 

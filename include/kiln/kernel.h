@@ -1,0 +1,210 @@
+// Kernels: made from a lambda, launched with checked arguments, or compiled for inspection.
+#pragma once
+
+#include <kiln/device.h>
+#include <kiln/lang/tile.h>
+
+#include <array>
+#include <concepts>
+#include <cstdint>
+#include <cstring>
+#include <functional>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include <absl/status/status.h>
+#include <absl/status/statusor.h>
+
+namespace kiln {
+
+// x / divisor, rounded up, for a size that is not negative.
+template <std::integral T, std::integral U>
+constexpr T cdiv(T x, U divisor) {
+  const T step = static_cast<T>(divisor);
+  return x / step + (x % step > 0 ? 1 : 0);
+}
+
+struct KernelOptions {
+  int num_warps = 4;   // a power of two
+  int num_stages = 3;  // how many trips' loads a loop keeps in flight for its dots
+};
+
+// How many programs to run along each axis. If any is zero, nothing runs.
+struct Grid {
+  template <std::integral X, std::integral Y = int, std::integral Z = int>
+  Grid(X x, Y y = 1, Z z = 1)
+      : extents{static_cast<int64_t>(x), static_cast<int64_t>(y), static_cast<int64_t>(z)} {}
+
+  std::array<int64_t, 3> extents;
+};
+
+namespace driver {
+struct Compilation;
+class KernelState;
+}  // namespace driver
+
+// A kernel compiled for one target and one kind of arguments.
+class KILN_API CompiledKernel {
+ public:
+  struct Stage {
+    std::string name;
+    std::string text;
+  };
+  struct Binary {
+    std::string bytes;   // a cubin or an AMD code object
+    std::string report;  // what the assembler says of registers and spills
+  };
+
+  // PTX or AMD assembly.
+  const std::string& assembly() const;
+  // For NVIDIA targets this needs ptxas.
+  absl::StatusOr<Binary> assemble() const;
+  // The kernel after each step, from the traced IR to the assembly.
+  absl::StatusOr<std::vector<Stage>> stages() const;
+  // The optimisations that were declined, each with its line and the reason.
+  std::vector<std::string> remarks() const;
+  int threads() const;
+  int shared_bytes() const;
+
+ private:
+  friend struct detail::Access;
+  explicit CompiledKernel(std::shared_ptr<const driver::Compilation> compilation)
+      : compilation_(std::move(compilation)) {}
+
+  std::shared_ptr<const driver::Compilation> compilation_;
+};
+
+namespace detail {
+
+struct ParameterType {
+  DType dtype;
+  bool is_pointer = false;
+  bool is_const = false;
+};
+
+struct RawArgument {
+  uint64_t bits = 0;
+  const runtime::Backend* owner = nullptr;  // of a Buffer
+};
+
+// What a launch accepts for each type of parameter.
+template <class Parameter>
+struct Argument;
+
+template <class T>
+struct Argument<lang::Ptr<T>> : RawArgument {
+  static constexpr ParameterType type = {dtype_of<T>(), true, std::is_const_v<T>};
+
+  Argument(T* address) : RawArgument{reinterpret_cast<uintptr_t>(address)} {}
+  Argument(const Buffer<std::remove_const_t<T>>& buffer) : Argument(buffer.data()) {
+    if (buffer.memory_) owner = buffer.memory_->backend();
+  }
+};
+
+// A number converts unless that could narrow it; a double may still stand for a float.
+template <class From, class To>
+concept Widens =
+    (std::is_floating_point_v<From> && std::is_floating_point_v<To>) || std::is_same_v<From, To> ||
+    (Number<From> && Number<To> && requires(From from) { std::array<To, 1>{from}; });
+
+template <class T>
+struct Argument<lang::Scalar<T>> : RawArgument {
+  static constexpr ParameterType type = {dtype_of<T>()};
+
+  template <Widens<T> From>
+  Argument(From from) {
+    const T value = static_cast<T>(from);
+    std::memcpy(&bits, &value, sizeof value);
+  }
+};
+
+class KILN_API UntypedKernel {
+ public:
+  using Body = std::function<void(const std::vector<lang::Tile>& parameters)>;
+
+  UntypedKernel(std::string_view name, const KernelOptions& options,
+                const std::vector<ParameterType>& parameters, const Body& body,
+                lang::SourceLine line);
+
+  absl::Status launch(const Stream& stream, const Grid& grid,
+                      std::span<const RawArgument> arguments) const;
+  absl::StatusOr<CompiledKernel> compile(std::string_view target,
+                                         std::span<const RawArgument> arguments) const;
+  absl::StatusOr<std::string> ir() const;
+
+ private:
+  std::shared_ptr<driver::KernelState> state_;
+};
+
+}  // namespace detail
+
+// Copies of a Kernel share its compiled variants. Any thread may use it.
+template <class... Parameters>
+class Kernel {
+ public:
+  template <class Body>
+  Kernel(std::string_view name, const KernelOptions& options, Body body,
+         lang::SourceLine line = lang::SourceLine::current())
+      : untyped_(
+            name, options, {detail::Argument<Parameters>::type...},
+            [&](const std::vector<lang::Tile>& tiles) {
+              call(body, tiles, std::index_sequence_for<Parameters...>());
+            },
+            line) {}
+
+  // Queues the kernel on a stream or a device. The first launch with each kind of arguments (their
+  // alignment, divisibility by powers of two up to 16, and equality to 1) compiles a variant.
+  absl::Status launch(const Stream& stream, const Grid& grid,
+                      detail::Argument<Parameters>... arguments) const {
+    return untyped_.launch(stream, grid, Arguments{arguments...});
+  }
+
+  // Compiles the variant that these arguments would get on `target`. It needs no GPU.
+  absl::StatusOr<CompiledKernel> compile(std::string_view target,
+                                         detail::Argument<Parameters>... arguments) const {
+    return untyped_.compile(target, Arguments{arguments...});
+  }
+
+  // The traced IR, as the `kiln` command reads it.
+  absl::StatusOr<std::string> ir() const { return untyped_.ir(); }
+
+ private:
+  using Arguments = std::array<detail::RawArgument, sizeof...(Parameters)>;
+
+  template <class Body, size_t... Index>
+  static void call(Body& body, const std::vector<lang::Tile>& tiles,
+                   std::index_sequence<Index...>) {
+    body(Parameters(tiles[Index])...);
+  }
+
+  detail::UntypedKernel untyped_;
+};
+
+namespace detail {
+
+template <class... Parameters>
+Kernel<std::remove_cvref_t<Parameters>...> kernel_for(std::function<void(Parameters...)>);
+
+template <class Body>
+using KernelFor = decltype(kernel_for(std::function(std::declval<Body>())));
+
+}  // namespace detail
+
+// Traces `body`, whose parameters are tl::Ptr<T> and tl::Scalar<T>, and which returns nothing.
+template <class Body>
+detail::KernelFor<Body> kernel(std::string_view name, const KernelOptions& options, Body body,
+                               lang::SourceLine line = lang::SourceLine::current()) {
+  return {name, options, std::move(body), line};
+}
+
+template <class Body>
+detail::KernelFor<Body> kernel(std::string_view name, Body body,
+                               lang::SourceLine line = lang::SourceLine::current()) {
+  return {name, KernelOptions(), std::move(body), line};
+}
+
+}  // namespace kiln

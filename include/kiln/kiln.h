@@ -1,0 +1,12 @@
+// Kiln's whole public API.
+#pragma once
+
+#include <kiln/device.h>
+#include <kiln/dtype.h>
+#include <kiln/kernel.h>
+#include <kiln/lang/arithmetic.h>
+#include <kiln/lang/control.h>
+#include <kiln/lang/memory.h>
+#include <kiln/lang/reductions.h>
+#include <kiln/lang/shapes.h>
+#include <kiln/lang/tile.h>

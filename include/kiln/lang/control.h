@@ -1,0 +1,70 @@
+// Loops and branches that run on the device. A plain C++ loop or `if` runs while tracing instead.
+//
+// A body is traced once. The tiles that it assigns are carried from trip to trip and out of it, and
+// must keep their dtype and shape. Changes to anything else, such as a std::vector, happen once.
+#pragma once
+
+#include <kiln/lang/tile.h>
+
+#include <functional>
+#include <memory>
+
+namespace kiln::detail {
+class OpenLoop;
+}
+
+namespace kiln::lang {
+
+struct RangeOptions {
+  int num_stages = 0;         // how many trips' loads are in flight; 0 uses the kernel's option
+  bool disable_licm = false;  // keeps invariant work inside the loop, to save registers
+};
+
+// What `range` returns, for a range-based for. Leaving it by `break` or `return` is an error.
+class KILN_API Range {
+ public:
+  struct End {};
+  class Iterator {
+   public:
+    explicit Iterator(Range* range) : range_(range) {}
+    Tile operator*() const { return range_->index_; }
+    void operator++() { range_->close(); }
+    bool operator!=(End /*end*/) const { return range_->loop_ != nullptr; }
+
+   private:
+    Range* range_;
+  };
+
+  Range(const Operand& start, const Operand& end, const Operand& step, RangeOptions options);
+  Range(const Range&) = delete;
+  Range& operator=(const Range&) = delete;
+  ~Range();
+
+  Iterator begin();
+  End end() const { return {}; }
+
+ private:
+  void close();
+
+  Operand start_, end_, step_;
+  RangeOptions options_;
+  Tile index_;
+  std::unique_ptr<detail::OpenLoop> loop_;
+};
+
+// As Python's range: the step may be negative. A step of zero makes no trips.
+KILN_API Range range(const Operand& end, RangeOptions options = {});
+KILN_API Range range(const Operand& start, const Operand& end, RangeOptions options = {});
+KILN_API Range range(const Operand& start, const Operand& end, const Operand& step,
+                     RangeOptions options = {});
+
+struct WhileOptions {
+  bool disable_licm = false;
+};
+// Conditions are scalars, and true when not zero.
+KILN_API void while_(const std::function<Tile()>& condition, const std::function<void()>& body,
+                     WhileOptions options = {}, SourceLine line = SourceLine::current());
+KILN_API void if_(const Operand& condition, const std::function<void()>& then,
+                  const std::function<void()>& otherwise = {});
+
+}  // namespace kiln::lang
