@@ -1,0 +1,209 @@
+// Loads, stores and atomics, by tiles of pointers and by tensor descriptors.
+#include "sim/interpreter/global_memory.h"
+
+#include <cmath>
+#include <cstring>
+#include <string>
+
+#include <absl/strings/str_cat.h>
+#include <absl/strings/str_join.h>
+
+#include "ir/queries.h"
+
+namespace kiln::sim::interpreter {
+namespace {
+
+using ir::AtomicKind;
+using ir::OpKind;
+
+// Device addresses are host addresses.
+void* host_address(uint64_t address) { return reinterpret_cast<void*>(address); }
+
+uint64_t read(uint64_t address, int bytes) {
+  uint64_t bits = 0;
+  std::memcpy(&bits, host_address(address), bytes);
+  return bits;
+}
+
+// Any byte but zero is a true boolean.
+Cell loaded(DType dtype, uint64_t bits) { return {dtype == DType::int1 && bits != 0 ? 1 : bits}; }
+
+// Whether an atomic minimum or maximum replaces `old`. It skips NaN, and puts -0.0 below 0.0.
+bool is_more_extreme(AtomicKind kind, DType dtype, uint64_t value, uint64_t old) {
+  const uint64_t lower = kind == AtomicKind::min ? value : old;
+  const uint64_t upper = kind == AtomicKind::min ? old : value;
+  if (ir::is_signed(dtype)) {
+    return ir::decode_integer(dtype, lower) < ir::decode_integer(dtype, upper);
+  }
+  if (ir::is_integer(dtype)) return lower < upper;
+  if (std::isnan(ir::decode_float(dtype, old))) return true;
+  const double low = ir::decode_float(dtype, lower);
+  const double high = ir::decode_float(dtype, upper);
+  return low == high ? std::signbit(low) : low < high;
+}
+
+// What an atomic leaves in memory. Only compare_swap looks at `expected`.
+uint64_t updated(AtomicKind kind, DType dtype, uint64_t old, uint64_t value, uint64_t expected) {
+  switch (kind) {
+    case AtomicKind::add:
+      if (ir::is_integer(dtype)) return ir::truncate_bits(dtype, old + value);
+      return ir::encode_float(dtype, ir::decode_float(dtype, old) + ir::decode_float(dtype, value));
+    case AtomicKind::min:
+    case AtomicKind::max: return is_more_extreme(kind, dtype, value, old) ? value : old;
+    case AtomicKind::bit_and: return old & value;
+    case AtomicKind::bit_or: return old | value;
+    case AtomicKind::bit_xor: return old ^ value;
+    case AtomicKind::compare_swap: return old == expected ? value : old;
+    case AtomicKind::exchange: break;
+  }
+  return value;
+}
+
+ir::Dims coordinates_of(size_t index, const ir::Dims& shape) {
+  ir::Dims coordinates(shape.size());
+  for (int dim : ir::row_major_order(std::ssize(shape))) {
+    coordinates[dim] = static_cast<int>(index % shape[dim]);
+    index /= shape[dim];
+  }
+  return coordinates;
+}
+
+// The block of a strided tensor that one tensor op reads or writes.
+class TensorBlock {
+ public:
+  TensorBlock(const ir::Op& op, Frame& frame) {
+    const ir::TensorOperands tensor(op);
+    base_ = frame.scalar(tensor.base);
+    bytes_ = ir::byte_width(tensor.base->type.dtype());
+    for (int dim = 0; dim < tensor.rank; ++dim) {
+      axes_.push_back({.extent = frame.integer(tensor.extents[dim]),
+                       .stride = frame.scalar(tensor.strides[dim]).bits,
+                       .offset = frame.integer(tensor.offsets[dim])});
+      for (const ir::Value* part : {tensor.strides[dim], tensor.offsets[dim]}) {
+        if (!base_.wrapped_at) base_.wrapped_at = frame.scalar(part).wrapped_at;
+      }
+    }
+  }
+
+  // Nothing for an element that lies outside the tensor.
+  std::optional<Cell> pointer_to(const ir::Dims& element) const {
+    Cell pointer = base_;
+    for (size_t dim = 0; dim < axes_.size(); ++dim) {
+      const int64_t coordinate = axes_[dim].offset + element[dim];
+      if (coordinate < 0 || coordinate >= axes_[dim].extent) return std::nullopt;
+      pointer.bits += static_cast<uint64_t>(coordinate) * axes_[dim].stride * bytes_;
+    }
+    return pointer;
+  }
+
+ private:
+  struct Axis {
+    int64_t extent;
+    uint64_t stride;  // a negative one works by wrapping
+    int64_t offset;
+  };
+
+  Cell base_;
+  uint64_t bytes_;
+  std::vector<Axis> axes_;
+};
+
+}  // namespace
+
+const Allocation* GlobalMemory::allocation_at(uint64_t address) {
+  const std::optional<Allocation> found = device_.find_allocation(address);
+  return found ? &allocations_.try_emplace(found->begin, *found).first->second : nullptr;
+}
+
+absl::Status GlobalMemory::run(const ir::Op& op, Frame& frame) {
+  const bool is_tensor = op.kind == OpKind::tensor_load || op.kind == OpKind::tensor_store;
+  return is_tensor ? run_tensor_access(op, frame) : run_pointer_access(op, frame);
+}
+
+absl::Status GlobalMemory::run_pointer_access(const ir::Op& op, Frame& frame) {
+  const ir::Type type = op.operand(2)->type;
+  const int bytes = ir::byte_width(type.dtype());
+  const Cells& pointers = frame[op.operand(0)];
+  const Cells& mask = frame[op.operand(1)];
+  const Cells& values = frame[op.operand(2)];
+  if (op.kind == OpKind::load) frame[op.result()] = values;
+  if (op.kind == OpKind::atomic) frame[op.result()].assign(values.size(), Cell());
+
+  for (size_t at = 0; at < pointers.size(); ++at) {
+    if (mask[at].bits == 0) continue;
+    if (!may_access(pointers[at], bytes)) {
+      return describe_fault(pointers[at], bytes, coordinates_of(at, type.shape()));
+    }
+    const uint64_t address = pointers[at].bits;
+    if (op.kind == OpKind::store) {
+      write(address, bytes, values[at].bits);
+      continue;
+    }
+    const uint64_t old = read(address, bytes);
+    frame[op.result()][at] = loaded(type.dtype(), old);
+    if (op.kind == OpKind::atomic) {
+      const AtomicKind kind = op.attr<ir::AtomicAttr>().kind;
+      const uint64_t expected = frame[op.operand(-1)][at].bits;
+      write(address, bytes, updated(kind, type.dtype(), old, values[at].bits, expected));
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status GlobalMemory::run_tensor_access(const ir::Op& op, Frame& frame) {
+  const bool loads = op.kind == OpKind::tensor_load;
+  const ir::Value* block = loads ? op.result() : op.operand(-1);
+  const ir::Type type = block->type;
+  const int bytes = ir::byte_width(type.dtype());
+  const TensorBlock tensor(op, frame);
+
+  ir::Dims element(type.rank(), 0);
+  for (Cell& cell : frame.define(block)) {
+    const std::optional<Cell> pointer = tensor.pointer_to(element);
+    if (pointer && !may_access(*pointer, bytes)) return describe_fault(*pointer, bytes, element);
+    if (loads) {
+      cell = pointer ? loaded(type.dtype(), read(pointer->bits, bytes)) : Cell();
+    } else if (pointer) {
+      write(pointer->bits, bytes, cell.bits);
+    }
+    advance(element, type.shape());
+  }
+  return absl::OkStatus();
+}
+
+// A pointer that strays into another allocation is still out of bounds, if its own is known.
+bool GlobalMemory::may_access(const Cell& pointer, int bytes) {
+  const Allocation* home = pointer.allocation ? pointer.allocation : allocation_at(pointer.bits);
+  const bool is_aligned = (pointer.bits & (bytes - 1)) == 0;
+  return !pointer.wrapped_at && is_aligned && home && home->contains(pointer.bits, bytes);
+}
+
+absl::Status GlobalMemory::describe_fault(const Cell& pointer, int bytes, const ir::Dims& element) {
+  const std::string subject =
+      element.empty() ? "the address"
+                      : absl::StrCat("the address of element [", absl::StrJoin(element, ", "), "]");
+  if (const ir::Op* wrap = pointer.wrapped_at) {
+    return absl::OutOfRangeError(absl::StrCat(subject, " comes from an int32 ", wrap->info().name,
+                                              " that wrapped at ", wrap->location.text(),
+                                              ": widen an operand first with .to(tl::int64)"));
+  }
+  const Allocation* home = pointer.allocation ? pointer.allocation : allocation_at(pointer.bits);
+  if (!home) {
+    return absl::OutOfRangeError(absl::StrCat(subject, " is out of bounds: 0x",
+                                              absl::Hex(pointer.bits), " is in no buffer of ",
+                                              device_.info().name));
+  }
+  const bool is_inside = home->contains(pointer.bits, bytes);
+  return absl::OutOfRangeError(
+      absl::StrCat(subject, " is ", is_inside ? "misaligned" : "out of bounds", ": a ", bytes,
+                   "-byte access at byte ", static_cast<int64_t>(pointer.bits - home->begin),
+                   " of a buffer of ", home->end - home->begin, " bytes"));
+}
+
+void GlobalMemory::write(uint64_t address, int bytes, uint64_t bits) {
+  if (read(address, bytes) == bits) return;
+  std::memcpy(host_address(address), &bits, bytes);
+  ++version_;
+}
+
+}  // namespace kiln::sim::interpreter
