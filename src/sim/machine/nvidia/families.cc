@@ -1,0 +1,75 @@
+// Which decoder takes which PTX opcode, and which chips have it.
+#include "sim/machine/nvidia/families.h"
+
+#include <absl/strings/match.h>
+#include <absl/strings/str_cat.h>
+#include <absl/strings/str_split.h>
+
+#include "status_macros.h"
+
+namespace kiln::sim::nvidia {
+namespace {
+
+struct Family {
+  const char* opcode;
+  absl::Status (*decode)(Builder& builder, Statement& statement);
+  int first_version = 80;
+  int last_version = 999;
+};
+
+// The first row that matches is taken, so a longer opcode comes before its prefix.
+constexpr Family kFamilies[] = {
+    {"mov", decode_mov},
+    {"setp", decode_setp},
+    {"selp", decode_selp},
+    {"cvt", decode_cvt},
+    {"ld", decode_load_store},
+    {"st", decode_load_store},
+    {"atom", decode_atomic},
+    {"red", decode_atomic},
+    {"prefetch", decode_prefetch},
+    {"createpolicy", decode_createpolicy},
+    {"fence.proxy.async", decode_proxy_fence, 90},
+    {"fence.mbarrier_init", decode_fence, 90},
+    {"fence", decode_fence},
+    {"bar.warp.sync", decode_warp_barrier},
+    {"bar", decode_barrier},
+    {"barrier", decode_barrier},
+    {"elect.sync", decode_elect, 90},
+    {"setmaxnreg", decode_setmaxnreg, 90},
+    {"mbarrier", decode_mbarrier},
+    {"cp.async.bulk.tensor", decode_tensor_copy, 90},
+    {"cp.async.bulk", decode_bulk_group, 90},
+    {"cp.async", decode_cp_async},
+    {"ldmatrix", decode_matrix_move},
+    {"stmatrix", decode_matrix_move, 90},
+    {"mma", decode_mma},
+    {"wgmma.mma_async", decode_wgmma, 90, 90},
+    {"wgmma", decode_wgmma_group, 90, 90},
+};
+
+}  // namespace
+
+absl::Status decode_statement(Builder& builder, Statement& statement) {
+  const std::string& opcode = statement.opcode;
+  const std::string head = opcode.substr(0, opcode.find('.'));
+  Family family{head.c_str(), decode_arithmetic_statement};
+  for (const Family& row : kFamilies) {
+    if (!absl::StartsWith(opcode + ".", absl::StrCat(row.opcode, "."))) continue;
+    family = row;
+    break;
+  }
+  const Chip& chip = builder.chip();
+  if (chip.version < family.first_version || chip.version > family.last_version) {
+    return chip_lacks(chip, opcode);
+  }
+  statement.family = family.opcode;
+  statement.modifiers =
+      absl::StrSplit(opcode.substr(statement.family.size()), '.', absl::SkipEmpty());
+  builder.set_mnemonic(opcode);
+  KILN_RETURN_IF_ERROR(family.decode(builder, statement));
+  if (statement.modifiers.empty()) return absl::OkStatus();
+  return not_modelled(absl::StrCat(".", statement.modifiers.front(), " in ", opcode));
+}
+
+}  // namespace kiln::sim::nvidia

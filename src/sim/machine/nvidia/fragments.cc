@@ -1,0 +1,66 @@
+// The shapes, types and register layouts of the tensor cores.
+#include "sim/machine/nvidia/fragments.h"
+
+#include <algorithm>
+
+#include <absl/strings/numbers.h>
+#include <absl/strings/str_split.h>
+
+#include "sim/machine/nvidia/chips.h"
+
+namespace kiln::sim::nvidia {
+namespace {
+
+constexpr int kPieceRows = 8;
+constexpr int kLanesPerRow = 4;
+
+int elements_per_register(const ElementType& type) { return std::max(32 / type.bits, 1); }
+
+Fragment make_fragment(const ElementType& type, int rows, int columns, int run) {
+  const int pieces_down = rows / kPieceRows;
+  return {.rows = rows,
+          .columns = columns,
+          .type = type,
+          .registers = rows * columns / kWarpLanes / elements_per_register(type),
+          .elements_per_register = elements_per_register(type),
+          .layout = [run, pieces_down](int lane, int index) {
+            const int piece = index / run;
+            const int run_in_row = piece / pieces_down * kLanesPerRow + lane % kLanesPerRow;
+            return Coordinate{.row = piece % pieces_down * kPieceRows + lane / kLanesPerRow,
+                              .column = run_in_row * run + index % run};
+          }};
+}
+
+}  // namespace
+
+std::optional<Shape> take_shape(Statement& statement) {
+  const std::string text = statement.take_prefixed("m").value_or("");
+  const std::vector<absl::string_view> parts = absl::StrSplit(text, absl::ByAnyChar("nk"));
+  Shape shape;
+  if (parts.size() == 3 && absl::SimpleAtoi(parts[0], &shape.m) &&
+      absl::SimpleAtoi(parts[1], &shape.n) && absl::SimpleAtoi(parts[2], &shape.k)) {
+    return shape;
+  }
+  return std::nullopt;
+}
+
+Fragment operand_fragment(const ElementType& type, int rows, int k) {
+  return make_fragment(type, rows, k, elements_per_register(type));
+}
+
+Fragment accumulator_fragment(const ElementType& type, int rows, int columns) {
+  return make_fragment(type, rows, columns, 2);
+}
+
+bool can_multiply(const ElementType& accumulator, const ElementType& a, const ElementType& b) {
+  if (a.bits != b.bits || (a.format == nullptr) != (b.format == nullptr)) return false;
+  if (a.format == nullptr) {
+    return a.bits == 8 && accumulator.format == nullptr && accumulator.bits == 32;
+  }
+  if (a.format == &kFloat || (a.bits > 8 && a.format != b.format)) return false;
+  if (a.format == &kDouble) return accumulator.format == &kDouble;
+  return accumulator.format == &kFloat ||
+         (accumulator.format == &kHalf && (a.format == &kHalf || a.bits == 8));
+}
+
+}  // namespace kiln::sim::nvidia

@@ -1,0 +1,32 @@
+// How mma.sync and wgmma spread their operands over a warp (sections 9.7.14.5 and 9.7.15.5.1.1).
+//
+// Every fragment is made of pieces of 8 rows. Lanes 4r to 4r+3 hold row r of a piece, each a run of
+// consecutive elements. A lane's next run is in the piece below, and after the last one down, in
+// the next piece to the right. A warp of a warpgroup has 16 rows of a wgmma's A and D in this form.
+#pragma once
+
+#include <optional>
+
+#include "sim/machine/matrix.h"
+#include "sim/machine/nvidia/statement.h"
+
+namespace kiln::sim::nvidia {
+
+struct Shape {
+  int m = 0;
+  int n = 0;
+  int k = 0;
+};
+
+// Takes a modifier such as `.m16n8k16`.
+std::optional<Shape> take_shape(Statement& statement);
+
+// A or B, whose runs are one register long.
+Fragment operand_fragment(const ElementType& type, int rows, int k);
+// C or D, whose runs are two elements long.
+Fragment accumulator_fragment(const ElementType& type, int rows, int columns);
+
+// Whether the tensor cores multiply `a` by `b` into `accumulator`.
+bool can_multiply(const ElementType& accumulator, const ElementType& a, const ElementType& b);
+
+}  // namespace kiln::sim::nvidia

@@ -1,0 +1,237 @@
+// PTX's moves, comparisons and arithmetic (sections 9.7.1 to 9.7.8). An approximate instruction
+// gives the correctly rounded result, which is within its stated error.
+#include <cfenv>
+#include <cmath>
+
+#include <absl/strings/str_cat.h>
+
+#include "sim/machine/arithmetic.h"
+#include "sim/machine/nvidia/families.h"
+#include "sim/machine/step.h"
+#include "status_macros.h"
+
+namespace kiln::sim::nvidia {
+namespace {
+
+// A PTX instruction and the operations of arithmetic.h that it stands for.
+struct Operation {
+  const char* name;
+  int operands;
+  const char* on_floats = "";
+  const char* on_signed = "";
+  const char* on_unsigned = on_signed;
+};
+
+constexpr Operation kOperations[] = {
+    {"add", 2, "fadd", "add"},
+    {"sub", 2, "fsub", "sub"},
+    {"mul", 2, "fmul"},
+    {"div", 2, "fdiv", "sdiv", "udiv"},
+    {"min", 2, "minnum", "smin", "umin"},
+    {"max", 2, "maxnum", "smax", "umax"},
+    {"fma", 3, "fma"},
+    {"abs", 1, "abs", "abs"},
+    {"rcp", 1, "rcp"},
+    {"sqrt", 1, "sqrt"},
+    {"rsqrt", 1, "rsqrt"},
+    {"ex2", 1, "exp2"},
+    {"lg2", 1, "log2"},
+    {"sin", 1, "sin"},
+    {"cos", 1, "cos"},
+    {"tanh", 1, "tanh"},
+    {"and", 2, "", "and"},
+    {"or", 2, "", "or"},
+    {"xor", 2, "", "xor"},
+    {"shl", 2, "", "shl"},
+    {"shr", 2, "", "ashr", "lshr"},
+};
+
+// Calls `function` with the host rounding in a direction. Rounding twice in one direction is the
+// same as rounding once, so the result can then be narrowed.
+double call_rounding(FloatFunction function, double a, double b, double c, Rounding rounding) {
+  int mode = FE_TOWARDZERO;
+  if (rounding == Rounding::down) mode = FE_DOWNWARD;
+  if (rounding == Rounding::up) mode = FE_UPWARD;
+  std::fesetround(mode);
+  const volatile double result = function(a, b, c);
+  std::fesetround(FE_TONEAREST);
+  return result;
+}
+
+absl::Status emit_float_operation(Builder& builder, Statement& statement, const PtxType& type,
+                                  std::string name) {
+  if (statement.take_one_of({"NaN", "nan"})) name = name == "minnum" ? "minimum" : "maximum";
+  const FloatFormat* format = type.element.format;
+  const Rounding rounding = statement.take_rounding().value_or(Rounding::nearest_even);
+  const bool flushes = statement.take("ftz");
+  statement.take_one_of({"approx", "full"});
+  const FloatFunction function = name == "abs"
+                                     ? [](double a, double, double) { return std::fabs(a); }
+                                     : find_float_function(name, *format);
+  if (function == nullptr) return not_modelled(statement.opcode);
+  // The variant for narrow formats depends on the host's rounding to nearest.
+  const FloatFunction directed = find_float_function(name, kDouble);
+  if (rounding != Rounding::nearest_even && directed == nullptr)
+    return not_modelled(statement.opcode);
+
+  const auto compute = [=](uint64_t a, uint64_t b, uint64_t c) {
+    const auto flush = [&](double value) { return flushes ? format->flush(value) : value; };
+    const double x = flush(format->decode(a));
+    const double y = flush(format->decode(b));
+    const double z = flush(format->decode(c));
+    const uint64_t result =
+        rounding == Rounding::nearest_even
+            ? format->encode(function(x, y, z))
+            : format->round(call_rounding(directed, x, y, z, rounding), rounding);
+    return flushes ? format->encode(flush(format->decode(result))) : result;
+  };
+  emit_lanewise(builder, statement.scalar(0), statement.registers_from(1),
+                [=, packed = type.count == 2](uint64_t a, uint64_t b, uint64_t c) {
+                  const uint64_t low = compute(a, b, c);
+                  return packed ? low | compute(a >> 16, b >> 16, c >> 16) << 16 : low;
+                });
+  return absl::OkStatus();
+}
+
+// add, sub, mul and mad with a carry in or out, which libdevice chains into wide products
+// (9.7.2).
+absl::Status decode_carry_chain(Builder& builder, Statement& statement, const PtxType& type) {
+  const std::string& family = statement.family;
+  const bool multiplies = family[0] == 'm';
+  const bool subtracts = family[0] == 's';
+  const bool takes_carry = family.back() == 'c';
+  const bool sets_carry = statement.take("cc");
+  const int bits = type.bits();
+  const int operands = multiplies && family != "mul" ? 4 : 3;
+  KILN_RETURN_IF_ERROR(statement.expect(std::vector<int>(operands, 1)));
+  Registers terms = statement.registers_from(1);
+  if (multiplies) {
+    const std::optional<int> half = statement.take_one_of({"lo", "hi"});
+    if (!half) return not_modelled(statement.opcode);
+    const char* high = type.element.is_signed ? "smulh" : "umulh";
+    const Register product = builder.fresh();
+    emit_integer(builder, product, {terms[0], terms[1]}, bits,
+                 find_integer_function(*half == 0 ? "mul" : high));
+    terms = {product, family == "mul" ? builder.constant(0) : terms[2]};
+  }
+  terms.push_back(takes_carry ? statement.carry : builder.constant(0));
+  const Register carry = sets_carry ? statement.carry : builder.fresh();
+  builder.emit({statement.scalar(0), carry}, terms, [bits, subtracts](Step& step) {
+    for (int lane : step.lanes()) {
+      const uint64_t a = step.input(0)[lane] & low_bits(bits);
+      const uint64_t b = step.input(1)[lane] & low_bits(bits);
+      const uint64_t carry_in = step.input(2)[lane];
+      const uint64_t result = (subtracts ? a - b - carry_in : a + b + carry_in) & low_bits(bits);
+      const bool wrapped = subtracts ? result > a : result < a;
+      step.output(0)[lane] = result;
+      step.output(1)[lane] = wrapped || (result == a && carry_in != 0);
+    }
+  });
+  return absl::OkStatus();
+}
+
+// Each nibble of the selector picks one of eight bytes, or with its top bit that byte's sign.
+uint64_t permute_bytes(uint64_t low, uint64_t high, uint64_t selector, int /*bits*/) {
+  uint64_t result = 0;
+  for (int index = 0; index < 4; ++index) {
+    uint64_t byte = bit_field(high << 32 | low, 8 * bit_field(selector, 4 * index, 3), 8);
+    if (bit_field(selector, 4 * index + 3, 1) != 0) byte = byte >= 0x80 ? 0xff : 0;
+    result |= byte << (8 * index);
+  }
+  return result;
+}
+
+uint64_t invert(uint64_t a, uint64_t /*b*/, uint64_t /*c*/, int /*bits*/) { return ~a; }
+
+}  // namespace
+
+absl::Status decode_arithmetic_statement(Builder& builder, Statement& statement) {
+  KILN_ASSIGN_OR_RETURN(const PtxType type, statement.take_type());
+  const std::string& family = statement.family;
+  const bool is_float = type.element.format != nullptr;
+  for (const char* chained : {"add", "addc", "sub", "subc", "mul", "mad", "madc"}) {
+    if (!is_float && family == chained) return decode_carry_chain(builder, statement, type);
+  }
+  IntegerFunction function = nullptr;
+  int operands = 0;
+  if (family == "prmt") {
+    function = permute_bytes;
+    operands = 3;
+  } else if (family == "not") {
+    function = invert;
+    operands = 1;
+  } else if (const Operation* operation = find_row(kOperations, family)) {
+    operands = operation->operands;
+    KILN_RETURN_IF_ERROR(statement.expect(std::vector<int>(operands + 1, 1)));
+    if (is_float) return emit_float_operation(builder, statement, type, operation->on_floats);
+    function = find_integer_function(type.element.is_signed ? operation->on_signed
+                                                            : operation->on_unsigned);
+  }
+  if (function == nullptr) return not_modelled(statement.opcode);
+  KILN_RETURN_IF_ERROR(statement.expect(std::vector<int>(operands + 1, 1)));
+  emit_integer(builder, statement.scalar(0), statement.registers_from(1), type.bits(), function);
+  return absl::OkStatus();
+}
+
+absl::Status decode_mov(Builder& builder, Statement& statement) {
+  KILN_ASSIGN_OR_RETURN(const PtxType type, statement.take_type());
+  if (statement.operands.size() != 2) return statement.expect({1, 1});
+  // Either side may be a vector of equal parts.
+  const auto parts_of = [&](const Operand& operand) {
+    const int bits = type.bits() / static_cast<int>(operand.registers.size());
+    return Value{operand.registers, {.bits = bits}};
+  };
+  const Value to = parts_of(statement.operands[0]);
+  const Value from = parts_of(statement.operands[1]);
+  if (to.bits() != type.bits() || from.bits() != type.bits()) return statement.expect({1, 1});
+  if (to.registers != from.registers) builder.emit_repack(to, from);
+  builder.set_mnemonic("");
+  return absl::OkStatus();
+}
+
+absl::Status decode_setp(Builder& builder, Statement& statement) {
+  // The relations for which a comparison holds.
+  enum : uint8_t { kLess = 1, kEqual = 2, kGreater = 4, kUnordered = 8 };
+  struct Comparison {
+    const char* name;
+    int relations;
+  };
+  static constexpr Comparison kComparisons[] = {
+      {"eq", kEqual},   {"ne", kLess | kGreater}, {"lt", kLess},    {"le", kLess | kEqual},
+      {"lo", kLess},    {"ls", kLess | kEqual},   {"gt", kGreater}, {"ge", kGreater | kEqual},
+      {"hi", kGreater}, {"hs", kGreater | kEqual}};
+  int relations = 0;
+  for (const Comparison& row : kComparisons) {
+    if (statement.take(row.name)) relations = row.relations;
+    if (statement.take(absl::StrCat(row.name, "u"))) relations = row.relations | kUnordered;
+  }
+  KILN_ASSIGN_OR_RETURN(const PtxType type, statement.take_type());
+  if (relations == 0 || type.count != 1) return not_modelled(statement.opcode);
+  KILN_RETURN_IF_ERROR(statement.expect({1, 1, 1}));
+  const auto compare = [element = type.element](uint64_t a, uint64_t b) -> std::partial_ordering {
+    const int bits = element.bits;
+    if (element.format != nullptr) return element.decode(a) <=> element.decode(b);
+    if (element.is_signed) return sign_extend(a, bits) <=> sign_extend(b, bits);
+    return (a & low_bits(bits)) <=> (b & low_bits(bits));
+  };
+  emit_lanewise(builder, statement.scalar(0), statement.registers_from(1),
+                [compare, relations](uint64_t a, uint64_t b, uint64_t) {
+                  const std::partial_ordering order = compare(a, b);
+                  int relation = kUnordered;
+                  if (std::is_lt(order)) relation = kLess;
+                  if (std::is_eq(order)) relation = kEqual;
+                  if (std::is_gt(order)) relation = kGreater;
+                  return (relations & relation) != 0;
+                });
+  return absl::OkStatus();
+}
+
+absl::Status decode_selp(Builder& builder, Statement& statement) {
+  KILN_ASSIGN_OR_RETURN(const PtxType type, statement.take_type());
+  KILN_RETURN_IF_ERROR(statement.expect({1, 1, 1, 1}));
+  emit_integer(builder, statement.scalar(0), statement.registers_from(1), type.bits(),
+               [](uint64_t a, uint64_t b, uint64_t c, int) { return c != 0 ? a : b; });
+  return absl::OkStatus();
+}
+
+}  // namespace kiln::sim::nvidia

@@ -1,0 +1,226 @@
+// Special registers, exchanges within a warp, and barriers (sections 9.7.9.6, 9.7.13 and 10).
+#include <absl/strings/match.h>
+#include <absl/strings/str_cat.h>
+#include <absl/strings/strip.h>
+
+#include "sim/machine/barrier.h"
+#include "sim/machine/nvidia/chips.h"
+#include "sim/machine/nvidia/families.h"
+#include "status_macros.h"
+
+namespace kiln::sim::nvidia {
+namespace {
+
+constexpr uint64_t kBarrierCount = 16;
+
+// Waits for the lanes that the member mask in input 0 names, and returns those of them that have
+// not exited. Returns none if the instruction cannot go on.
+LaneMask gather_members(Step& step) {
+  const LaneMask members = step.uniform_input(0) & step.warp.live;
+  if (const LaneMask outsiders = step.mask & ~members; outsiders != 0) {
+    step.fail(Finding::divergence, outsiders, "executing with a member mask that leaves them out");
+  }
+  return !step.failed() && step.converge(members) ? members : 0;
+}
+
+enum class Shuffle : uint8_t { up, down, butterfly, index };
+
+// The inputs are the member mask, the value, and the manual's operands b and c.
+void shuffle(Step& step, Shuffle mode) {
+  if (gather_members(step) == 0) return;
+  for (int lane : step.lanes()) {
+    const int operand = static_cast<int>(bit_field(step.input(2)[lane], 0, 5));
+    const int clamp = static_cast<int>(bit_field(step.input(3)[lane], 0, 5));
+    const int segment = static_cast<int>(bit_field(step.input(3)[lane], 8, 5));
+    const int bound = (lane & segment) | (clamp & ~segment);
+    int source = 0;
+    switch (mode) {
+      case Shuffle::up: source = lane - operand; break;
+      case Shuffle::down: source = lane + operand; break;
+      case Shuffle::butterfly: source = lane ^ operand; break;
+      case Shuffle::index: source = (lane & segment) | (operand & ~segment); break;
+    }
+    const bool in_range = mode == Shuffle::up ? source >= bound : source <= bound;
+    step.output(0)[lane] = step.input(1)[in_range ? source : lane];
+  }
+}
+
+enum class Vote : uint8_t { ballot, any, all };
+
+void vote(Step& step, Vote mode) {
+  if (gather_members(step) == 0) return;
+  LaneMask ballot = 0;
+  for (int lane : step.lanes()) ballot |= step.input(1)[lane] << lane;
+  uint64_t result = ballot;
+  if (mode == Vote::any) result = ballot != 0;
+  if (mode == Vote::all) result = ballot == step.mask;
+  for (int lane : step.lanes()) step.output(0)[lane] = result;
+}
+
+void elect(Step& step) {
+  if (gather_members(step) == 0) return;
+  const int leader = first_lane(step.mask);
+  for (int lane : step.lanes()) {
+    step.output(0)[lane] = leader;
+    step.output(1)[lane] = lane == leader;
+  }
+}
+
+// Of the instructions that make a warp converge, only this one orders its memory accesses.
+void synchronize_warp(Step& step) {
+  if (gather_members(step) == 0) return;
+  Clock clock;
+  step.block.ordering.release(step.warp.index, step.mask, clock);
+  step.block.ordering.acquire(step.warp.index, step.mask, clock);
+}
+
+struct NamedBarriers : Unit {
+  explicit NamedBarriers(Block& block) : barriers(kBarrierCount, Barrier(block)) {}
+
+  std::vector<Barrier> barriers;
+};
+
+// The inputs are the barrier's number and, if not the whole block takes part, a thread count.
+void arrive_at_barrier(Step& step) {
+  if (!step.converge(step.warp.launched)) return;
+  const uint64_t number = step.uniform_input(0);
+  std::optional<int> warps;
+  if (step.input_count() > 1) {
+    const uint64_t threads = step.uniform_input(1);
+    if (threads == 0 || threads % kWarpLanes != 0) {
+      step.fail(Finding::invalid_operand, step.mask,
+                absl::StrCat("a barrier for ", threads, " threads, which are not whole warps"));
+    }
+    warps = threads / kWarpLanes;
+  }
+  if (number >= kBarrierCount) {
+    step.fail(Finding::invalid_operand, step.mask, absl::StrCat("there is no barrier ", number));
+  }
+  if (step.failed()) return;
+  Clock released;
+  step.block.ordering.release(step.warp.index, step.mask, released);
+  if (!step.block.unit<NamedBarriers>().barriers[number].arrive(step.warp.index, warps, released)) {
+    step.fail(Finding::divergence, step.mask,
+              absl::StrCat("barrier ", number,
+                           " is still in use, by this warp or with another "
+                           "thread count"));
+  }
+}
+
+void wait_at_barrier(Step& step) {
+  const uint64_t number = step.uniform_input(0);
+  Barrier& barrier = step.block.unit<NamedBarriers>().barriers[number];
+  if (const Clock* clock = barrier.try_pass(step.warp.index)) {
+    step.block.ordering.acquire(step.warp.index, step.mask, *clock);
+  } else {
+    step.stall([&] { return absl::StrCat("barrier ", number, ": ", barrier.describe()); });
+  }
+}
+
+void emit_barrier(Builder& builder, const Registers& operands, bool waits) {
+  builder.emit({}, operands, arrive_at_barrier);
+  if (waits) builder.emit({}, {operands[0]}, wait_at_barrier);
+}
+
+// Registers are not scarce here, so only the instruction's own rules are checked (9.7.19.5).
+absl::Status emit_setmaxnreg(Builder& builder, Register operand) {
+  KILN_ASSIGN_OR_RETURN(const uint64_t count, builder.immediate(operand));
+  if (count < 24 || count > 256 || count % 8 != 0) {
+    return absl::InvalidArgumentError("setmaxnreg takes a multiple of 8 from 24 to 256");
+  }
+  builder.emit({}, {}, [](Step& step) { step.converge_warp(); });
+  return absl::OkStatus();
+}
+
+struct WarpIntrinsic {
+  const char* name;
+  void (*model)(Step& step);
+  int first_version = 80;
+};
+
+constexpr WarpIntrinsic kWarpIntrinsics[] = {
+    {"shfl.sync.up", [](Step& step) { shuffle(step, Shuffle::up); }},
+    {"shfl.sync.down", [](Step& step) { shuffle(step, Shuffle::down); }},
+    {"shfl.sync.bfly", [](Step& step) { shuffle(step, Shuffle::butterfly); }},
+    {"shfl.sync.idx", [](Step& step) { shuffle(step, Shuffle::index); }},
+    {"vote.ballot.sync", [](Step& step) { vote(step, Vote::ballot); }},
+    {"vote.any.sync", [](Step& step) { vote(step, Vote::any); }},
+    {"vote.all.sync", [](Step& step) { vote(step, Vote::all); }},
+    {"bar.warp.sync", synchronize_warp},
+    {"elect.sync", elect, 90},
+};
+
+}  // namespace
+
+absl::Status emit_special_register(Builder& builder, Register output, absl::string_view name) {
+  struct Row {
+    const char* name;
+    Identity identity;
+  };
+  static constexpr Row kRows[] = {{"tid", Identity::thread},  {"ntid", Identity::block_size},
+                                  {"ctaid", Identity::block}, {"nctaid", Identity::grid_size},
+                                  {"laneid", Identity::lane}, {"warpid", Identity::warp}};
+  int axis = 0;
+  if (absl::ConsumeSuffix(&name, ".y")) axis = 1;
+  if (absl::ConsumeSuffix(&name, ".z")) axis = 2;
+  const Row* row = find_row(kRows, absl::StripSuffix(name, ".x"));
+  if (row == nullptr) return not_modelled(absl::StrCat("the special register %", name));
+  emit_identity(builder, output, row->identity, axis);
+  return absl::OkStatus();
+}
+
+Decoded decode_warp_intrinsic(Builder& builder, const Call& call) {
+  absl::string_view name = absl::StripPrefix(call.name, "nvvm.");
+  if (absl::ConsumePrefix(&name, "read.ptx.sreg.")) {
+    return emit_special_register(builder, call.result(), name);
+  }
+  if (absl::StartsWith(name, "setmaxnreg.")) {
+    if (builder.chip().version < 90) return chip_lacks(builder.chip(), name);
+    return emit_setmaxnreg(builder, call.argument(0));
+  }
+  const bool waits = absl::StartsWith(name, "barrier.cta.sync.");
+  if (waits || absl::StartsWith(name, "barrier.cta.arrive.")) {
+    emit_barrier(builder, flatten(call.arguments), waits);
+    return absl::OkStatus();
+  }
+  const WarpIntrinsic* row =
+      find_row(kWarpIntrinsics, absl::StripSuffix(absl::StripSuffix(name, ".i32"), ".f32"));
+  if (row == nullptr) return std::nullopt;
+  if (builder.chip().version < row->first_version) return chip_lacks(builder.chip(), name);
+  builder.emit(flatten(call.results), flatten(call.arguments), row->model);
+  return absl::OkStatus();
+}
+
+absl::Status decode_barrier(Builder& builder, Statement& statement) {
+  statement.take("cta");
+  statement.take("aligned");
+  const bool waits = statement.take("sync");
+  if (!waits && !statement.take("arrive")) return not_modelled(statement.opcode);
+  KILN_RETURN_IF_ERROR(waits && statement.operands.size() == 1 ? statement.expect({1})
+                                                               : statement.expect({1, 1}));
+  emit_barrier(builder, statement.registers_from(0), waits);
+  return absl::OkStatus();
+}
+
+absl::Status decode_warp_barrier(Builder& builder, Statement& statement) {
+  KILN_RETURN_IF_ERROR(statement.expect({1}));
+  builder.emit({}, {statement.scalar(0)}, synchronize_warp);
+  return absl::OkStatus();
+}
+
+absl::Status decode_elect(Builder& builder, Statement& statement) {
+  KILN_RETURN_IF_ERROR(statement.expect({2, 1}));
+  builder.emit(statement.operands[0].registers, {statement.scalar(1)}, elect);
+  return absl::OkStatus();
+}
+
+absl::Status decode_setmaxnreg(Builder& builder, Statement& statement) {
+  if (!statement.take_one_of({"inc", "dec"}) || !statement.take("u32")) {
+    return not_modelled(statement.opcode);
+  }
+  KILN_RETURN_IF_ERROR(statement.take_sync_aligned());
+  KILN_RETURN_IF_ERROR(statement.expect({1}));
+  return emit_setmaxnreg(builder, statement.scalar(0));
+}
+
+}  // namespace kiln::sim::nvidia

@@ -1,0 +1,242 @@
+// wgmma: a warpgroup's asynchronous matrix multiply (section 9.7.15). Each of its four warps
+// computes its own 16 rows when it gets there.
+#include <cstring>
+
+#include <absl/strings/str_cat.h>
+
+#include "sim/machine/async_queue.h"
+#include "sim/machine/memory.h"
+#include "sim/machine/nvidia/families.h"
+#include "sim/machine/nvidia/fragments.h"
+#include "sim/machine/nvidia/tensor_map.h"
+#include "status_macros.h"
+
+namespace kiln::sim::nvidia {
+namespace {
+
+constexpr int kWarpsPerGroup = 4;
+constexpr int kRows = 64;
+constexpr int kRowsPerWarp = kRows / kWarpsPerGroup;
+constexpr int kDepthBits = 256;  // K times the size of an element
+
+struct TensorCores : QueueUnit {
+  explicit TensorCores(Block& block)
+      : QueueUnit(block, "wgmma", /*per_lane=*/false), last_fence(block.warps.size()) {}
+
+  std::vector<Time> last_fence;  // for each warp
+};
+
+// Section 9.7.15.5.1.2.2.
+struct Descriptor {
+  explicit Descriptor(uint64_t bits)
+      : start(bit_field(bits, 0, 14) * kChunkBytes),
+        leading_offset(bit_field(bits, 16, 14) * kChunkBytes),
+        stride_offset(bit_field(bits, 32, 14) * kChunkBytes),
+        base_offset(bit_field(bits, 49, 3)),
+        swizzle_bytes(kSwizzles[bit_field(bits, 62, 2)]) {}
+
+  // The canonical layouts of section 9.7.15.5.1.2.1.3. A matrix is a set of lines, one for each row
+  // if it is K-major and one for each k if not. Returns the address of one chunk of a line.
+  uint64_t chunk_address(int line, int chunk, bool k_major) const {
+    constexpr int kLinesPerAtom = 8;
+    const int chunks_per_atom = swizzle_bytes == 0 ? 1 : swizzle_bytes / kChunkBytes;
+    uint64_t next_lines = stride_offset;
+    uint64_t next_chunks = leading_offset;
+    if (!k_major && swizzle_bytes == 0) std::swap(next_lines, next_chunks);
+    const int in_atom = line % kLinesPerAtom * chunks_per_atom + chunk % chunks_per_atom;
+    return swizzle(start + line / kLinesPerAtom * next_lines +
+                       chunk / chunks_per_atom * next_chunks + in_atom * kChunkBytes,
+                   swizzle_bytes);
+  }
+
+  static constexpr int kSwizzles[] = {0, 128, 64, 32};
+
+  uint64_t start;
+  uint64_t leading_offset;
+  uint64_t stride_offset;
+  uint64_t base_offset;
+  int swizzle_bytes;
+};
+
+struct SharedOperand {
+  ElementType type;
+  int rows = 0;
+  bool k_major = true;
+};
+
+// Reads all of an operand, as any warp of the group may, and returns `count` rows from `first` on.
+Matrix read_shared(Step& step, const SharedOperand& operand, size_t input, const Access& access,
+                   int first, int count) {
+  const Descriptor descriptor(step.uniform_input(input));
+  const int depth = kDepthBits / operand.type.bits;
+  Matrix matrix(count, depth);
+  if (descriptor.base_offset != 0) step.refuse("a matrix descriptor with a base offset");
+  const int element_bytes = operand.type.bits / 8;
+  const int per_chunk = kChunkBytes / element_bytes;
+  const int lines = operand.k_major ? operand.rows : depth;
+  const int chunks = (operand.k_major ? depth : operand.rows) / per_chunk;
+  for (int line = 0; line < lines; ++line) {
+    for (int chunk = 0; chunk < chunks; ++chunk) {
+      const uint64_t address = descriptor.chunk_address(line, chunk, operand.k_major);
+      const uint8_t* data = touch(step, {Space::shared, address, kChunkBytes}, access);
+      if (data == nullptr) return matrix;
+      for (int index = 0; index < per_chunk; ++index) {
+        Coordinate at{.row = line, .column = chunk * per_chunk + index};
+        if (!operand.k_major) std::swap(at.row, at.column);
+        at.row -= first;
+        if (at.row < 0 || at.row >= count) continue;
+        uint32_t bits = 0;
+        std::memcpy(&bits, data + index * element_bytes, element_bytes);
+        matrix[at] = operand.type.decode(bits);
+      }
+    }
+  }
+  return matrix;
+}
+
+bool converge_warpgroup(Step& step) {
+  const int group_end = (step.warp.index / kWarpsPerGroup + 1) * kWarpsPerGroup;
+  if (group_end * step.grid.chip.lanes <= step.grid.threads) return step.converge_warp();
+  step.fail(Finding::divergence, step.mask, "wgmma needs a whole warpgroup of 128 threads");
+  return false;
+}
+
+// The inputs are D's registers, A's registers or descriptor, B's descriptor, and scale-d.
+struct Multiply {
+  Fragment d;
+  std::optional<Fragment> a_in_registers;
+  SharedOperand a;
+  SharedOperand b;
+  double scale = 1;
+
+  void operator()(Step& step) const {
+    if (!converge_warpgroup(step)) return;
+    const size_t b_input = step.input_count() - 2;
+    const bool accumulates = step.uniform_input(b_input + 1) != 0;
+    TensorCores& cores = step.block.unit<TensorCores>();
+    check_registers(step, cores.last_fence[step.warp.index]);
+
+    const Access access =
+        access_by(step, step.mask, AccessKind::read, cores.queue(step).issue(step), Proxy::async);
+    const int first_row = step.warp.index % kWarpsPerGroup * kRowsPerWarp;
+    const Matrix left = a_in_registers
+                            ? a_in_registers->gather(step, d.registers)
+                            : read_shared(step, a, d.registers, access, first_row, kRowsPerWarp);
+    const Matrix right = read_shared(step, b, b_input, access, 0, b.rows);
+    if (step.failed()) return;
+    Matrix result = accumulates ? d.gather(step, 0) : Matrix(d.rows, d.columns);
+    result.add_product(left, right, scale);
+    d.scatter(step, result);
+    for (Register reg : step.instruction.outputs) step.warp.stamps[reg] = {.issued = step.now()};
+  }
+
+  // Section 9.7.15.7.1: a wgmma.fence comes before the first wgmma, and after any other instruction
+  // that writes its registers. Only accumulators may still be in flight.
+  void check_registers(Step& step, Time last_fence) const {
+    bool fenced = last_fence != 0;
+    const int count = d.registers + (a_in_registers ? a_in_registers->registers : 0);
+    for (int index = 0; index < count; ++index) {
+      const Register reg = step.instruction.inputs[index];
+      if (is_uniform(reg)) continue;
+      const RegisterStamp& stamp = step.warp.stamps[reg];
+      fenced = fenced && stamp.computed < last_fence;
+      if (index >= d.registers && stamp.issued > step.warp.registers_ready) {
+        step.fail(Finding::missing_wait, step.mask,
+                  "use of an accumulator as operand A before a wait for the wgmma that writes it");
+        return;
+      }
+    }
+    if (fenced) return;
+    step.fail(
+        Finding::missing_register_fence, step.mask,
+        "no wgmma.fence lies between this wgmma and the instructions that wrote its registers");
+  }
+};
+
+// Reads the immediates that follow scale-d.
+absl::Status read_immediates(const Builder& builder, const Statement& statement,
+                             Multiply& multiply) {
+  std::vector<int64_t> values;
+  for (Register reg : statement.registers_from(4)) {
+    KILN_ASSIGN_OR_RETURN(const uint64_t value, builder.immediate(reg));
+    values.push_back(sign_extend(value, 32));
+  }
+  for (size_t index = 0; index < values.size(); ++index) {
+    const bool is_scale = index < 2;
+    if (values[index] != 1 && values[index] != (is_scale ? -1 : 0)) {
+      return statement.malformed("takes scales of 1 or -1 and transpositions of 0 or 1");
+    }
+    if (is_scale) {
+      multiply.scale *= static_cast<double>(values[index]);
+    } else {
+      (index + 1 == values.size() ? multiply.b : multiply.a).k_major = values[index] == 0;
+    }
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::Status decode_wgmma(Builder& builder, Statement& statement) {
+  KILN_RETURN_IF_ERROR(statement.take_sync_aligned());
+  const std::optional<Shape> shape = take_shape(statement);
+  KILN_ASSIGN_OR_RETURN(PtxType d, statement.take_type());
+  KILN_ASSIGN_OR_RETURN(const PtxType a, statement.take_type());
+  KILN_ASSIGN_OR_RETURN(const PtxType b, statement.take_type());
+  d.element.saturates = statement.take("satfinite");
+  const bool is_integer = a.element.format == nullptr;
+  if (!shape || shape->m != kRows || shape->k != kDepthBits / a.element.bits || shape->n < 8 ||
+      shape->n > 256 || shape->n % (is_integer && shape->n > 32 ? 16 : 8) != 0 ||
+      a.element.bits > 32 || !can_multiply(d.element, a.element, b.element)) {
+    return chip_lacks(builder.chip(), statement.opcode);
+  }
+
+  Multiply multiply{.d = accumulator_fragment(d.element, kRowsPerWarp, shape->n),
+                    .a = {a.element, kRows},
+                    .b = {b.element, shape->n}};
+  std::vector<int> sizes = {multiply.d.registers, 1, 1, 1};
+  if (statement.operands.size() > 1 && statement.operands[1].registers.size() > 1) {
+    multiply.a_in_registers = operand_fragment(a.element, kRowsPerWarp, shape->k);
+    sizes[1] = multiply.a_in_registers->registers;
+  }
+  // Floats have two scales, and 16-bit ones a transposition for each operand in shared memory.
+  if (!is_integer) sizes.insert(sizes.end(), 2, 1);
+  if (a.element.bits == 16) sizes.insert(sizes.end(), multiply.a_in_registers ? 1 : 2, 1);
+  KILN_RETURN_IF_ERROR(statement.expect(sizes));
+  KILN_RETURN_IF_ERROR(read_immediates(builder, statement, multiply));
+
+  statement.operands.resize(4);
+  builder.program().has_asynchronous_registers = true;
+  builder.emit(statement.operands[0].registers, statement.registers_from(0), multiply).use =
+      RegisterUse::own_checks;
+  return absl::OkStatus();
+}
+
+absl::Status decode_wgmma_group(Builder& builder, Statement& statement) {
+  KILN_RETURN_IF_ERROR(statement.take_sync_aligned());
+  if (statement.take("fence")) {
+    builder.emit({}, {}, [](Step& step) {
+      if (!converge_warpgroup(step)) return;
+      step.block.unit<TensorCores>().last_fence[step.warp.index] = step.now();
+    });
+    return statement.expect({});
+  }
+  if (statement.take("commit_group")) {
+    builder.emit({}, {}, [](Step& step) {
+      if (converge_warpgroup(step)) step.block.unit<TensorCores>().queue(step).commit(step);
+    });
+    return statement.expect({});
+  }
+  if (!statement.take("wait_group")) return not_modelled(statement.opcode);
+  KILN_RETURN_IF_ERROR(statement.expect({1}));
+  KILN_ASSIGN_OR_RETURN(const uint64_t pending, builder.immediate(statement.scalar(0)));
+  builder.emit({}, {}, [pending](Step& step) {
+    if (!converge_warpgroup(step)) return;
+    AsyncQueue& queue = step.block.unit<TensorCores>().queue(step);
+    queue.wait(step, pending);
+    step.warp.registers_ready = queue.completed(0);
+  });
+  return absl::OkStatus();
+}
+
+}  // namespace kiln::sim::nvidia
