@@ -1,6 +1,7 @@
-# Finds Abseil, LLVM and lld. The target kiln_llvm brings the last two, linked statically.
+# Finds Abseil, CLI11, LLVM and lld. The target kiln_llvm brings the last two, linked statically.
 
 find_package(absl REQUIRED)
+find_package(CLI11 REQUIRED)
 find_package(Threads REQUIRED)
 find_package(LLVM 22.1 REQUIRED CONFIG HINTS /usr/lib/llvm-22)
 find_package(LLD REQUIRED CONFIG HINTS ${LLVM_LIBRARY_DIR}/cmake/lld)

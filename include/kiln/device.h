@@ -52,6 +52,8 @@ class KILN_API Memory {
 
 }  // namespace detail
 
+class Device;
+
 // An array in a device's memory. Copies of a Buffer refer to the same array.
 template <Element T>
 class Buffer {
@@ -98,6 +100,7 @@ class KILN_API Stream {
   absl::Status synchronize() const;
   // The CUstream or hipStream_t. Null is the device's default stream.
   void* native_handle() const { return handle_.get(); }
+  Device device() const;
 
  private:
   friend class Device;
@@ -160,7 +163,7 @@ class KILN_API Device {
   absl::Status synchronize() const;
 
  private:
-  friend struct detail::Access;
+  friend class Stream;
   explicit Device(std::shared_ptr<runtime::Backend> backend)
       : stream_(std::move(backend), nullptr) {}
 

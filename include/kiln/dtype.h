@@ -36,7 +36,7 @@ KILN_API float decode_narrow_float(DType dtype, uint32_t bits);
 // A float of fewer than 32 bits. It stores and converts; host arithmetic goes through `float`.
 // Conversion rounds to nearest even, and the 8-bit kinds saturate.
 template <DType Kind, class Bits>
-struct NarrowFloat {
+struct KILN_API NarrowFloat {
   static constexpr DType dtype = Kind;
   Bits bits = 0;
 

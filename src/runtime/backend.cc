@@ -19,11 +19,18 @@ absl::Status Backend::encode_tensor_map(const TensorMapSpec& /*spec*/, TensorMap
   return absl::FailedPreconditionError(info_.name + " has no copy engine that takes tensor maps");
 }
 
-absl::StatusOr<LoadedKernel*> Backend::load_once(const std::string& key, const KernelImage& image) {
-  std::lock_guard lock(kernels_mutex_);
-  if (auto found = kernels_.find(key); found != kernels_.end()) return found->second.get();
+absl::StatusOr<const Program*> Backend::load_once(
+    const std::string& key, absl::FunctionRef<absl::StatusOr<KernelImage>()> build) {
+  {
+    std::lock_guard lock(programs_mutex_);
+    if (auto found = programs_.find(key); found != programs_.end()) return &found->second;
+  }
+  // Without the lock, so that threads compile side by side. Of two equal programs the first stays.
+  KILN_ASSIGN_OR_RETURN(KernelImage image, build());
   KILN_ASSIGN_OR_RETURN(std::unique_ptr<LoadedKernel> kernel, load(image));
-  return kernels_.emplace(key, std::move(kernel)).first->second.get();
+  Program program{std::move(kernel), std::move(image.recipe)};
+  std::lock_guard lock(programs_mutex_);
+  return &programs_.try_emplace(key, std::move(program)).first->second;
 }
 
 }  // namespace kiln::runtime

@@ -11,9 +11,11 @@
 #include <string>
 #include <unordered_map>
 
+#include <absl/functional/function_ref.h>
 #include <absl/status/status.h>
 #include <absl/status/statusor.h>
 
+#include "runtime/launch_recipe.h"
 #include "runtime/tensor_map.h"
 
 namespace kiln::runtime {
@@ -40,6 +42,7 @@ struct KernelImage {
   int threads = 0;
   int shared_bytes = 0;  // all of it is dynamic
   int cluster_size = 1;  // blocks that run together, consecutive along the grid's first axis
+  LaunchRecipe recipe;
 };
 
 struct Launch {
@@ -54,6 +57,12 @@ class LoadedKernel {
  public:
   virtual ~LoadedKernel() = default;
   virtual absl::Status launch(const Launch& launch) = 0;
+};
+
+// All that a launch needs.
+struct Program {
+  std::unique_ptr<LoadedKernel> kernel;
+  LaunchRecipe recipe;
 };
 
 class Backend {
@@ -79,19 +88,20 @@ class Backend {
   virtual absl::StatusOr<std::unique_ptr<LoadedKernel>> load(const KernelImage& image) = 0;
   virtual absl::Status encode_tensor_map(const TensorMapSpec& spec, TensorMap& map);
 
-  // Loads `image` once for each `key`. The result lives as long as the backend, so that a user's
-  // kernel object may be destroyed with launches in flight.
-  absl::StatusOr<LoadedKernel*> load_once(const std::string& key, const KernelImage& image);
+  // Builds and loads an image once for each `key`. The result lives as long as the backend, so that
+  // a user's kernel object may be destroyed with launches in flight.
+  absl::StatusOr<const Program*> load_once(const std::string& key,
+                                           absl::FunctionRef<absl::StatusOr<KernelImage>()> build);
 
  protected:
   // For the destructor of a backend whose kernels need it alive to unload.
-  void unload_kernels() { kernels_.clear(); }
+  void unload_kernels() { programs_.clear(); }
 
  private:
   DeviceInfo info_;
   uint64_t id_;
-  std::mutex kernels_mutex_;
-  std::unordered_map<std::string, std::unique_ptr<LoadedKernel>> kernels_;
+  std::mutex programs_mutex_;
+  std::unordered_map<std::string, Program> programs_;
 };
 
 }  // namespace kiln::runtime

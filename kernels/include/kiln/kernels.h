@@ -20,7 +20,7 @@ KILN_API absl::Status softmax(const Stream& stream, const T* x, T* out, int rows
 
 // A row-major matrix whose rows start `stride` elements apart, used as it is or transposed.
 template <class T>
-struct Matrix {
+struct KILN_API Matrix {
   T* data;
   int64_t stride;
   bool transposed = false;

@@ -1,0 +1,6 @@
+add_executable(first_kernels first_kernels.cc)
+target_link_libraries(first_kernels PRIVATE Kiln::kiln)
+
+add_executable(kiln_demo demo.cc)
+target_link_libraries(kiln_demo PRIVATE Kiln::kernels)
+target_include_directories(kiln_demo PRIVATE ${PROJECT_SOURCE_DIR}/kernels)

@@ -1,0 +1,6 @@
+add_library(kiln_kernels SHARED add.cc matmul.cc softmax.cc)
+add_library(Kiln::kernels ALIAS kiln_kernels)
+target_link_libraries(kiln_kernels PUBLIC kiln)
+target_include_directories(kiln_kernels PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
+set_target_properties(kiln_kernels PROPERTIES
+  EXPORT_NAME kernels VERSION ${PROJECT_VERSION} SOVERSION 0)

@@ -1,0 +1,123 @@
+// `kiln devices`, `kiln opt` and `kiln compile`.
+#include "driver/command.h"
+
+#include <iostream>
+#include <ranges>
+
+#include <CLI/CLI.hpp>
+#include <absl/strings/str_format.h>
+#include <llvm/Support/MemoryBuffer.h>
+
+#include "driver/compile.h"
+#include "driver/dump.h"
+#include "ir/text.h"
+#include "status_macros.h"
+
+namespace kiln::detail {
+namespace {
+
+struct Request {
+  std::string input;
+  std::string output = "-";
+  std::string target = "sm90";
+  std::string emit = "asm";
+  std::vector<std::string> passes;
+  bool hide_locations = false;
+  bool time_passes = false;
+  passes::RunOptions run{.verify_each = true};
+};
+
+absl::Status list_devices() {
+  for (const std::string& name : Device::available()) {
+    KILN_ASSIGN_OR_RETURN(const Device device, Device::open(name));
+    absl::PrintF("%-8s %-8s %s\n", device.name(), device.target(), device.description());
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::unique_ptr<ir::Function>> read_function(const std::string& path) {
+  const auto buffer = llvm::MemoryBuffer::getFileOrSTDIN(path);
+  if (!buffer) {
+    return absl::NotFoundError(
+        absl::StrCat("cannot read ", path, ": ", buffer.getError().message()));
+  }
+  return ir::parse({(*buffer)->getBufferStart(), (*buffer)->getBufferSize()}, path);
+}
+
+absl::Status optimise(const Request& request) {
+  KILN_ASSIGN_OR_RETURN(const ir::Target* target, targets::find_target(request.target));
+  KILN_ASSIGN_OR_RETURN(const auto function, read_function(request.input));
+  for (const std::string& pass : request.passes) {
+    KILN_RETURN_IF_ERROR(passes::run_pass(pass, *function, *target));
+  }
+  for (const ir::Remark& remark : function->remarks) {
+    std::cerr << remark.location.text() << ": remark: " << remark.text << "\n";
+  }
+  return driver::write_file(request.output,
+                            ir::print(*function, {.locations = !request.hide_locations}));
+}
+
+absl::StatusOr<std::string> emitted_text(const driver::Compilation& compilation,
+                                         const std::string& emit) {
+  if (emit == "asm") return compilation.assembly;
+  if (emit == "binary") {
+    const ir::Target& target = *compilation.target;
+    KILN_ASSIGN_OR_RETURN(const targets::Binary binary,
+                          targets::assemble(compilation.assembly, target, target.name));
+    return binary.bytes;
+  }
+  const auto llvm = std::ranges::find(compilation.stages, "llvm", &CompiledKernel::Stage::name);
+  return emit == "ir" ? std::prev(llvm)->text : std::next(llvm)->text;
+}
+
+absl::Status compile(const Request& request) {
+  KILN_ASSIGN_OR_RETURN(const ir::Target* target, targets::find_target(request.target));
+  KILN_ASSIGN_OR_RETURN(auto function, read_function(request.input));
+  KILN_ASSIGN_OR_RETURN(
+      const driver::Compilation compilation,
+      driver::compile(std::move(function), *target, {.keep_stages = true, .passes = request.run}));
+  for (const std::string& remark : compilation.remarks) std::cerr << "remark: " << remark << "\n";
+  if (request.time_passes) std::cerr << compilation.pass_times;
+  KILN_ASSIGN_OR_RETURN(const std::string text, emitted_text(compilation, request.emit));
+  return driver::write_file(request.output, text);
+}
+
+}  // namespace
+
+int run_command(int argc, char** argv) {
+  CLI::App app("Kiln, a GPU tile compiler", "kiln");
+  app.set_version_flag("--version", KILN_VERSION);
+  app.require_subcommand(1);
+  Request request;
+  CLI::App* devices = app.add_subcommand("devices", "List the devices of this machine");
+  CLI::App* opt = app.add_subcommand("opt", "Run passes on IR text and print the result");
+  CLI::App* build = app.add_subcommand("compile", "Compile traced IR text for a target");
+  for (CLI::App* command : {opt, build}) {
+    command->add_option("file", request.input, "IR text, or - for standard input")->required();
+    command->add_option("--target", request.target, "Such as sm90 or gfx942")
+        ->capture_default_str();
+    command->add_option("-o,--output", request.output, "Where to write")->capture_default_str();
+  }
+  opt->add_option("--pass", request.passes, "Passes to run, in order")
+      ->delimiter(',')
+      ->allow_extra_args(false);
+  opt->add_flag("--no-locations", request.hide_locations, "Leave out source lines");
+  build->add_option("--emit", request.emit, "What to write")
+      ->check(CLI::IsMember({"ir", "llvm", "asm", "binary"}))
+      ->capture_default_str();
+  build->add_option("--skip", request.run.skip, "Optional passes to leave out")
+      ->delimiter(',')
+      ->allow_extra_args(false);
+  build->add_option("--bisect", request.run.optional_limit, "Run only the first N optional passes");
+  build->add_flag("--time", request.time_passes, "Print how long each pass took");
+  CLI11_PARSE(app, argc, argv);
+
+  absl::Status status;
+  if (*devices) status = list_devices();
+  if (*opt) status = optimise(request);
+  if (*build) status = compile(request);
+  if (!status.ok()) std::cerr << "kiln: " << status.message() << "\n";
+  return status.ok() ? 0 : 1;
+}
+
+}  // namespace kiln::detail

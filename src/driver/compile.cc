@@ -1,0 +1,112 @@
+// Joins the passes, the targets and the runtime's formats.
+#include "driver/compile.h"
+
+#include <cstdlib>
+#include <utility>
+
+#include <absl/strings/str_format.h>
+
+#include "driver/dump.h"
+#include "driver/recipe.h"
+#include "ir/builder.h"
+#include "ir/text.h"
+#include "status_macros.h"
+
+namespace kiln::driver {
+
+absl::StatusOr<Compilation> compile(std::shared_ptr<const ir::Function> source,
+                                    const ir::Target& target, CompileOptions options) {
+  Compilation result{.source = std::move(source), .target = &target};
+  const std::string dump_folder = dump_folder_from_environment();
+  targets::CodeOptions code_options{.keep_bitcode = options.keep_bitcode};
+  if (options.keep_stages || !dump_folder.empty()) {
+    result.stages.push_back({"traced", ir::print(*result.source)});
+    options.passes.verify_each = true;
+    options.passes.observe = [&](const std::string& pass, const ir::Function& after,
+                                 double seconds) {
+      result.stages.push_back({pass, ir::print(after)});
+      absl::StrAppendFormat(&result.pass_times, "%-20s %8.3f ms\n", pass, seconds * 1e3);
+    };
+    code_options.observe = [&](const std::string& stage, const std::string& text) {
+      result.stages.push_back({stage, text});
+    };
+  }
+
+  const auto run = [&]() -> absl::Status {
+    const std::unique_ptr<ir::Function> function = ir::clone(*result.source);
+    ir::Target features = target;
+    if (!options.use_copy_engine) features.copy_engine.reset();
+    KILN_RETURN_IF_ERROR(passes::run_pipeline(*function, features, options.passes));
+    for (const ir::Remark& remark : function->remarks) {
+      result.remarks.push_back(absl::StrCat(remark.location.text(), ": ", remark.text));
+    }
+    KILN_ASSIGN_OR_RETURN(targets::Code code,
+                          targets::generate_code(*function, target, code_options));
+    result.entry = std::move(code.entry);
+    result.assembly = std::move(code.assembly);
+    result.bitcode = std::move(code.bitcode);
+    result.threads = code.threads;
+    result.shared_bytes = function->attr.shared_bytes;
+    result.recipe = make_recipe(code.tensor_maps);
+    return absl::OkStatus();
+  };
+  absl::Status status = run();
+  // The stages that came before a failure are the ones most worth reading.
+  if (!dump_folder.empty()) status.Update(write_dump(dump_folder, result));
+  KILN_RETURN_IF_ERROR(status);
+  return result;
+}
+
+absl::StatusOr<runtime::KernelImage> make_image(const Compilation& compilation,
+                                                const runtime::DeviceInfo& device) {
+  runtime::KernelImage image{.entry = compilation.entry,
+                             .threads = compilation.threads,
+                             .shared_bytes = compilation.shared_bytes,
+                             .recipe = compilation.recipe};
+  // A simulated kernel is assembled too, so that code which only simulates does not pass.
+  absl::StatusOr<targets::Binary> binary =
+      targets::assemble(compilation.assembly, *compilation.target, device.target);
+  if (!absl::IsNotFound(binary.status())) KILN_RETURN_IF_ERROR(binary.status());
+  if (device.code_kind == runtime::CodeKind::llvm_bitcode) {
+    image.code = compilation.bitcode;
+  } else {
+    // With no ptxas, the driver assembles the PTX.
+    image.code = binary.ok() ? binary->bytes : compilation.assembly;
+  }
+  return image;
+}
+
+absl::StatusOr<const ir::Target*> target_for(const runtime::DeviceInfo& device) {
+  const char* wanted = std::getenv("KILN_TARGET");
+  if (!wanted || *wanted == '\0' || device.code_kind != runtime::CodeKind::machine) {
+    return targets::find_target(device.target);
+  }
+  KILN_ASSIGN_OR_RETURN(const ir::Target* target, targets::find_target(wanted));
+  KILN_RETURN_IF_ERROR(targets::check_runs_on(*target, device.target));
+  return target;
+}
+
+}  // namespace kiln::driver
+
+namespace kiln {
+
+const std::string& CompiledKernel::assembly() const { return compilation_->assembly; }
+std::vector<std::string> CompiledKernel::remarks() const { return compilation_->remarks; }
+int CompiledKernel::threads() const { return compilation_->threads; }
+int CompiledKernel::shared_bytes() const { return compilation_->shared_bytes; }
+
+absl::StatusOr<CompiledKernel::Binary> CompiledKernel::assemble() const {
+  const ir::Target& target = *compilation_->target;
+  KILN_ASSIGN_OR_RETURN(targets::Binary binary, targets::assemble(assembly(), target, target.name));
+  return Binary{std::move(binary.bytes), std::move(binary.report)};
+}
+
+absl::StatusOr<std::vector<CompiledKernel::Stage>> CompiledKernel::stages() const {
+  // Printing every stage costs more than compiling, so it is done only on request.
+  KILN_ASSIGN_OR_RETURN(
+      driver::Compilation again,
+      driver::compile(compilation_->source, *compilation_->target, {.keep_stages = true}));
+  return std::move(again.stages);
+}
+
+}  // namespace kiln

@@ -1,0 +1,18 @@
+// Writes a compilation's stages to files, for KILN_DUMP.
+#pragma once
+
+#include <string>
+
+#include "driver/compile.h"
+
+namespace kiln::driver {
+
+// Empty if nothing is to be dumped.
+std::string dump_folder_from_environment();
+
+// Writes one numbered file for each stage, under FOLDER/KERNEL-TARGET-HASH.
+absl::Status write_dump(const std::string& folder, const Compilation& compilation);
+
+absl::Status write_file(const std::string& path, const std::string& contents);
+
+}  // namespace kiln::driver

@@ -1,0 +1,78 @@
+// Finds a device by its name.
+#include <kiln/device.h>
+
+#include <cstdlib>
+
+#include <absl/strings/numbers.h>
+#include <absl/strings/str_cat.h>
+#include <absl/strings/str_split.h>
+
+#include "runtime/drivers.h"
+#include "sim/devices.h"
+#include "status_macros.h"
+#include "targets/targets.h"
+
+namespace kiln {
+namespace {
+
+using BackendOr = absl::StatusOr<std::shared_ptr<runtime::Backend>>;
+
+struct Driver {
+  const char* name;
+  int (*count)();
+  BackendOr (*open)(int ordinal);
+};
+
+constexpr Driver kDrivers[] = {
+    {"cuda", runtime::count_cuda_devices, runtime::open_cuda_device},
+};
+
+BackendOr open_backend(const std::string& name, const DeviceOptions& options) {
+  if (options.resident_blocks < 1) {
+    return absl::InvalidArgumentError("resident_blocks must be at least 1");
+  }
+  if (name == "cpu") return sim::open_interpreter(options);
+  const std::pair<std::string, std::string> parts = absl::StrSplit(name, absl::MaxSplits(':', 1));
+  const auto& [kind, detail] = parts;
+  if (kind == "sim") {
+    KILN_ASSIGN_OR_RETURN(const ir::Target* target, targets::find_target(detail));
+    return sim::open_simulator(target->name, options);
+  }
+  for (const Driver& driver : kDrivers) {
+    int ordinal = 0;
+    const bool numbered = name == kind || (absl::SimpleAtoi(detail, &ordinal) && ordinal >= 0);
+    if (kind == driver.name && numbered) return driver.open(ordinal);
+  }
+  return absl::InvalidArgumentError(
+      absl::StrCat("unknown device `", name, "`: use cuda[:N], hip[:N], cpu or sim:TARGET"));
+}
+
+}  // namespace
+
+absl::StatusOr<Device> Device::open() {
+  DeviceOptions options;
+  const char* seed = std::getenv("KILN_SEED");
+  if (seed && *seed != '\0' && !absl::SimpleAtoi(seed, &options.seed)) {
+    return absl::InvalidArgumentError(absl::StrCat("KILN_SEED is `", seed, "`, not a number"));
+  }
+  const char* name = std::getenv("KILN_DEVICE");
+  return open(name && *name != '\0' ? name : available().front(), options);
+}
+
+absl::StatusOr<Device> Device::open(std::string_view name, const DeviceOptions& options) {
+  KILN_ASSIGN_OR_RETURN(auto backend, open_backend(std::string(name), options));
+  return Device(std::move(backend));
+}
+
+std::vector<std::string> Device::available() {
+  std::vector<std::string> names;
+  for (const Driver& driver : kDrivers) {
+    for (int ordinal = 0; ordinal < driver.count(); ++ordinal) {
+      names.push_back(absl::StrCat(driver.name, ":", ordinal));
+    }
+  }
+  names.emplace_back("cpu");
+  return names;
+}
+
+}  // namespace kiln

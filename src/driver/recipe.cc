@@ -1,0 +1,88 @@
+// Translates IR scalars to recipe steps, each once.
+#include "driver/recipe.h"
+
+#include <absl/container/flat_hash_map.h>
+
+namespace kiln::driver {
+namespace {
+
+using ir::OpKind;
+using Kind = runtime::RecipeStep::Kind;
+
+Kind step_kind(OpKind kind) {
+  switch (kind) {
+    case OpKind::constant: return Kind::constant;
+    case OpKind::sub: return Kind::sub;
+    case OpKind::mul: return Kind::mul;
+    case OpKind::div: return Kind::div;
+    case OpKind::rem: return Kind::rem;
+    case OpKind::min: return Kind::min;
+    case OpKind::max: return Kind::max;
+    case OpKind::cast: return Kind::convert;
+    default: return Kind::add;
+  }
+}
+
+class RecipeWriter {
+ public:
+  runtime::LaunchRecipe recipe;
+
+  void add_map(const targets::TensorMapRequest& request) {
+    const int rank = std::ssize(request.box);
+    runtime::TensorMapRecipe map;
+    map.fixed.element_bytes = ir::byte_width(request.base->type.dtype());
+    map.fixed.rank = rank;
+    map.fixed.swizzle_bytes = request.swizzle_bytes;
+    map.address = step_for(request.base);
+    for (int dim = 0; dim < rank; ++dim) {
+      const int from_inside = rank - 1 - dim;
+      map.fixed.box[from_inside] = request.box[dim];
+      map.extents[from_inside] = step_for(request.extents[dim]);
+      map.strides[from_inside] = step_for(request.strides[dim]);
+    }
+    recipe.maps.push_back(map);
+  }
+
+ private:
+  int add_step(const runtime::RecipeStep& step) {
+    recipe.steps.push_back(step);
+    return static_cast<int>(recipe.steps.size()) - 1;
+  }
+
+  int step_for(const ir::Value* value) {
+    if (auto found = steps_.find(value); found != steps_.end()) return found->second;
+    const ir::Op* op = value->op;
+    const DType dtype = value->type.is_pointer() ? DType::uint64 : value->type.dtype();
+    runtime::RecipeStep step{.kind = op ? step_kind(op->kind) : Kind::argument,
+                             .bits = ir::bit_width(dtype),
+                             .is_signed = ir::is_signed(dtype)};
+    if (!op) {
+      step.left = value->index();
+    } else if (op->kind == OpKind::constant) {
+      step.constant = op->attr<ir::ConstantAttr>().bits;
+    } else {
+      step.left = step_for(op->operand(0));
+      step.right = step_for(op->operand(-1));
+    }
+    if (value->defined_by(OpKind::offset)) {
+      const auto bytes = uint64_t(ir::byte_width(value->type.dtype()));
+      const int size = add_step({.kind = Kind::constant, .constant = bytes});
+      step.right = add_step({.kind = Kind::mul, .left = step.right, .right = size});
+    }
+    const int index = add_step(step);
+    steps_[value] = index;
+    return index;
+  }
+
+  absl::flat_hash_map<const ir::Value*, int> steps_;
+};
+
+}  // namespace
+
+runtime::LaunchRecipe make_recipe(const std::vector<targets::TensorMapRequest>& requests) {
+  RecipeWriter writer;
+  for (const targets::TensorMapRequest& request : requests) writer.add_map(request);
+  return writer.recipe;
+}
+
+}  // namespace kiln::driver

@@ -1,0 +1,290 @@
+// Traces loops and branches, and finds the tiles that they carry.
+//
+// Which tiles a body assigns is known only after it has run. So a loop starts by carrying every
+// live tile, and at its end drops the carries that came through unchanged.
+#include <kiln/lang/arithmetic.h>
+#include <kiln/lang/control.h>
+
+#include <ranges>
+
+#include "frontend/operands.h"
+#include "ir/carry.h"
+#include "ir/queries.h"
+
+namespace kiln::detail {
+
+using namespace frontend;
+using ir::OpKind;
+using ir::Value;
+
+class OpenLoop {
+ public:
+  OpenLoop(Trace& trace, const char* name, ir::Op* op, SourceLine line)
+      : trace_(trace), name_(name), op_(op), line_(line) {
+    for (uint64_t variable : trace.variables()) {
+      if (!trace.is_usable(*trace.binding(variable))) continue;
+      Value* initial = trace.binding(variable)->value;
+      variables_.push_back(variable);
+      op->add_operand(initial);
+      trace.function().add_result(op, initial->type);
+    }
+  }
+
+  // Binds each tile to an argument of `region`, and traces into it.
+  void enter(ir::Region* region) {
+    arguments_.clear();
+    for (const Value* result : op_->results) {
+      arguments_.push_back(trace_.function().add_argument(region, result->type));
+    }
+    bind(arguments_);
+    trace_.open(region);
+  }
+
+  // Yields `yielded`, and then what each tile now holds.
+  void leave(ir::Values yielded) {
+    const Call call(name_, line_);
+    for (size_t index = 0; index < variables_.size(); ++index) {
+      const Handle* binding = trace_.binding(variables_[index]);
+      Value* value = binding ? trace_.resolve(*binding) : arguments_[index];
+      if (value->type != arguments_[index]->type) {
+        trace_.fail("a carried tile changes type from ", arguments_[index]->type.text(), " to ",
+                    value->type.text(), ": give it its final dtype and shape before the loop");
+      }
+      yielded.push_back(value);
+    }
+    trace_.builder().effect(OpKind::yield, yielded);
+    trace_.close();
+  }
+
+  void finish() {
+    bind(op_->results);
+    ir::ValueMap unchanged;
+    const auto all = ir::carries(op_);
+    for (const ir::Carry& carry : std::views::reverse(all)) {
+      if (!passes_through(carry)) continue;
+      for (Value* target : carry.targets()) {
+        unchanged.set(target, carry.initial());
+        target->replace_uses_with(carry.initial());
+      }
+      carry.erase();
+    }
+    // This also covers copies made inside, such as those of a std::vector that grew.
+    for (uint64_t variable : trace_.variables()) {
+      Handle& binding = *trace_.binding(variable);
+      binding.value = unchanged(binding.value);
+    }
+    const Call call(name_, line_);
+    trace_.check(op_);
+  }
+
+  void abandon() {
+    const Call call(name_, line_);
+    trace_.fail("a C++ break or return leaves the loop, but its body is traced only once: use ",
+                "tl::while_, or tl::if_ around the rest of the body");
+    leave({});
+    finish();
+  }
+
+ private:
+  static bool passes_through(const ir::Carry& carry) {
+    const auto sources = carry.sources();
+    const ir::Values targets = carry.targets();
+    for (size_t region = 0; region + 1 < sources.size(); ++region) {
+      if (sources[region + 1].value() != targets[region]) return false;
+    }
+    return true;
+  }
+
+  void bind(const ir::Values& values) {
+    for (size_t index = 0; index < variables_.size(); ++index) {
+      if (Handle* binding = trace_.binding(variables_[index]))
+        *binding = trace_.handle(values[index]);
+    }
+  }
+
+  Trace& trace_;
+  const char* name_;
+  ir::Op* op_;
+  SourceLine line_;
+  Variables variables_;
+  ir::Values arguments_;
+};
+
+}  // namespace kiln::detail
+
+namespace kiln::lang {
+namespace {
+
+using namespace frontend;
+using ir::OpKind;
+using ir::Value;
+
+Value* scalar_condition(Trace& trace, const Operand& condition) {
+  const ir::Type type = value_of(trace, condition)->type;
+  if (type.is_scalar() && type.is_number()) return truth_of(trace, condition);
+  trace.fail("the condition is ", type.text(), ", not one number: reduce it, or use tl::where");
+  return trace.builder().boolean(false);
+}
+
+// The distance is taken unsigned, so that bounds near the ends of the type do not overflow it.
+Tile count_upwards(const Tile& from, const Tile& to, const Tile& step) {
+  const int bits = ir::bit_width(from.dtype());
+  const DType unsigned_dtype = ir::integer_dtype(bits, false);
+  const Tile later_trips = (to - from - 1).to(unsigned_dtype) / step.to(unsigned_dtype);
+  return where(from < to, later_trips.to(ir::integer_dtype(bits, true)) + 1, 0);
+}
+
+Tile count_trips(Trace& trace, const Tile& start, const Tile& end, const Tile& step) {
+  if (const std::optional<int64_t> known = ir::constant_integer(value_of(trace, step))) {
+    if (*known == 0) trace.fail("the step is zero");
+    return *known > 0 ? count_upwards(start, end, step) : count_upwards(end, start, -step);
+  }
+  const Tile upwards = step > 0;
+  const Tile trips = count_upwards(where(upwards, start, end), where(upwards, end, start),
+                                   abs(step) + (step == 0));
+  return where(step == 0, 0, trips);
+}
+
+DType index_dtype(Trace& trace, std::initializer_list<Operand> bounds) {
+  DType dtype = int32;
+  for (const Operand& bound : bounds) {
+    const ir::Type type = value_of(trace, bound)->type;
+    if (!type.is_scalar() || !type.is_integer()) {
+      trace.fail("a bound is ", type.text(), ", not one integer");
+    }
+    if (type.dtype() == uint32 || ir::bit_width(type.dtype()) == 64) dtype = int64;
+  }
+  return dtype;
+}
+
+using Bindings = std::vector<detail::Handle>;
+
+// Traces one arm, and gives what each variable holds after it.
+Bindings trace_arm(Trace& trace, ir::Region* region, const Variables& variables,
+                   const std::function<void()>& body) {
+  const auto snapshot = [&] {
+    Bindings bindings;
+    for (uint64_t variable : variables) {
+      const detail::Handle* binding = trace.binding(variable);
+      bindings.push_back(binding && trace.is_usable(*binding) ? *binding : detail::Handle());
+    }
+    return bindings;
+  };
+  trace.open(region);
+  if (body) body();
+  Bindings after = snapshot();
+  trace.close();
+  return after;
+}
+
+}  // namespace
+
+Range::Range(const Operand& start, const Operand& end, const Operand& step, RangeOptions options)
+    : start_(start), end_(end), step_(step), options_(options) {}
+
+Range::~Range() {
+  if (loop_) loop_->abandon();
+}
+
+Range::Iterator Range::begin() {
+  Trace* trace = Trace::current();
+  if (!trace || loop_) return Iterator(this);
+  const Call call("range", line_of(end_));
+  const DType dtype = index_dtype(*trace, {start_, end_, step_});
+  const Tile start = cast(start_, dtype);
+  const Tile step = cast(step_, dtype);
+  Value* trips = value_of(*trace, count_trips(*trace, start, cast(end_, dtype), step));
+
+  const ir::LoopAttr attribute{options_.num_stages, options_.disable_licm};
+  ir::Op* op = trace->builder().effect(OpKind::for_, {trips}, attribute);
+  Value* trip = trace->function().add_argument(op->regions[0], trips->type);
+  index_ = Tile();
+  loop_ = std::make_unique<detail::OpenLoop>(*trace, "range", op, line_of(end_));
+  loop_->enter(op->regions[0]);
+  index_ = start + trace->tile(trip) * step;
+  return Iterator(this);
+}
+
+void Range::close() {
+  if (!loop_) return;
+  loop_->leave({});
+  loop_->finish();
+  loop_.reset();
+}
+
+Range range(const Operand& end, RangeOptions options) { return {0, end, 1, options}; }
+
+Range range(const Operand& start, const Operand& end, RangeOptions options) {
+  return {start, end, 1, options};
+}
+
+Range range(const Operand& start, const Operand& end, const Operand& step, RangeOptions options) {
+  return {start, end, step, options};
+}
+
+void while_(const std::function<Tile()>& condition, const std::function<void()>& body,
+            WhileOptions options, SourceLine line) {
+  Trace* trace = Trace::current();
+  if (!trace) return;
+  ir::Op* op = nullptr;
+  {
+    const Call call("while_", line);
+    op = trace->builder().effect(OpKind::while_, {},
+                                 ir::LoopAttr{.disable_licm = options.disable_licm});
+  }
+  detail::OpenLoop loop(*trace, "while_", op, line);
+  loop.enter(op->regions[0]);
+  {
+    const Tile test = condition();
+    const Call call("while_", line);
+    loop.leave({scalar_condition(*trace, test)});
+  }
+  loop.enter(op->regions[1]);
+  body();
+  loop.leave({});
+  loop.finish();
+}
+
+void if_(const Operand& condition, const std::function<void()>& then,
+         const std::function<void()>& otherwise) {
+  Trace* trace = Trace::current();
+  if (!trace) return;
+  ir::Op* op = nullptr;
+  {
+    const Call call("if_", line_of(condition));
+    op = trace->builder().effect(OpKind::if_, {scalar_condition(*trace, condition)});
+  }
+  const Variables variables = trace->variables();
+  Bindings before;
+  for (uint64_t variable : variables) before.push_back(*trace->binding(variable));
+  const auto bind = [&](size_t index, detail::Handle handle) {
+    if (detail::Handle* binding = trace->binding(variables[index])) *binding = handle;
+  };
+
+  const Bindings if_true = trace_arm(*trace, op->regions[0], variables, then);
+  for (size_t index = 0; index < variables.size(); ++index) bind(index, before[index]);
+  const Bindings if_false = trace_arm(*trace, op->regions[1], variables, otherwise);
+
+  const Call call("if_", line_of(condition));
+  std::array<ir::Values, 2> yielded;
+  for (size_t index = 0; index < variables.size(); ++index) {
+    Value* first = if_true[index].value;
+    Value* second = if_false[index].value;
+    // A tile that only one arm gives a value keeps that value, and to use it is an error.
+    if (first && !second) bind(index, if_true[index]);
+    if (!first || !second || first == second) continue;
+    if (first->type != second->type) {
+      trace->fail("a tile is ", first->type.text(), " after one branch and ", second->type.text(),
+                  " after the other: it must keep its type");
+    }
+    yielded[0].push_back(first);
+    yielded[1].push_back(second);
+    bind(index, trace->handle(trace->function().add_result(op, first->type)));
+  }
+  for (int arm : {0, 1}) {
+    ir::Builder(trace->function(), op->regions[arm], nullptr, op->location)
+        .effect(OpKind::yield, yielded[arm]);
+  }
+}
+
+}  // namespace kiln::lang

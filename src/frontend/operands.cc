@@ -1,0 +1,175 @@
+// Triton's type rules: weak literals, promotion and broadcasting.
+#include "frontend/operands.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "ir/scalar.h"
+
+namespace kiln::frontend {
+namespace {
+
+using Access = detail::TraceAccess;
+using Kind = Access::Kind;
+
+bool is_literal(const Operand& operand) {
+  return is_given(operand) && Access::kind(operand) != Kind::tile;
+}
+
+bool fits(const Operand& integer, DType dtype) {
+  const uint64_t bits = Access::bits(integer);
+  const int64_t stored = ir::decode_integer(dtype, ir::truncate_bits(dtype, bits));
+  const bool is_negative = ir::is_signed(dtype) && stored < 0;
+  return uint64_t(stored) == bits && is_negative == Access::is_negative(integer);
+}
+
+DType literal_dtype(const Operand& literal) {
+  if (Access::kind(literal) == Kind::boolean) return DType::int1;
+  if (Access::kind(literal) == Kind::floating) {
+    const double size = std::abs(Access::real(literal));
+    const bool beyond_float32 =
+        std::isfinite(size) && size != 0 &&
+        (size > std::numeric_limits<float>::max() || size < std::numeric_limits<float>::min());
+    return beyond_float32 ? DType::float64 : DType::float32;
+  }
+  for (DType dtype : {DType::int32, DType::uint32, DType::int64}) {
+    if (fits(literal, dtype)) return dtype;
+  }
+  return DType::uint64;
+}
+
+DType number_dtype(Trace& trace, const Operand& operand) {
+  if (is_literal(operand)) return literal_dtype(operand);
+  const ir::Type type = value_of(trace, operand)->type;
+  if (type.is_pointer()) trace.fail("it cannot take a pointer, such as ", type.text());
+  return type.dtype();
+}
+
+// Boolean, integer or float: a literal yields to a tile of its own kind or a higher one.
+int kind_rank(DType dtype) {
+  if (ir::is_float(dtype)) return 2;
+  return dtype == DType::int1 ? 0 : 1;
+}
+
+DType promote_floats(Trace& trace, DType left, DType right) {
+  for (DType wide : {DType::float64, DType::float32, DType::float16}) {
+    if (left == wide || right == wide) return wide;
+  }
+  if (left == right) return left;
+  if (left == DType::bfloat16 || right == DType::bfloat16) return DType::float32;
+  if (!ir::is_float8(left) || !ir::is_float8(right)) {
+    trace.fail("cannot mix ", ir::name_of(left), " and ", ir::name_of(right),
+               ": convert one with .to()");
+  }
+  return DType::float16;
+}
+
+DType promote_integers(Trace& trace, DType left, DType right, Division division) {
+  if (division == Division::yes && ir::is_signed(left) != ir::is_signed(right)) {
+    trace.fail(ir::name_of(left), " and ", ir::name_of(right),
+               " differ in signedness: convert one with .to()");
+  }
+  if (ir::bit_width(left) == ir::bit_width(right)) return ir::is_signed(left) ? right : left;
+  return ir::bit_width(left) > ir::bit_width(right) ? left : right;
+}
+
+}  // namespace
+
+bool is_given(const Operand& operand) { return Access::kind(operand) != Kind::absent; }
+
+bool is_pointer(const Operand& operand) {
+  const detail::Handle handle = Access::handle(operand);
+  const Trace* trace = Trace::current();
+  return trace && trace->is_usable(handle) && handle.value->type.is_pointer();
+}
+
+ir::Value* value_of(Trace& trace, const Operand& operand) {
+  if (is_literal(operand)) return value_as(trace, operand, literal_dtype(operand));
+  return trace.resolve(Access::handle(operand));
+}
+
+ir::Value* value_as(Trace& trace, const Operand& operand, DType dtype) {
+  if (!is_literal(operand)) return trace.builder().cast(value_of(trace, operand), dtype);
+  DType from = Access::is_negative(operand) ? DType::int64 : DType::uint64;
+  uint64_t bits = Access::bits(operand);
+  if (Access::kind(operand) == Kind::floating) {
+    from = DType::float64;
+    bits = ir::encode_float(from, Access::real(operand));
+  } else if (kind_rank(dtype) == 1 && !fits(operand, dtype)) {
+    const std::string number =
+        Access::is_negative(operand) ? absl::StrCat(int64_t(bits)) : absl::StrCat(bits);
+    trace.fail(number, " does not fit ", ir::name_of(dtype), ": widen the tile with .to()");
+  }
+  return trace.builder().constant(ir::Type::tile(dtype), ir::cast_scalar(from, dtype, bits));
+}
+
+ir::Value* truth_of(Trace& trace, const Operand& operand) {
+  return value_as(trace, operand, DType::int1);
+}
+
+DType promote(Trace& trace, const Operand& left, const Operand& right, Division division) {
+  const DType left_dtype = number_dtype(trace, left);
+  const DType right_dtype = number_dtype(trace, right);
+  const int rank_difference = kind_rank(left_dtype) - kind_rank(right_dtype);
+  DType result = left_dtype;
+  if (is_literal(left) && !is_literal(right) && rank_difference <= 0) {
+    result = right_dtype;
+  } else if (is_literal(right) && !is_literal(left) && rank_difference >= 0) {
+    result = left_dtype;
+  } else if (ir::is_float(left_dtype) || ir::is_float(right_dtype)) {
+    result = promote_floats(trace, left_dtype, right_dtype);
+  } else {
+    result = promote_integers(trace, left_dtype, right_dtype, division);
+  }
+  // No GPU divides 16-bit floats. Two kinds of 8-bit float still meet in float16.
+  const bool has_half = (ir::is_float(left_dtype) && ir::bit_width(left_dtype) == 16) ||
+                        (ir::is_float(right_dtype) && ir::bit_width(right_dtype) == 16);
+  const bool widens = division == Division::yes && has_half && ir::bit_width(result) == 16;
+  return widens ? DType::float32 : result;
+}
+
+void broadcast_together(Trace& trace, ir::Values& values) {
+  ir::Dims shape;
+  for (const ir::Value* value : values) {
+    const ir::Dims& own = value->type.shape();
+    ir::Dims merged = shape;
+    while (merged.size() < own.size()) merged.insert(merged.begin(), 1);
+    auto extent = merged.end() - own.size();
+    for (int wanted : own) {
+      if (*extent != 1 && wanted != 1 && *extent != wanted) {
+        trace.fail("shapes ", ir::shape_text(shape), " and ", ir::shape_text(own),
+                   " do not broadcast: extents must be equal or 1");
+        return;
+      }
+      *extent = std::max(*extent, wanted);
+      ++extent;
+    }
+    shape = merged;
+  }
+  for (ir::Value*& value : values) value = trace.builder().broadcast(value, shape);
+}
+
+ir::Value* broadcast_to(Trace& trace, ir::Value* value, const ir::Dims& shape) {
+  if (value->type.rank() > std::ssize(shape)) {
+    return trace.fail("cannot broadcast shape ", ir::shape_text(value->type.shape()), " to ",
+                      ir::shape_text(shape));
+  }
+  return trace.builder().broadcast(value, shape);
+}
+
+ir::Dims checked_shape(Trace& trace, const lang::Shape& shape) {
+  const ir::Dims dims(shape.begin(), shape.end());
+  const std::string problem = ir::shape_problem(dims);
+  if (problem.empty()) return dims;
+  trace.fail(problem);
+  return {1};
+}
+
+std::optional<int> checked_axis(Trace& trace, int axis, int rank) {
+  if (axis >= -rank && axis < rank) return axis < 0 ? axis + rank : axis;
+  trace.fail("axis ", axis, " is out of range for ", rank, " dimensions");
+  return std::nullopt;
+}
+
+}  // namespace kiln::frontend

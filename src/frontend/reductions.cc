@@ -1,0 +1,186 @@
+// Traces reductions and scans, and builds the named ones from the general two.
+#include <kiln/lang/arithmetic.h>
+#include <kiln/lang/reductions.h>
+#include <kiln/lang/shapes.h>
+
+#include "frontend/operands.h"
+
+namespace kiln::detail {
+namespace {
+
+using namespace frontend;
+using ir::OpKind;
+
+// Traces the user's combiner into the op's region. Gives whether the op is then well formed.
+bool trace_combiner(Trace& trace, ir::Op* op, const char* name, const Combiner& combine,
+                    SourceLine line) {
+  ir::Region* region = op->regions[0];
+  std::array<Tiles, 2> sides;
+  for (Tiles& side : sides) {
+    for (const ir::Value* input : op->operands()) {
+      side.push_back(trace.tile(trace.function().add_argument(region, input->type.scalar())));
+    }
+  }
+  trace.open(region);
+  const Tiles combined = combine(sides[0], sides[1]);
+  const Call call(name, line);
+  ir::Values yielded;
+  for (const Tile& tile : combined) yielded.push_back(value_of(trace, tile));
+  trace.builder().effect(OpKind::yield, yielded);
+  trace.close();
+  return trace.check(op);
+}
+
+// Makes a reduce or a scan, or gives poison.
+Tiles combine_along(OpKind kind, const Tiles& inputs, int axis, const Combiner& combine,
+                    bool reverse, SourceLine line) {
+  Trace* trace = Trace::current();
+  if (!trace) return inputs;
+  const char* name = kind == OpKind::reduce ? "reduce" : "associative_scan";
+  Tiles results(inputs.size(), trace->tile(nullptr));
+  ir::Op* op = nullptr;
+  {
+    const Call call(name, line);
+    ir::Values operands;
+    for (const Tile& input : inputs) operands.push_back(value_of(*trace, input));
+    const int rank = operands.empty() ? 0 : operands[0]->type.rank();
+    const std::optional<int> dim = checked_axis(*trace, axis, rank);
+    if (!dim) return results;
+    ir::Dims shape = operands[0]->type.shape();
+    ir::Attribute attribute = ir::ScanAttr{*dim, reverse};
+    if (kind == OpKind::reduce) {
+      shape.erase(shape.begin() + *dim);
+      attribute = ir::AxisAttr{*dim};
+    }
+    ir::Types types;
+    for (const ir::Value* operand : operands) types.push_back(operand->type.with_shape(shape));
+    op = trace->builder().op(kind, operands, types, attribute);
+  }
+  if (!trace_combiner(*trace, op, name, combine, line)) return results;
+  for (size_t index = 0; index < results.size(); ++index) {
+    results[index] = trace->tile(op->results[index]);
+  }
+  return results;
+}
+
+}  // namespace
+
+Tiles reduce(const Tiles& inputs, std::optional<int> axis, const Combiner& combine, bool keep_dims,
+             SourceLine line) {
+  const int rank = inputs.empty() ? 0 : inputs[0].rank();
+  Tiles results = inputs;
+  // One axis at a time, because flattening a padded tile would move its elements.
+  for (int step = 0; step < (axis ? 1 : rank); ++step) {
+    results = combine_along(OpKind::reduce, results, axis.value_or(-1), combine, false, line);
+  }
+  if (!keep_dims) return results;
+  const Call call("reduce", line);
+  for (Tile& result : results) {
+    result = axis ? lang::expand_dims(result, *axis) : lang::reshape(result, lang::Shape(rank, 1));
+  }
+  return results;
+}
+
+Tiles scan(const Tiles& inputs, int axis, const Combiner& combine, bool reverse, SourceLine line) {
+  return combine_along(OpKind::scan, inputs, axis, combine, reverse, line);
+}
+
+}  // namespace kiln::detail
+
+namespace kiln::lang {
+namespace {
+
+using frontend::Call;
+using frontend::line_of;
+using Pair = std::array<Tile, 2>;
+
+// As in Triton, the extremes of narrow types are 32 bits wide.
+Tile widened_for_extreme(const Operand& input) {
+  const Tile tile(input);
+  if (ir::bit_width(tile.dtype()) >= 32) return tile;
+  return tile.to(ir::is_float(tile.dtype()) ? float32 : int32);
+}
+
+Tile widened_for_sum(const Operand& input, std::optional<DType> wanted) {
+  const Tile tile(input);
+  if (wanted) return tile.to(*wanted);
+  if (ir::is_float(tile.dtype()) || ir::bit_width(tile.dtype()) >= 32) return tile;
+  return tile.to(ir::is_signed(tile.dtype()) ? int32 : uint32);
+}
+
+// Each element's index along `axis`, or with no axis its row-major index.
+Tile indices_like(const Tile& tile, std::optional<int> axis) {
+  const Shape shape = tile.shape();
+  const int rank = tile.rank();
+  Tile index = 0;
+  for (int dim = 0; dim < rank; ++dim) {
+    if (axis && dim != *axis && dim != *axis + rank) continue;
+    Shape thin(rank, 1);
+    thin[dim] = shape[dim];
+    index = index * shape[dim] + reshape(arange(0, shape[dim]), thin);
+  }
+  return broadcast_to(index, shape);
+}
+
+template <class Better>
+Tile index_of_best(const Operand& input, const AxisOptions& options, Better better) {
+  const Tile values = widened_for_extreme(input);
+  const auto combine = [&](const Pair& x, const Pair& y) {
+    Tile wins = better(x[0], y[0]);
+    Tile ties = x[0] == y[0];
+    if (ir::is_float(values.dtype())) {
+      const Tile x_is_nan = x[0] != x[0];  // NOLINT(misc-redundant-expression)
+      const Tile y_is_nan = y[0] != y[0];  // NOLINT(misc-redundant-expression)
+      wins |= y_is_nan & ~x_is_nan;
+      ties |= y_is_nan & x_is_nan;
+    }
+    wins |= ties & (x[1] < y[1]);
+    return Pair{where(wins, x[0], y[0]), where(wins, x[1], y[1])};
+  };
+  const Pair candidates = {values, indices_like(values, options.axis)};
+  return reduce(candidates, options.axis, combine, {options.keep_dims})[1];
+}
+
+}  // namespace
+
+Tile max(const Operand& input, const AxisOptions& options) {
+  const Call call("max", line_of(input));
+  const auto combine = [](const Tile& x, const Tile& y) { return maximum(x, y); };
+  return reduce(widened_for_extreme(input), options.axis, combine, {options.keep_dims});
+}
+
+Tile min(const Operand& input, const AxisOptions& options) {
+  const Call call("min", line_of(input));
+  const auto combine = [](const Tile& x, const Tile& y) { return minimum(x, y); };
+  return reduce(widened_for_extreme(input), options.axis, combine, {options.keep_dims});
+}
+
+Tile argmax(const Operand& input, const AxisOptions& options) {
+  const Call call("argmax", line_of(input));
+  return index_of_best(input, options, std::greater<>());
+}
+
+Tile argmin(const Operand& input, const AxisOptions& options) {
+  const Call call("argmin", line_of(input));
+  return index_of_best(input, options, std::less<>());
+}
+
+Tile sum(const Operand& input, const SumOptions& options) {
+  const Call call("sum", line_of(input));
+  return reduce(widened_for_sum(input, options.dtype), options.axis, std::plus<>(),
+                {options.keep_dims});
+}
+
+Tile cumsum(const Operand& input, const CumulativeOptions& options) {
+  const Call call("cumsum", line_of(input));
+  return associative_scan(widened_for_sum(input, options.dtype), options.axis, std::plus<>(),
+                          {options.reverse});
+}
+
+Tile cumprod(const Operand& input, const CumulativeOptions& options) {
+  const Call call("cumprod", line_of(input));
+  return associative_scan(widened_for_sum(input, options.dtype), options.axis, std::multiplies<>(),
+                          {options.reverse});
+}
+
+}  // namespace kiln::lang

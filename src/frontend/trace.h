@@ -1,0 +1,123 @@
+// The state behind the language's functions while a kernel's lambda runs on this thread.
+#pragma once
+
+#include <kiln/kernel.h>
+#include <kiln/lang/memory.h>
+
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include <absl/functional/function_ref.h>
+#include <absl/status/statusor.h>
+
+#include "ir/builder.h"
+
+namespace kiln::frontend {
+
+using lang::Operand;
+using lang::SourceLine;
+using lang::Tile;
+
+// Runs `body` and returns what it traced, or its first mistake.
+absl::StatusOr<std::unique_ptr<ir::Function>> trace_kernel(
+    const std::string& name, const KernelOptions& options,
+    const std::vector<detail::ParameterType>& parameters, const detail::UntypedKernel::Body& body,
+    SourceLine line);
+
+// The serial numbers of live Tile objects, oldest first.
+using Variables = std::vector<uint64_t>;
+
+class Trace {
+ public:
+  Trace(const std::string& name, SourceLine line);
+  Trace(const Trace&) = delete;
+  Trace& operator=(const Trace&) = delete;
+  ~Trace();
+
+  // Null outside a kernel's lambda.
+  static Trace* current();
+
+  ir::Function& function() const { return *function_; }
+  // Appends to the innermost open region, at the line of the call in progress.
+  ir::Builder builder() const { return {*function_, open_regions_.back(), nullptr, location_}; }
+  void open(ir::Region* region) { open_regions_.push_back(region); }
+  void close() { open_regions_.pop_back(); }
+
+  // Records a mistake in the call in progress, and gives a stand-in so that the caller can go on.
+  template <class... Pieces>
+  ir::Value* fail(const Pieces&... pieces) {
+    return fail_with(absl::StrCat(pieces...));
+  }
+  // Fails if a complete op breaks its type rule.
+  bool check(const ir::Op* op);
+  int failures() const { return failures_; }
+  absl::StatusOr<std::unique_ptr<ir::Function>> finish();
+
+  Tile tile(ir::Value* value) const;
+  // What a handle refers to. Fails if that is nothing, or cannot be used here.
+  ir::Value* resolve(detail::Handle handle);
+  bool is_usable(detail::Handle handle) const;
+
+  uint64_t add_variable(const Tile* tile);
+  void remove_variable(uint64_t serial);
+  Variables variables() const;
+  // Null if the tile has been destroyed.
+  detail::Handle* binding(uint64_t serial) const;
+  detail::Handle handle(ir::Value* value) const { return {value, id_}; }
+
+ private:
+  friend class Call;
+  ir::Value* fail_with(const std::string& message);
+
+  Trace* outer_;
+  uint64_t id_;
+  std::unique_ptr<ir::Function> function_;
+  std::vector<ir::Region*> open_regions_;
+  std::map<uint64_t, const Tile*> variables_;
+  absl::Status status_;
+  int failures_ = 0;
+  const char* call_name_ = nullptr;
+  ir::Location location_;
+};
+
+// Marks a call of the user's. Ops and mistakes get its line and name, also those of the language's
+// functions that it calls in turn. The user's own bodies and combiners run outside any Call.
+class Call {
+ public:
+  Call(const char* name, SourceLine line);
+  Call(const Call&) = delete;
+  Call& operator=(const Call&) = delete;
+  ~Call();
+
+ private:
+  Trace* outermost_in_ = nullptr;
+};
+
+// Runs `build` as a Call and checks the ops that it adds. After a mistake the result is poison.
+Tile traced(const char* name, SourceLine line, absl::FunctionRef<ir::Value*(Trace&)> build);
+
+}  // namespace kiln::frontend
+
+namespace kiln::detail {
+
+// The front end's way into the public classes.
+struct TraceAccess {
+  using Kind = lang::Operand::Kind;
+
+  static Handle& handle(const lang::Tile& tile) { return tile.handle_; }
+  static Handle handle(const lang::Operand& operand) { return operand.handle_; }
+  static Kind kind(const lang::Operand& operand) { return operand.kind_; }
+  static uint64_t bits(const lang::Operand& operand) { return operand.bits_; }
+  static bool is_negative(const lang::Operand& operand) { return operand.is_negative_; }
+  static double real(const lang::Operand& operand) { return operand.real_; }
+  static lang::SourceLine line(const lang::Operand& operand) { return operand.line_; }
+
+  static lang::TensorDescriptor descriptor(const lang::Tile& base,
+                                           const std::vector<lang::Tile>& extents,
+                                           const std::vector<lang::Tile>& strides,
+                                           const lang::Shape& block_shape);
+};
+
+}  // namespace kiln::detail

@@ -1,0 +1,56 @@
+// What the passes may know about a chip: its features, never its name. The modules under
+// src/targets fill these in.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "ir/attributes.h"
+#include "ir/matrix.h"
+
+namespace kiln::ir {
+
+// Shared memory serves one group of lanes at a time, at full speed if they hit different banks.
+struct Banks {
+  int count = 32;  // of four bytes each
+  // The lanes that a 16-byte read serves along with lane 0, where they are not simply the next
+  // ones.
+  LinearMap wide_read_lanes;
+};
+
+// A unit that moves a box of a strided tensor to or from shared memory, started by one thread.
+struct CopyEngine {
+  // Whether the launch encodes its descriptors, which limits them to the kernel's arguments.
+  bool takes_tensor_maps = false;
+};
+
+struct Target {
+  std::string name;
+  int wave_size = 32;
+  int max_threads = 1024;
+  int shared_bytes = 0;          // the most that one block may have
+  int registers_per_thread = 0;  // of 32 bits
+  int registers_per_block = 0;
+  Banks banks;
+
+  std::vector<MatrixInstruction> matrix_instructions;  // the best first
+  // Loads and stores that move 8x8 matrices between panels and a matrix unit's registers.
+  bool has_matrix_loads = false;
+  // The narrowest copy from global to shared memory that bypasses registers, or 0.
+  int async_copy_bytes = 0;
+  std::optional<CopyEngine> copy_engine;
+  // Whether asynchronous units need a proxy fence to see, or overwrite, ordinary accesses.
+  bool has_async_proxy = false;
+  // Whether groups of this many warps can take different roles and trade registers, or 0.
+  int partition_warps = 0;
+
+  const MatrixInstruction* find_matrix_instruction(const std::string& instruction) const {
+    for (const MatrixInstruction& candidate : matrix_instructions) {
+      if (candidate.name == instruction) return &candidate;
+    }
+    return nullptr;
+  }
+};
+
+}  // namespace kiln::ir

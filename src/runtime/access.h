@@ -1,0 +1,20 @@
+// The way into the public classes' private parts, for the runtime and the driver.
+#pragma once
+
+#include <kiln/kernel.h>
+
+#include <memory>
+#include <utility>
+
+#include "runtime/backend.h"
+
+namespace kiln::detail {
+
+struct Access {
+  static runtime::Backend& backend(const Stream& stream) { return *stream.backend_; }
+  static CompiledKernel wrap(std::shared_ptr<const driver::Compilation> compilation) {
+    return CompiledKernel(std::move(compilation));
+  }
+};
+
+}  // namespace kiln::detail

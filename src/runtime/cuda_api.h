@@ -1,0 +1,70 @@
+// The part of the CUDA Driver API that Kiln calls, declared here so that no SDK is needed.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace kiln::runtime::cuda {
+
+using Result = int;
+using Handle = void*;  // a context, module, function or stream
+using Address = unsigned long long;
+
+inline constexpr Result kOutOfMemory = 2;
+
+inline constexpr int kMultiprocessorCount = 16;
+inline constexpr int kComputeCapabilityMajor = 75;
+inline constexpr int kComputeCapabilityMinor = 76;
+inline constexpr int kMaxDynamicSharedBytes = 8;
+inline constexpr int kJitErrorLogBuffer = 5;
+inline constexpr int kJitErrorLogBufferBytes = 6;
+inline constexpr unsigned kStreamNonBlocking = 1;
+
+inline constexpr int kTensorMapUint8 = 0;
+inline constexpr int kTensorMapUint16 = 1;
+inline constexpr int kTensorMapUint32 = 2;
+inline constexpr int kTensorMapUint64 = 4;
+inline constexpr int kTensorMapInterleaveNone = 0;
+inline constexpr int kTensorMapL2Promotion128 = 2;
+inline constexpr int kTensorMapFillZero = 0;
+
+// Kiln's name, the driver's symbol, and the parameters.
+// clang-format off
+#define KILN_CUDA_FUNCTIONS(FUNCTION) \
+  FUNCTION(init,             cuInit,                       unsigned) \
+  FUNCTION(error_text,       cuGetErrorString,             Result, const char**) \
+  FUNCTION(device_count,     cuDeviceGetCount,             int*) \
+  FUNCTION(device_at,        cuDeviceGet,                  int*, int) \
+  FUNCTION(device_name,      cuDeviceGetName,              char*, int, int) \
+  FUNCTION(device_attribute, cuDeviceGetAttribute,         int*, int, int) \
+  FUNCTION(retain_context,   cuDevicePrimaryCtxRetain,     Handle*, int) \
+  FUNCTION(current_context,  cuCtxGetCurrent,              Handle*) \
+  FUNCTION(push_context,     cuCtxPushCurrent_v2,          Handle) \
+  FUNCTION(pop_context,      cuCtxPopCurrent_v2,           Handle*) \
+  FUNCTION(context_device,   cuCtxGetDevice,               int*) \
+  FUNCTION(wait_for_context, cuCtxSynchronize) \
+  FUNCTION(allocate,         cuMemAlloc_v2,                Address*, size_t) \
+  FUNCTION(free,             cuMemFree_v2,                 Address) \
+  FUNCTION(copy_to_device,   cuMemcpyHtoD_v2,              Address, const void*, size_t) \
+  FUNCTION(copy_to_host,     cuMemcpyDtoH_v2,              void*, Address, size_t) \
+  FUNCTION(create_stream,    cuStreamCreate,               Handle*, unsigned) \
+  FUNCTION(destroy_stream,   cuStreamDestroy_v2,           Handle) \
+  FUNCTION(wait_for_stream,  cuStreamSynchronize,          Handle) \
+  FUNCTION(load_module,      cuModuleLoadDataEx,           Handle*, const void*, unsigned, int*, \
+                                                           void**) \
+  FUNCTION(unload_module,    cuModuleUnload,               Handle) \
+  FUNCTION(find_function,    cuModuleGetFunction,          Handle*, Handle, const char*) \
+  FUNCTION(set_attribute,    cuFuncSetAttribute,           Handle, int, int) \
+  FUNCTION(launch,           cuLaunchKernel,               Handle, unsigned, unsigned, unsigned, \
+           unsigned, unsigned, unsigned, unsigned, Handle, void**, void**) \
+  FUNCTION(encode_tensor_map, cuTensorMapEncodeTiled,      void*, int, uint32_t, void*, \
+           const uint64_t*, const uint64_t*, const uint32_t*, const uint32_t*, int, int, int, int)
+// clang-format on
+
+struct Api {
+#define KILN_CUDA_POINTER(name, symbol, ...) Result (*name)(__VA_ARGS__) = nullptr;
+  KILN_CUDA_FUNCTIONS(KILN_CUDA_POINTER)
+#undef KILN_CUDA_POINTER
+};
+
+}  // namespace kiln::runtime::cuda

@@ -1,0 +1,239 @@
+// NVIDIA GPUs, through the CUDA Driver API.
+#include <array>
+#include <bit>
+#include <cstring>
+#include <utility>
+
+#include <absl/strings/str_cat.h>
+
+#include "runtime/cuda_api.h"
+#include "runtime/drivers.h"
+#include "runtime/dynamic_library.h"
+#include "status_macros.h"
+
+namespace kiln::runtime {
+namespace {
+
+using namespace cuda;
+
+absl::Status check(const Api& api, Result result, const char* action) {
+  if (result == 0) return absl::OkStatus();
+  const char* text = nullptr;
+  api.error_text(result, &text);
+  return {
+      result == kOutOfMemory ? absl::StatusCode::kResourceExhausted : absl::StatusCode::kInternal,
+      absl::StrCat("CUDA cannot ", action, ": ", text ? text : "unknown error", " (", result, ")")};
+}
+
+absl::StatusOr<Api> load_api() {
+  Api api;
+  DynamicLibrary library("CUDA driver", {"libcuda.so.1"});
+#define KILN_CUDA_FIND(name, symbol, ...) library.find(#symbol, api.name);
+  KILN_CUDA_FUNCTIONS(KILN_CUDA_FIND)
+#undef KILN_CUDA_FIND
+  KILN_RETURN_IF_ERROR(library.status());
+  if (absl::Status status = check(api, api.init(0), "start its driver"); !status.ok()) {
+    return absl::UnavailableError(status.message());
+  }
+  return api;
+}
+
+const absl::StatusOr<Api>& driver() {
+  static const auto* const api = new absl::StatusOr<Api>(load_api());
+  return *api;
+}
+
+// Makes a context current, and leaves the caller's thread as it found it.
+class ContextScope {
+ public:
+  explicit ContextScope(Handle context) {
+    Handle current = nullptr;
+    driver()->current_context(&current);
+    pushed_ = current != context && driver()->push_context(context) == 0;
+  }
+  ContextScope(const ContextScope&) = delete;
+  ContextScope& operator=(const ContextScope&) = delete;
+  ~ContextScope() {
+    Handle popped = nullptr;
+    if (pushed_) driver()->pop_context(&popped);
+  }
+
+ private:
+  bool pushed_;
+};
+
+// Calls a driver function in a context.
+template <class... Parameters, class... Arguments>
+absl::Status call(Handle context, const char* action, Result (*function)(Parameters...),
+                  Arguments... arguments) {
+  const ContextScope scope(context);
+  return check(*driver(), function(arguments...), action);
+}
+
+class CudaKernel : public LoadedKernel {
+ public:
+  CudaKernel(Handle context, const KernelImage& image)
+      : context_(context), threads_(image.threads), shared_bytes_(image.shared_bytes) {}
+  ~CudaKernel() override {
+    if (module_) call(context_, "unload a module", driver()->unload_module, module_).IgnoreError();
+  }
+
+  absl::Status load(const KernelImage& image) {
+    std::array<char, 4096> log{};
+    std::array<int, 2> options = {kJitErrorLogBuffer, kJitErrorLogBufferBytes};
+    std::array<void*, 2> values = {log.data(), std::bit_cast<void*>(log.size() - 1)};
+    const absl::Status status =
+        call(context_, "load the kernel", driver()->load_module, &module_, image.code.c_str(),
+             unsigned{options.size()}, options.data(), values.data());
+    if (!status.ok()) return {status.code(), absl::StrCat(status.message(), " ", log.data())};
+    KILN_RETURN_IF_ERROR(call(context_, "find the kernel", driver()->find_function, &function_,
+                              module_, image.entry.c_str()));
+    return call(context_, "reserve shared memory", driver()->set_attribute, function_,
+                kMaxDynamicSharedBytes, image.shared_bytes);
+  }
+
+  absl::Status launch(const Launch& launch) override {
+    return call(context_, "launch the kernel", driver()->launch, function_, launch.grid[0],
+                launch.grid[1], launch.grid[2], threads_, 1U, 1U, shared_bytes_, launch.stream,
+                launch.parameters.data(), nullptr);
+  }
+
+ private:
+  Handle context_;
+  Handle module_ = nullptr;
+  Handle function_ = nullptr;
+  unsigned threads_;
+  unsigned shared_bytes_;
+};
+
+class CudaBackend : public Backend {
+ public:
+  CudaBackend(DeviceInfo info, Handle context) : Backend(std::move(info)), context_(context) {}
+  ~CudaBackend() override {
+    CudaBackend::synchronize().IgnoreError();
+    unload_kernels();
+  }
+
+  absl::StatusOr<void*> allocate(size_t bytes) override {
+    Address address = 0;
+    KILN_RETURN_IF_ERROR(call(context_, "allocate memory", api_.allocate, &address, bytes));
+    return std::bit_cast<void*>(address);
+  }
+
+  void release(void* address) override {
+    // A fault in earlier work is sticky, so the next call that has a status reports it.
+    synchronize().IgnoreError();
+    call(context_, "free memory", api_.free, std::bit_cast<Address>(address)).IgnoreError();
+  }
+
+  absl::Status copy_to_device(void* destination, const void* source, size_t bytes) override {
+    KILN_RETURN_IF_ERROR(synchronize());
+    KILN_RETURN_IF_ERROR(call(context_, "copy to the device", api_.copy_to_device,
+                              std::bit_cast<Address>(destination), source, bytes));
+    // The copy may return once the bytes are staged, and other streams do not wait for it.
+    return synchronize_stream(nullptr);
+  }
+
+  absl::Status copy_to_host(void* destination, const void* source, size_t bytes) override {
+    KILN_RETURN_IF_ERROR(synchronize());
+    return call(context_, "copy to the host", api_.copy_to_host, destination,
+                std::bit_cast<Address>(source), bytes);
+  }
+
+  absl::StatusOr<void*> create_stream() override {
+    Handle stream = nullptr;
+    KILN_RETURN_IF_ERROR(
+        call(context_, "create a stream", api_.create_stream, &stream, kStreamNonBlocking));
+    return stream;
+  }
+
+  void destroy_stream(void* stream) override {
+    call(context_, "destroy a stream", api_.destroy_stream, stream).IgnoreError();
+  }
+
+  absl::Status synchronize_stream(void* stream) override {
+    return call(context_, "finish the stream's work", api_.wait_for_stream, stream);
+  }
+
+  absl::Status synchronize() override {
+    return call(context_, "finish the device's work", api_.wait_for_context);
+  }
+
+  absl::StatusOr<std::unique_ptr<LoadedKernel>> load(const KernelImage& image) override {
+    auto kernel = std::make_unique<CudaKernel>(context_, image);
+    KILN_RETURN_IF_ERROR(kernel->load(image));
+    return kernel;
+  }
+
+  absl::Status encode_tensor_map(const TensorMapSpec& spec, TensorMap& map) override {
+    // The engine only moves bytes, so the width is all of the type that matters.
+    constexpr std::array kTypes = {kTensorMapUint8, kTensorMapUint16, kTensorMapUint32,
+                                   kTensorMapUint64};
+    constexpr std::array<uint32_t, kMaxTensorRank> kEveryElement = {1, 1, 1, 1, 1};
+    const int type = kTypes[std::countr_zero(unsigned(spec.element_bytes))];
+    const int swizzle = std::bit_width(unsigned(spec.swizzle_bytes) / 32);
+    return call(context_, "encode a tensor map", api_.encode_tensor_map, &map, type,
+                uint32_t(spec.rank), std::bit_cast<void*>(spec.address), spec.extents.data(),
+                spec.stride_bytes.data() + 1, spec.box.data(), kEveryElement.data(),
+                kTensorMapInterleaveNone, swizzle, kTensorMapL2Promotion128, kTensorMapFillZero);
+  }
+
+ private:
+  const Api& api_ = *driver();
+  Handle context_;
+};
+
+absl::StatusOr<std::shared_ptr<Backend>> make_backend(Handle context) {
+  const Api& api = *driver();
+  int device = 0;
+  KILN_RETURN_IF_ERROR(call(context, "find the context's device", api.context_device, &device));
+  std::array<char, 256> name{};
+  KILN_RETURN_IF_ERROR(
+      check(api, api.device_name(name.data(), name.size() - 1, device), "read the device's name"));
+  const auto attribute = [&](int which) {
+    int value = 0;
+    api.device_attribute(&value, which, device);
+    return value;
+  };
+  DeviceInfo info{
+      .name = absl::StrCat("cuda:", device),
+      .description = name.data(),
+      .target = absl::StrCat("sm", attribute(kComputeCapabilityMajor),
+                             attribute(kComputeCapabilityMinor)),
+      .multiprocessors = attribute(kMultiprocessorCount),
+  };
+  return std::make_shared<CudaBackend>(std::move(info), context);
+}
+
+}  // namespace
+
+int count_cuda_devices() {
+  int count = 0;
+  if (driver().ok()) driver()->device_count(&count);
+  return count;
+}
+
+absl::StatusOr<std::shared_ptr<Backend>> open_cuda_device(int ordinal) {
+  KILN_RETURN_IF_ERROR(driver().status());
+  if (ordinal >= count_cuda_devices()) {
+    return absl::NotFoundError(absl::StrCat("there is no cuda:", ordinal, ": the driver has ",
+                                            count_cuda_devices(), " devices"));
+  }
+  const Api& api = *driver();
+  int device = 0;
+  Handle context = nullptr;
+  KILN_RETURN_IF_ERROR(check(api, api.device_at(&device, ordinal), "find the device"));
+  // The primary context is the one that the CUDA runtime uses too. Like the runtime, Kiln keeps it
+  // until the process ends, because making it again takes a large part of a second.
+  KILN_RETURN_IF_ERROR(check(api, api.retain_context(&context, device), "open the device"));
+  return make_backend(context);
+}
+
+absl::StatusOr<std::shared_ptr<Backend>> adopt_cuda_context(void* context) {
+  KILN_RETURN_IF_ERROR(driver().status());
+  if (!context) driver()->current_context(&context);
+  if (!context) return absl::FailedPreconditionError("this thread has no current CUDA context");
+  return make_backend(context);
+}
+
+}  // namespace kiln::runtime

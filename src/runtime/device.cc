@@ -1,0 +1,75 @@
+// The public Device, Stream and Buffer, on top of a Backend.
+#include <kiln/device.h>
+
+#include <absl/strings/str_cat.h>
+
+#include "runtime/backend.h"
+#include "runtime/drivers.h"
+#include "status_macros.h"
+
+namespace kiln {
+
+namespace detail {
+
+Memory::Memory(std::shared_ptr<runtime::Backend> backend, void* data, size_t bytes)
+    : backend_(std::move(backend)), data_(data), bytes_(bytes) {}
+
+Memory::~Memory() {
+  if (data_) backend_->release(data_);
+}
+
+absl::StatusOr<std::shared_ptr<Memory>> Memory::allocate(std::shared_ptr<runtime::Backend> backend,
+                                                         size_t count, size_t element_bytes) {
+  if (count > SIZE_MAX / element_bytes) {
+    return absl::ResourceExhaustedError(absl::StrCat(
+        backend->info().name, " is out of memory: cannot allocate ", count, " elements"));
+  }
+  const size_t bytes = count * element_bytes;
+  void* data = nullptr;
+  if (bytes > 0) {
+    KILN_ASSIGN_OR_RETURN(data, backend->allocate(bytes));
+  }
+  return std::shared_ptr<Memory>(new Memory(std::move(backend), data, bytes));
+}
+
+absl::Status Memory::write(const void* source, size_t bytes) {
+  if (bytes > bytes_) {
+    return absl::OutOfRangeError(
+        absl::StrCat("cannot upload ", bytes, " bytes to a buffer of ", bytes_));
+  }
+  return bytes == 0 ? absl::OkStatus() : backend_->copy_to_device(data_, source, bytes);
+}
+
+absl::Status Memory::read(void* destination) const {
+  return bytes_ == 0 ? absl::OkStatus() : backend_->copy_to_host(destination, data_, bytes_);
+}
+
+}  // namespace detail
+
+Device Stream::device() const { return Device(backend_); }
+
+absl::Status Stream::synchronize() const { return backend_->synchronize_stream(handle_.get()); }
+
+absl::StatusOr<Device> Device::adopt_cuda_context(void* context) {
+  KILN_ASSIGN_OR_RETURN(auto backend, runtime::adopt_cuda_context(context));
+  return Device(std::move(backend));
+}
+
+const std::string& Device::name() const { return stream_.backend_->info().name; }
+const std::string& Device::description() const { return stream_.backend_->info().description; }
+const std::string& Device::target() const { return stream_.backend_->info().target; }
+int Device::multiprocessors() const { return stream_.backend_->info().multiprocessors; }
+
+absl::StatusOr<Stream> Device::create_stream() const {
+  const std::shared_ptr<runtime::Backend>& backend = stream_.backend_;
+  KILN_ASSIGN_OR_RETURN(void* handle, backend->create_stream());
+  return Stream(backend, {handle, [backend](void* stream) { backend->destroy_stream(stream); }});
+}
+
+Stream Device::adopt_stream(void* handle) const {
+  return {stream_.backend_, {handle, [](void* /*stream*/) {}}};
+}
+
+absl::Status Device::synchronize() const { return stream_.backend_->synchronize(); }
+
+}  // namespace kiln

@@ -1,0 +1,49 @@
+// How a launch computes a kernel's tensor maps from its arguments. The compiler writes a recipe and
+// the runtime follows it, so launching needs no IR.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include <absl/container/inlined_vector.h>
+
+#include "runtime/tensor_map.h"
+
+namespace kiln::runtime {
+
+// Integer arithmetic as in the kernel: the result wraps to `bits`, and is then extended to 64.
+struct RecipeStep {
+  enum class Kind : uint8_t { argument, constant, convert, add, sub, mul, div, rem, min, max };
+
+  Kind kind;
+  int bits = 64;
+  bool is_signed = true;
+  int left = 0;  // earlier steps, or for `argument` its index
+  int right = 0;
+  uint64_t constant = 0;
+};
+
+// The fields of a TensorMapSpec that depend on the arguments, as indices of steps.
+struct TensorMapRecipe {
+  TensorMapSpec fixed;
+  int address = 0;
+  std::array<int, kMaxTensorRank> extents{};
+  std::array<int, kMaxTensorRank> strides{};  // in elements
+};
+
+using TensorMapSpecs = absl::InlinedVector<TensorMapSpec, 4>;
+
+struct LaunchRecipe {
+  static constexpr int kVersion = 1;
+
+  std::vector<RecipeStep> steps;
+  std::vector<TensorMapRecipe> maps;  // in the order of the kernel's hidden parameters
+
+  // False if a tensor is one that a map cannot describe, such as an empty one or one with a
+  // negative stride. The launch then needs the kernel's variant with ordinary copies.
+  bool evaluate(std::span<const uint64_t> arguments, TensorMapSpecs& specs) const;
+};
+
+}  // namespace kiln::runtime

@@ -1,0 +1,56 @@
+// The chips that Kiln compiles for, and the way from allocated tile IR to their code.
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include <absl/status/statusor.h>
+
+#include "ir/ir.h"
+#include "ir/target.h"
+
+namespace kiln::targets {
+
+// Takes "sm90" and "gfx942", and spellings such as "sm_90a" and "gfx942:sramecc+:xnack-".
+absl::StatusOr<const ir::Target*> find_target(const std::string& name);
+// An error unless code for `target` runs on `chip`.
+absl::Status check_runs_on(const ir::Target& target, const std::string& chip);
+
+// A tensor map that the kernel takes as a hidden parameter. Dimension 0 is the outermost.
+struct TensorMapRequest {
+  ir::Value* base;
+  ir::Values extents;
+  ir::Values strides;
+  ir::Dims box;
+  int swizzle_bytes;
+
+  bool operator==(const TensorMapRequest&) const = default;
+};
+
+struct Code {
+  std::string entry;
+  std::string assembly;
+  std::string bitcode;  // the optimised LLVM module, if it was asked for
+  int threads = 0;
+  std::vector<TensorMapRequest> tensor_maps;
+};
+
+struct CodeOptions {
+  bool keep_bitcode = false;
+  std::function<void(const std::string& stage, const std::string& text)> observe;
+};
+
+absl::StatusOr<Code> generate_code(const ir::Function& function, const ir::Target& target,
+                                   const CodeOptions& options);
+
+struct Binary {
+  std::string bytes;
+  std::string report;
+};
+
+// Assembles code for `target` to run on `chip`. NotFound means that the assembler is missing.
+absl::StatusOr<Binary> assemble(const std::string& assembly, const ir::Target& target,
+                                const std::string& chip);
+
+}  // namespace kiln::targets
