@@ -4,3 +4,4 @@ find_package(GTest REQUIRED)
 add_compile_options(-O0)
 
 add_subdirectory(sim)
+add_subdirectory(unit)
