@@ -1,0 +1,43 @@
+# One suite on the public API, run on the interpreter, on each simulator and on a GPU.
+
+set(simulated_targets)
+
+# The tables are embedded, so that the executable runs wherever it is copied.
+foreach(table promotion fp16_to_fp8 fp8_to_fp16)
+  set(path ${PROJECT_SOURCE_DIR}/tests/data/${table}.csv)
+  file(READ ${path} ${table})
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${path})
+endforeach()
+configure_file(tables.h.in tables.h @ONLY)
+
+file(GLOB sources CONFIGURE_DEPENDS *.cc)
+add_executable(kiln_e2e_tests ${sources})
+target_include_directories(kiln_e2e_tests PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+target_link_libraries(kiln_e2e_tests PRIVATE
+  Kiln::kiln Kiln::kernels GTest::gtest Threads::Threads ${CMAKE_DL_LIBS})
+target_precompile_headers(kiln_e2e_tests PRIVATE <kiln/kiln.h> <gtest/gtest.h>)
+
+add_test(NAME e2e.cpu COMMAND kiln_e2e_tests --gtest_brief=1)
+set_tests_properties(e2e.cpu PROPERTIES ENVIRONMENT KILN_DEVICE=cpu TIMEOUT 600)
+
+add_test(NAME e2e.gpu COMMAND kiln_e2e_tests --gtest_brief=1 --first-gpu)
+set_tests_properties(e2e.gpu PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 1800)
+
+# GoogleTest deals tests to shards in turn, so each shard samples every area. `./dev test` runs one
+# for each target, and leaves the others to `--all`. A prime count keeps the deal from falling into
+# step with a test's parameters.
+set(shard_count 7)
+math(EXPR last_shard "${shard_count} - 1")
+foreach(target IN LISTS simulated_targets)
+  list(FIND simulated_targets ${target} position)
+  math(EXPR sampled_shard "${position} % ${shard_count}")
+  foreach(shard RANGE ${last_shard})
+    set(name e2e.sim.${target}.${shard})
+    add_test(NAME ${name} COMMAND kiln_e2e_tests --gtest_brief=1)
+    set_tests_properties(${name} PROPERTIES TIMEOUT 900 ENVIRONMENT
+      "KILN_DEVICE=sim:${target};GTEST_TOTAL_SHARDS=${shard_count};GTEST_SHARD_INDEX=${shard}")
+    if(NOT shard EQUAL sampled_shard)
+      set_tests_properties(${name} PROPERTIES LABELS exhaustive)
+    endif()
+  endforeach()
+endforeach()

@@ -1,0 +1,7 @@
+# A user's project. check.sh copies it out of the checkout, with examples/first_kernels.cc.
+cmake_minimum_required(VERSION 3.22)
+project(FirstKernels LANGUAGES CXX)
+
+find_package(Kiln REQUIRED)
+add_executable(first_kernels first_kernels.cc)
+target_link_libraries(first_kernels PRIVATE Kiln::kiln)
