@@ -1,6 +1,9 @@
 // Groups of asynchronous operations, and the waits that complete them.
 #include "sim/machine/async_queue.h"
 
+#include <algorithm>
+#include <limits>
+
 #include <absl/strings/str_cat.h>
 
 namespace kiln::sim {
@@ -19,6 +22,24 @@ AgentId AsyncQueue::issue(const Step& step) {
   return agent_;
 }
 
+void AsyncQueue::write_later(const Step& step, int lane, uint8_t* destination,
+                             std::span<const uint8_t> data) {
+  streams_[per_lane_ ? lane : 0].writes.push_back(
+      {step.now(), destination, {data.begin(), data.end()}});
+}
+
+void AsyncQueue::Stream::land_writes(Time until) {
+  auto write = writes.begin();
+  for (; write != writes.end() && write->issued <= until; ++write) {
+    std::ranges::copy(write->data, write->destination);
+  }
+  writes.erase(writes.begin(), write);
+}
+
+void AsyncQueue::flush() {
+  for (Stream& stream : streams_) stream.land_writes(std::numeric_limits<Time>::max());
+}
+
 void AsyncQueue::commit(const Step& step) {
   for (int lane : streams_of(step)) streams_[lane].groups.push_back(step.now());
 }
@@ -30,6 +51,7 @@ void AsyncQueue::wait(const Step& step, uint64_t pending) {
     const auto first_pending = stream.groups.end() - static_cast<ptrdiff_t>(pending);
     stream.completed = *(first_pending - 1);
     stream.groups.erase(stream.groups.begin(), first_pending);
+    stream.land_writes(stream.completed);
     step.block.ordering.complete(agent_, lane_bit(lane), stream.completed);
   }
 }

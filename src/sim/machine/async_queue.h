@@ -5,7 +5,10 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 #include <vector>
+
+#include <absl/container/inlined_vector.h>
 
 #include "sim/machine/step.h"
 
@@ -20,6 +23,9 @@ class AsyncQueue {
 
   // Notes that the active lanes start an operation now, and returns the agent of its accesses.
   AgentId issue(const Step& step);
+  // Holds back a write to global memory until a wait covers it, so that no other block, of whose
+  // accesses this one knows nothing, can see it early.
+  void write_later(const Step& step, int lane, uint8_t* destination, std::span<const uint8_t> data);
   // Closes a group, which may be empty.
   void commit(const Step& step);
   // Completes all but the latest `pending` groups.
@@ -29,9 +35,19 @@ class AsyncQueue {
 
   // Reports an operation that no wait has covered.
   void check_drained(Block& block) const;
+  // Carries out the writes that are still held back.
+  void flush();
 
  private:
+  struct Write {
+    Time issued = 0;
+    uint8_t* destination = nullptr;
+    absl::InlinedVector<uint8_t, 16> data;
+  };
   struct Stream {
+    void land_writes(Time until);
+
+    std::vector<Write> writes;
     std::vector<Time> groups;  // when each pending one was closed
     Time completed = 0;
     Time last_issue = 0;
@@ -54,7 +70,7 @@ class QueueUnit : public Unit {
   AsyncQueue& queue(const Step& step) { return queues_[step.warp.index]; }
   void finish(Block& block) override;
 
- private:
+ protected:
   std::vector<AsyncQueue> queues_;
 };
 

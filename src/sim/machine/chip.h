@@ -24,7 +24,7 @@ struct BankRule {
 
 struct Chip {
   std::string name;
-  int version = 0;  // 90 for sm90, 0x942 for gfx942
+  int version = 0;  // in the vendor's own numbering
   int lanes = 32;   // in a warp or wave
   // Whether a warp's lanes always run together, so that their accesses are in program order.
   bool lockstep = false;

@@ -1,6 +1,7 @@
 // A kernel decoded for execution: a flat list of instructions over numbered scalar registers.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <functional>
 #include <optional>
@@ -59,6 +60,13 @@ struct Parameter {
   uint64_t place = 0;  // an offset in constant memory, or else an index into the uniforms
 };
 
+// What a launch writes to constant memory for a kernel that asks for it.
+struct LaunchShape {
+  std::array<uint32_t, 3> blocks;
+  std::array<uint16_t, 3> threads;
+  uint16_t reserved = 0;
+};
+
 struct Program {
   // Jumps go forward, except from the end of a loop to its start. Always running the lanes that
   // are furthest behind therefore brings a divergent warp back together.
@@ -67,8 +75,8 @@ struct Program {
   std::vector<uint64_t> uniforms;
   std::vector<uint8_t> constant_memory;
   std::vector<Parameter> parameters;
-  std::optional<uint64_t> grid_size_offset;  // where constant memory wants the three block counts
-  uint64_t local_bytes = 0;                  // for each thread
+  std::optional<uint64_t> launch_shape_offset;  // in constant memory
+  uint64_t local_bytes = 0;                     // for each thread
   bool has_asynchronous_registers = false;
   std::vector<std::string> locations;  // "file:line"
   std::vector<std::string> mnemonics;

@@ -9,6 +9,7 @@
 #include <absl/strings/str_cat.h>
 
 #include "sim/devices.h"
+#include "sim/machine/amd/chips.h"
 #include "sim/machine/builder.h"
 #include "sim/machine/decode.h"
 #include "sim/machine/nvidia/chips.h"
@@ -31,8 +32,9 @@ void bind_parameters(Grid& grid, const runtime::Launch& launch) {
                                       : &uniforms[parameter.place];
     std::memcpy(place, launch.parameters[index], parameter.bytes);
   }
-  if (program.grid_size_offset) {
-    std::memcpy(&grid.constant_memory[*program.grid_size_offset], &grid.size, sizeof(grid.size));
+  if (program.launch_shape_offset) {
+    const LaunchShape shape{grid.size, {static_cast<uint16_t>(grid.threads), 1, 1}};
+    std::memcpy(&grid.constant_memory[*program.launch_shape_offset], &shape, sizeof(shape));
   }
   for (uint64_t value : uniforms) grid.uniforms.insert(grid.uniforms.end(), grid.chip.lanes, value);
 }
@@ -157,6 +159,7 @@ absl::StatusOr<Statistics> last_statistics(runtime::Backend& simulator) {
 absl::StatusOr<std::shared_ptr<runtime::Backend>> open_simulator(const std::string& target,
                                                                  const DeviceOptions& options) {
   std::optional<Chip> chip = nvidia::find_chip(target);
+  if (!chip) chip = amd::find_chip(target);
   if (!chip) return not_modelled("the target " + target);
   return std::make_shared<Simulator>(*std::move(chip), options);
 }

@@ -28,46 +28,14 @@ struct StoreReads : QueueUnit {
   explicit StoreReads(Block& block) : QueueUnit(block, "cp.async.bulk.tensor", /*per_lane=*/true) {}
 };
 
-// The writes reach global memory as late as they can, so that other blocks cannot see them early.
-class StoreWrites : public QueueUnit {
- public:
-  struct Write {
-    int thread = 0;
-    Time issued = 0;
-    uint8_t* destination = nullptr;
-    uint64_t bytes = 0;
-    std::array<uint8_t, kChunkBytes> data{};
-  };
-
+struct StoreWrites : QueueUnit {
   explicit StoreWrites(Block& block)
       : QueueUnit(block, "cp.async.bulk.tensor", /*per_lane=*/true) {}
 
-  void add(const Write& write) { writes_.push_back(write); }
-
-  void wait(const Step& step, uint64_t pending) {
-    queue(step).wait(step, pending);
-    for (int lane : step.lanes()) {
-      land([&](const Write& write) {
-        return write.thread == step.thread(lane) && write.issued <= queue(step).completed(lane);
-      });
-    }
-  }
-
-  // A block need not wait for them to exit.
+  // A block need not wait for these to exit.
   void finish(Block& /*block*/) override {
-    land([](const Write&) { return true; });
+    for (AsyncQueue& queue : queues_) queue.flush();
   }
-
- private:
-  template <class Predicate>
-  void land(Predicate is_due) {
-    for (const Write& write : writes_) {
-      if (is_due(write)) std::memcpy(write.destination, write.data.data(), write.bytes);
-    }
-    std::erase_if(writes_, is_due);
-  }
-
-  std::vector<Write> writes_;
 };
 
 // One thread's copy of one box.
@@ -167,12 +135,12 @@ void load_box(Step& step, int lane, const BoxCopy& copy) {
 }
 
 void store_box(Step& step, int lane, const BoxCopy& copy) {
-  StoreWrites& writes = step.block.unit<StoreWrites>();
+  AsyncQueue& writes = step.block.unit<StoreWrites>().queue(step);
   const Access read =
       access_by(step, lane_bit(lane), AccessKind::read,
                 step.block.unit<StoreReads>().queue(step).issue(step), Proxy::async);
-  const Access write = access_by(step, lane_bit(lane), AccessKind::write,
-                                 writes.queue(step).issue(step), Proxy::async);
+  const Access write =
+      access_by(step, lane_bit(lane), AccessKind::write, writes.issue(step), Proxy::async);
   for (uint64_t offset = 0, end = copy.bytes(); offset < end; offset += kChunkBytes) {
     const Range destination = copy.global_chunk(offset);
     if (destination.bytes == 0) continue;
@@ -181,9 +149,7 @@ void store_box(Step& step, int lane, const BoxCopy& copy) {
     const uint8_t* from = touch(step, source, read);
     uint8_t* to = touch(step, destination, write);
     if (step.failed()) return;
-    StoreWrites::Write pending{step.thread(lane), step.now(), to, destination.bytes};
-    std::memcpy(pending.data.data(), from, destination.bytes);
-    writes.add(pending);
+    writes.write_later(step, lane, to, {from, destination.bytes});
   }
 }
 
@@ -234,7 +200,7 @@ absl::Status decode_bulk_group(Builder& builder, Statement& statement) {
   KILN_ASSIGN_OR_RETURN(const uint64_t pending, builder.immediate(statement.scalar(0)));
   builder.emit({}, {}, [pending, reads_only = statement.take("read")](Step& step) {
     step.block.unit<StoreReads>().queue(step).wait(step, pending);
-    if (!reads_only) step.block.unit<StoreWrites>().wait(step, pending);
+    if (!reads_only) step.block.unit<StoreWrites>().queue(step).wait(step, pending);
   });
   return absl::OkStatus();
 }
