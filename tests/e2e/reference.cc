@@ -53,7 +53,10 @@ Array tabulate(const Shape& shape, const std::function<double(const Index&)>& el
   Index index(shape.size(), 0);
   for (double& value : result.values) {
     value = element(index);
-    for (size_t dim = shape.size(); dim-- > 0 && ++index[dim] == shape[dim];) index[dim] = 0;
+    for (size_t dim = shape.size(); dim-- > 0;) {
+      if (++index[dim] < shape[dim]) break;
+      index[dim] = 0;
+    }
   }
   return result;
 }
