@@ -17,7 +17,7 @@ struct LaneCase {
   uint32_t expected;
 };
 
-// Worked out by hand from the instructions' descriptions in the ISA manuals.
+// The values are worked out from the definitions of the instructions.
 constexpr LaneCase kLaneCases[] = {
     {"gfx942", "readfirstlane.i32(i32 %hundreds)", 9, 100},
     {"gfx942", "readlane.i32(i32 %tid, i32 63)", 0, 63},
@@ -46,7 +46,7 @@ constexpr LaneCase kLaneCases[] = {
     {"gfx942", "cvt.pk.fp8.f32(float 1.0, float 448.0, i32 u0x11112222, i1 false)", 0, 0x11118040},
 };
 
-TEST(AmdLanes, ComputeWhatTheManualsSay) {
+TEST(AmdLanes, ReadTheRightLane) {
   for (const LaneCase& test : kLaneCases) {
     Machine machine(test.target);
     const auto out = machine.zeros<uint32_t>(64);
@@ -276,6 +276,28 @@ std::string tensor_copy(const std::string& operation, const std::string& buffer,
     call void @llvm.amdgcn.s.wait.tensorcnt(i16 0)
   )",
                           buffer, operation, absl::StrJoin(dwords, ", i32 "));
+}
+
+TEST(AmdTensors, TheLastTwoGroupsDescribeTheOuterDimensions) {
+  // A tile of 1 by 1 by 2 by 2 by 2 dwords, innermost first, with outer strides of 10, 100 and 3.
+  Machine machine("gfx1250");
+  machine.buffer(counting<int32_t>(128));
+  const auto out = machine.zeros<int32_t>(8);
+  ASSERT_TRUE(succeeds(machine.run(R"(
+    %address = ptrtoint ptr addrspace(1) %p0 to i64
+    %typed = or i64 %address, u0x8000000000000000
+    %halves = insertelement <2 x i64> <i64 1, i64 0>, i64 %typed, i32 1
+    %group = bitcast <2 x i64> %halves to <4 x i32>
+    call void @llvm.amdgcn.tensor.load.to.lds(<4 x i32> %group,
+        <8 x i32> <i32 u0x20000, i32 u0x10000, i32 u0x10000, i32 u0x10000,
+                   i32 u0x20001, i32 1, i32 u0xa0000, i32 0>,
+        <4 x i32> <i32 2, i32 2, i32 100, i32 u0x20000>,
+        <4 x i32> <i32 3, i32 u0x20000, i32 u0x20000, i32 0>, i32 0)
+    call void @llvm.amdgcn.s.wait.tensorcnt(i16 0)
+    %x = load <8 x i32>, ptr addrspace(3) @shared
+    store <8 x i32> %x, ptr addrspace(1) %p1)",
+                                   {.threads = 1})));
+  EXPECT_EQ(std::vector(out.begin(), out.end()), (std::vector{0, 10, 100, 110, 3, 13, 103, 113}));
 }
 
 TEST(AmdTensors, LoadsPadAndFillWithZerosAndStoresClip) {

@@ -88,7 +88,7 @@ class Tma : public testing::Test {
 };
 
 // Which 16-byte chunk of the box lies at each place in the first 128-byte lines of shared memory,
-// as in the figures of section 5.5.7 of the PTX manual.
+// for CuTe's Swizzle<1,4,3> to <3,4,3>, which the PTX manual gives for the three modes.
 struct SwizzlePicture {
   int bytes;
   std::vector<std::string> lines;
@@ -96,7 +96,7 @@ struct SwizzlePicture {
 
 class TmaSwizzle : public Tma, public testing::WithParamInterface<int> {};
 
-TEST_P(TmaSwizzle, PlacesChunksAsTheManualDraws) {
+TEST_P(TmaSwizzle, PlacesEachChunkByItsLine) {
   const SwizzlePicture kPictures[] = {
       {32, {"01234567", "10325476", "01234567", "10325476"}},
       {64, {"01234567", "10325476", "23016745", "32107654", "01234567"}},
@@ -119,6 +119,19 @@ TEST_F(Tma, ReadsZerosOutsideTheTensor) {
   ASSERT_TRUE(succeeds(run(load(256, "60, -1"))));
   EXPECT_EQ(std::vector(image_.begin(), image_.begin() + 8),
             (std::vector{0, 0, 0, 0, 60, 61, 0, 0}));
+}
+
+TEST_F(Tma, WalksFiveDimensionsInnermostFirst) {
+  ASSERT_TRUE(succeeds(machine_.tensor_map({.address = spec(16, 0).address,
+                                            .element_bytes = 4,
+                                            .rank = 5,
+                                            .extents = {4, 3, 3, 3, 3},
+                                            .stride_bytes = {4, 4000, 400, 1600, 16},
+                                            .box = {4, 2, 1, 2, 2}})));
+  ASSERT_TRUE(succeeds(run(replaced(load(128, "0, 1, 2, 0, 2"), ".2d", ".5d"))));
+  std::vector<int> row_starts;
+  for (int row = 0; row < 8; ++row) row_starts.push_back(image_[4 * row]);
+  EXPECT_EQ(row_starts, (std::vector{1208, 2208, 1608, 2608, 0, 0, 0, 0}));
 }
 
 TEST_F(Tma, StoresUndoTheSwizzleAndStayInsideTheTensor) {

@@ -15,7 +15,7 @@ struct Expression {
   uint64_t expected;
 };
 
-// The values are from the examples in LLVM's Language Reference, or worked out by hand.
+// The values are worked out from the definitions of the operations.
 constexpr Expression kExpressions[] = {
     {"i8", "add i8 200, 100", 44},
     {"i32", "sdiv i32 -7, 2", 0xfffffffd},
@@ -158,6 +158,20 @@ TEST(Core, PredicatedLoadKeepsItsTiedDefault) {
   EXPECT_EQ(data[1], -2);
 }
 
+TEST(Core, LabelsAndRegistersBelongToTheirScope) {
+  Machine machine;
+  const auto out = machine.zeros<int32_t>(1);
+  const std::string loop =
+      "{ .reg .pred p; .reg .b32 i; mov.b32 i, 0; again: add.s32 i, i, 1; add.s32 sum, sum, i;"
+      "setp.lt.s32 p, i, 4; @p bra again; } /* 1 + 2 + 3 + 4 */";
+  ASSERT_TRUE(
+      succeeds(machine.run(ptx("{ .reg .b32 sum; .reg .b64 policy; mov.b32 sum, 0;" + loop + loop +
+                                   "createpolicy.fractional.L2::evict_last.b64 policy, 1.0;"
+                                   "st.global.L2::cache_hint.b32 [$0], sum, policy; }",
+                               "l", "ptr addrspace(1) %p0"))));
+  EXPECT_EQ(out[0], 20);
+}
+
 // Every block adds one to %p0[1] under the lock in %p0[0].
 constexpr const char* kLockedIncrement = R"(
     br label %spin
@@ -223,7 +237,7 @@ TEST(Core, RefusesWhatItCannotRun) {
       reports(Machine().run(ptx("nanosleep.u32 1;")), {"body:1", "not model nanosleep.u32"}));
   EXPECT_TRUE(reports(Machine().run(ptx("st.shared.mmio.b32 [0], 1;")), {"not model .mmio"}));
   EXPECT_TRUE(reports(Machine().run(ptx("st.shared.v2.b32 [0], 1;")), {"takes 2 registers"}));
-  EXPECT_TRUE(reports(Machine().run(ptx("{ bra nowhere; }")), {"label that is not defined"}));
+  EXPECT_TRUE(reports(Machine().run(ptx("{ bra nowhere; }")), {"'nowhere' is not defined"}));
   EXPECT_TRUE(reports(Machine().run(ptx("mov.b32 x, 1;")), {"'x' is not declared"}));
   EXPECT_TRUE(reports(Machine("sm120").run(ptx("wgmma.fence.sync.aligned;")),
                       {"sm120 does not have wgmma.fence"}));

@@ -127,7 +127,7 @@ TEST(Traps, ATrapNamesItsLine) {
   EXPECT_TRUE(reports(Machine().run("call void @llvm.trap()"), {"body:1: trap"}));
 }
 
-// The expected counts are those of the CUDA C++ Programming Guide's examples of strided access.
+// With a stride of s words, 32 lanes meet in 32 / gcd(s, 32) banks.
 TEST(Banks, CountsTheCyclesBeyondTheFewest) {
   const auto conflicts = [](const std::string& type, int stride) {
     Machine machine;

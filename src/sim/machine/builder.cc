@@ -166,16 +166,11 @@ void Builder::emit_exit() { emit({}, {}, nullptr).flow = Flow::exit; }
 absl::StatusOr<Program> Builder::finish() && {
   emit_exit();  // so that every label has an instruction
   for (Instruction& instruction : program_.instructions) {
-    const auto invalid = [&](const char* problem) {
-      return absl::InvalidArgumentError(
-          absl::StrCat(program_.locations[instruction.location], ": ", problem));
-    };
     if (absl::c_any_of(instruction.outputs, is_uniform)) {
-      return invalid("an instruction writes to a constant");
+      return absl::InvalidArgumentError(program_.locations[instruction.location] +
+                                        ": an instruction writes to a constant");
     }
-    if (instruction.flow != Flow::jump) continue;
-    if (!labels_[instruction.target]) return invalid("a branch names a label that is not defined");
-    instruction.target = *labels_[instruction.target];
+    if (instruction.flow == Flow::jump) instruction.target = labels_[instruction.target];
   }
   allocate_registers(program_);
   return std::move(program_);

@@ -100,7 +100,7 @@ class Builder {
   absl::flat_hash_map<uint64_t, Register> constants_;
   absl::flat_hash_map<std::string, uint32_t> locations_;
   absl::flat_hash_map<std::string, uint32_t> mnemonics_;
-  std::vector<std::optional<uint32_t>> labels_;
+  std::vector<uint32_t> labels_;  // the instruction that each is bound to
   std::optional<Guard> guard_;
   uint32_t location_ = 0;
   uint32_t mnemonic_ = 0;

@@ -1,5 +1,5 @@
 // gfx1250's tensor data mover, which copies a tile between global memory and LDS. The descriptor's
-// fields are those of amd_gfx1250_TDM.h in HIP and of tensor_dma.h in AMD's emulator, rocjitsu.
+// fields are those of tensor_dma.h in AMD's emulator, rocjitsu.
 #include <algorithm>
 #include <cstring>
 

@@ -29,6 +29,8 @@ std::vector<std::string> tokenize(const std::string& source) {
     const size_t start = at;
     if (text.compare(at, 2, "//") == 0) {
       at = text.find('\n', at);
+    } else if (text.compare(at, 2, "/*") == 0) {
+      at = std::min(text.find("*/", at + 2), text.size()) + 2;
     } else if (text.compare(at, 2, "${") == 0) {
       const size_t close = std::min(text.find('}', at), text.size());
       tokens.push_back("$" + text.substr(start + 2, close - start - 2));
@@ -45,7 +47,8 @@ std::vector<std::string> tokenize(const std::string& source) {
   return tokens;
 }
 
-// Section 4.5: an integer in C's notation, or a float's bits after `0f` or `0d`.
+// Section 4.5: an integer in C's notation, or a float's bits after `0f` or `0d`. A decimal fraction
+// is not understood, because its bits depend on the instruction.
 std::optional<uint64_t> parse_number(const std::string& word) {
   const bool is_float =
       absl::StartsWithIgnoreCase(word, "0f") || absl::StartsWithIgnoreCase(word, "0d");
@@ -61,12 +64,18 @@ struct Variable {
   int bits = 64;
 };
 
+struct Scope {
+  std::map<std::string, Variable> variables;
+  std::map<std::string, Label> labels;
+};
+
 class Parser {
  public:
   Parser(Builder& builder, const std::string& text, std::vector<Variable> operands)
       : builder_(builder), tokens_(tokenize(text)), operands_(std::move(operands)) {}
 
   absl::Status parse() {
+    open_scope();
     while (position_ < tokens_.size()) KILN_RETURN_IF_ERROR(parse_item());
     return scopes_.size() == 1 ? absl::OkStatus() : expected("}");
   }
@@ -87,16 +96,31 @@ class Parser {
         absl::StrCat("inline PTX: expected ", what, " before '", peek(), "'"));
   }
 
-  Label label_named(const std::string& name) {
-    const auto [entry, is_new] = labels_.try_emplace(name);
-    if (is_new) entry->second = builder_.new_label();
-    return entry->second;
+  // A label may be named before it is defined, so a scope's labels are collected as it opens.
+  void open_scope() {
+    Scope& scope = scopes_.emplace_back();
+    int depth = 0;
+    for (size_t at = position_; depth >= 0 && at + 1 < tokens_.size(); ++at) {
+      if (tokens_[at] == "{") ++depth;
+      if (tokens_[at] == "}") --depth;
+      if (depth == 0 && tokens_[at + 1] == ":") scope.labels[tokens_[at]] = builder_.new_label();
+    }
+  }
+
+  absl::StatusOr<Label> parse_label() {
+    const std::string name = next();
+    for (auto scope = scopes_.rbegin(); scope != scopes_.rend(); ++scope) {
+      if (const auto entry = scope->labels.find(name); entry != scope->labels.end()) {
+        return entry->second;
+      }
+    }
+    return absl::InvalidArgumentError("inline PTX: the label '" + name + "' is not defined");
   }
 
   absl::Status parse_item() {
     if (accept(";")) return absl::OkStatus();
     if (accept("{")) {
-      scopes_.emplace_back();
+      open_scope();
     } else if (scopes_.size() > 1 && accept("}")) {
       scopes_.pop_back();
     } else if (accept(".reg")) {
@@ -104,7 +128,8 @@ class Parser {
     } else if (absl::StartsWith(peek(), ".reg.")) {
       return parse_declaration(next().substr(std::string(".reg").size()));
     } else if (position_ + 1 < tokens_.size() && tokens_[position_ + 1] == ":") {
-      builder_.bind(label_named(next()));
+      KILN_ASSIGN_OR_RETURN(const Label label, parse_label());
+      builder_.bind(label);
       return require(":");
     } else {
       absl::Status status = parse_instruction();
@@ -122,14 +147,14 @@ class Parser {
     do {
       const std::string name = next();
       if (!accept("<")) {
-        scopes_.back()[name] = {builder_.fresh(), type.bits()};
+        scopes_.back().variables[name] = {builder_.fresh(), type.bits()};
         continue;
       }
       constexpr int kMaxCount = 4096;
       int count = 0;
       if (!absl::SimpleAtoi(next(), &count) || count > kMaxCount) return expected("a count");
       for (int index = 0; index < count; ++index) {
-        scopes_.back()[absl::StrCat(name, index)] = {builder_.fresh(), type.bits()};
+        scopes_.back().variables[absl::StrCat(name, index)] = {builder_.fresh(), type.bits()};
       }
       KILN_RETURN_IF_ERROR(require(">"));
     } while (accept(","));
@@ -144,12 +169,15 @@ class Parser {
     }
     Statement statement{.opcode = next(), .carry = carry_};
     if (statement.opcode == "bra" || statement.opcode == "bra.uni") {
+      KILN_ASSIGN_OR_RETURN(const Label label, parse_label());
       builder_.set_mnemonic(statement.opcode);
-      builder_.emit_jump(label_named(next()));
+      builder_.emit_jump(label);
       return require(";");
     }
     if (peek() != ";") {
       do {
+        // The share of accesses that a cache policy applies to has no effect here.
+        if (absl::StartsWith(statement.opcode, "createpolicy.") && accept("1.0")) continue;
         KILN_RETURN_IF_ERROR(parse_operand(statement.operands.emplace_back()));
       } while (accept(","));
     }
@@ -193,7 +221,8 @@ class Parser {
       return operands_[index];
     }
     for (auto scope = scopes_.rbegin(); scope != scopes_.rend(); ++scope) {
-      if (const auto entry = scope->find(word); entry != scope->end()) return entry->second;
+      const auto entry = scope->variables.find(word);
+      if (entry != scope->variables.end()) return entry->second;
     }
     if (word[0] != '%') {
       return absl::InvalidArgumentError("inline PTX: '" + word + "' is not declared");
@@ -207,8 +236,7 @@ class Parser {
   std::vector<std::string> tokens_;
   size_t position_ = 0;
   std::vector<Variable> operands_;
-  std::vector<std::map<std::string, Variable>> scopes_{1};
-  std::map<std::string, Label> labels_;
+  std::vector<Scope> scopes_;
   Register carry_ = builder_.fresh();
 };
 

@@ -11,7 +11,7 @@ namespace {
 struct ChipRow {
   const char* name;
   int version;
-  int shared_kib;  // for one block: CUDA C++ Programming Guide, "Compute Capabilities"
+  int shared_kib;  // for one block
 };
 
 constexpr ChipRow kChips[] = {

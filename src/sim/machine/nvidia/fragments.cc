@@ -7,6 +7,7 @@
 #include <absl/strings/str_split.h>
 
 #include "sim/machine/nvidia/chips.h"
+#include "status_macros.h"
 
 namespace kiln::sim::nvidia {
 namespace {
@@ -31,27 +32,6 @@ Fragment make_fragment(const ElementType& type, int rows, int columns, int run) 
           }};
 }
 
-}  // namespace
-
-std::optional<Shape> take_shape(Statement& statement) {
-  const std::string text = statement.take_prefixed("m").value_or("");
-  const std::vector<absl::string_view> parts = absl::StrSplit(text, absl::ByAnyChar("nk"));
-  Shape shape;
-  if (parts.size() == 3 && absl::SimpleAtoi(parts[0], &shape.m) &&
-      absl::SimpleAtoi(parts[1], &shape.n) && absl::SimpleAtoi(parts[2], &shape.k)) {
-    return shape;
-  }
-  return std::nullopt;
-}
-
-Fragment operand_fragment(const ElementType& type, int rows, int k) {
-  return make_fragment(type, rows, k, elements_per_register(type));
-}
-
-Fragment accumulator_fragment(const ElementType& type, int rows, int columns) {
-  return make_fragment(type, rows, columns, 2);
-}
-
 bool can_multiply(const ElementType& accumulator, const ElementType& a, const ElementType& b) {
   if (a.bits != b.bits || (a.format == nullptr) != (b.format == nullptr)) return false;
   if (a.format == nullptr) {
@@ -61,6 +41,35 @@ bool can_multiply(const ElementType& accumulator, const ElementType& a, const El
   if (a.format == &kDouble) return accumulator.format == &kDouble;
   return accumulator.format == &kFloat ||
          (accumulator.format == &kHalf && (a.format == &kHalf || a.bits == 8));
+}
+
+}  // namespace
+
+absl::StatusOr<MultiplyForm> take_multiply_form(Statement& statement) {
+  KILN_RETURN_IF_ERROR(statement.take_sync_aligned());
+  MultiplyForm form;
+  for (ElementType* element : {&form.d, &form.a, &form.b}) {
+    KILN_ASSIGN_OR_RETURN(const PtxType type, statement.take_type());
+    if (type.count != 1) return not_modelled(statement.opcode);
+    *element = type.element;
+  }
+  form.d.saturates = statement.take("satfinite");
+  const std::string shape = statement.take_prefixed("m").value_or("");
+  const std::vector<absl::string_view> parts = absl::StrSplit(shape, absl::ByAnyChar("nk"));
+  if (parts.size() != 3 || !absl::SimpleAtoi(parts[0], &form.m) ||
+      !absl::SimpleAtoi(parts[1], &form.n) || !absl::SimpleAtoi(parts[2], &form.k) ||
+      !can_multiply(form.d, form.a, form.b)) {
+    return not_modelled(statement.opcode);
+  }
+  return form;
+}
+
+Fragment operand_fragment(const ElementType& type, int rows, int k) {
+  return make_fragment(type, rows, k, elements_per_register(type));
+}
+
+Fragment accumulator_fragment(const ElementType& type, int rows, int columns) {
+  return make_fragment(type, rows, columns, 2);
 }
 
 }  // namespace kiln::sim::nvidia

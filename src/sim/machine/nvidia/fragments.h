@@ -5,28 +5,30 @@
 // the next piece to the right. A warp of a warpgroup has 16 rows of a wgmma's A and D in this form.
 #pragma once
 
-#include <optional>
+#include <absl/status/statusor.h>
 
 #include "sim/machine/matrix.h"
 #include "sim/machine/nvidia/statement.h"
 
 namespace kiln::sim::nvidia {
 
-struct Shape {
+// D, which is M by N, accumulates A times B.
+struct MultiplyForm {
   int m = 0;
   int n = 0;
   int k = 0;
+  ElementType d;
+  ElementType a;
+  ElementType b;
 };
 
-// Takes a modifier such as `.m16n8k16`.
-std::optional<Shape> take_shape(Statement& statement);
+// Takes modifiers such as `.sync.aligned.m16n8k16.f32.f16.f16`, and refuses types that the tensor
+// cores do not multiply.
+absl::StatusOr<MultiplyForm> take_multiply_form(Statement& statement);
 
 // A or B, whose runs are one register long.
 Fragment operand_fragment(const ElementType& type, int rows, int k);
 // C or D, whose runs are two elements long.
 Fragment accumulator_fragment(const ElementType& type, int rows, int columns);
-
-// Whether the tensor cores multiply `a` by `b` into `accumulator`.
-bool can_multiply(const ElementType& accumulator, const ElementType& a, const ElementType& b);
 
 }  // namespace kiln::sim::nvidia

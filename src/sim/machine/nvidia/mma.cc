@@ -10,7 +10,7 @@
 namespace kiln::sim::nvidia {
 namespace {
 
-struct MmaForm {
+struct MmaShape {
   int m;
   int k;
   int operand_bits;
@@ -18,7 +18,7 @@ struct MmaForm {
 };
 
 // N is always 8.
-constexpr MmaForm kForms[] = {
+constexpr MmaShape kShapes[] = {
     {.m = 16, .k = 16, .operand_bits = 8},
     {.m = 16, .k = 32, .operand_bits = 8},
     {.m = 16, .k = 8, .operand_bits = 16},
@@ -74,28 +74,23 @@ void move_matrices(Step& step, int count, bool is_store, bool transposes) {
 }  // namespace
 
 absl::Status decode_mma(Builder& builder, Statement& statement) {
-  KILN_RETURN_IF_ERROR(statement.take_sync_aligned());
-  const std::optional<Shape> shape = take_shape(statement);
-  KILN_ASSIGN_OR_RETURN(PtxType d, statement.take_type());
-  KILN_ASSIGN_OR_RETURN(const PtxType a, statement.take_type());
-  KILN_ASSIGN_OR_RETURN(const PtxType b, statement.take_type());
-  d.element.saturates = statement.take("satfinite");
-  if (!shape || shape->n != 8 || !statement.take("row") || !statement.take("col") ||
-      !statement.take(d.name) || !can_multiply(d.element, a.element, b.element)) {
+  KILN_ASSIGN_OR_RETURN(const MultiplyForm form, take_multiply_form(statement));
+  KILN_ASSIGN_OR_RETURN(const PtxType c, statement.take_type());
+  const MmaShape* shape = std::ranges::find_if(kShapes, [&](const MmaShape& row) {
+    return row.m == form.m && row.k == form.k && row.operand_bits == form.a.bits;
+  });
+  if (shape == std::end(kShapes) || form.n != 8 || !statement.take("row") ||
+      !statement.take("col") || c.element.format != form.d.format || c.bits() != form.d.bits) {
     return not_modelled(statement.opcode);
   }
-  const MmaForm* form = std::ranges::find_if(kForms, [&](const MmaForm& row) {
-    return row.m == shape->m && row.k == shape->k && row.operand_bits == a.element.bits;
-  });
-  if (form == std::end(kForms)) return not_modelled(statement.opcode);
-  const bool is_fp8 = a.element.bits == 8 && a.element.format != nullptr;
-  if (builder.chip().version < (is_fp8 ? 89 : form->first_version)) {
+  const bool is_fp8 = form.a.bits == 8 && form.a.format != nullptr;
+  if (builder.chip().version < (is_fp8 ? 89 : shape->first_version)) {
     return chip_lacks(builder.chip(), statement.opcode);
   }
 
-  const Fragment left = operand_fragment(a.element, shape->m, shape->k);
-  const Fragment right = operand_fragment(b.element, shape->n, shape->k);
-  const Fragment sum = accumulator_fragment(d.element, shape->m, shape->n);
+  const Fragment left = operand_fragment(form.a, form.m, form.k);
+  const Fragment right = operand_fragment(form.b, form.n, form.k);
+  const Fragment sum = accumulator_fragment(form.d, form.m, form.n);
   KILN_RETURN_IF_ERROR(
       statement.expect({sum.registers, left.registers, right.registers, sum.registers}));
   emit_matrix_multiply(builder, statement.operands[0].registers, statement.registers_from(1), left,

@@ -178,30 +178,25 @@ absl::Status read_immediates(const Builder& builder, const Statement& statement,
 }  // namespace
 
 absl::Status decode_wgmma(Builder& builder, Statement& statement) {
-  KILN_RETURN_IF_ERROR(statement.take_sync_aligned());
-  const std::optional<Shape> shape = take_shape(statement);
-  KILN_ASSIGN_OR_RETURN(PtxType d, statement.take_type());
-  KILN_ASSIGN_OR_RETURN(const PtxType a, statement.take_type());
-  KILN_ASSIGN_OR_RETURN(const PtxType b, statement.take_type());
-  d.element.saturates = statement.take("satfinite");
-  const bool is_integer = a.element.format == nullptr;
-  if (!shape || shape->m != kRows || shape->k != kDepthBits / a.element.bits || shape->n < 8 ||
-      shape->n > 256 || shape->n % (is_integer && shape->n > 32 ? 16 : 8) != 0 ||
-      a.element.bits > 32 || !can_multiply(d.element, a.element, b.element)) {
+  KILN_ASSIGN_OR_RETURN(const MultiplyForm form, take_multiply_form(statement));
+  const bool is_integer = form.a.format == nullptr;
+  const int n_step = is_integer && form.n > 32 ? 16 : 8;
+  if (form.m != kRows || form.n < 8 || form.n > 256 || form.n % n_step != 0 ||
+      form.k != kDepthBits / form.a.bits || form.a.bits > 32) {
     return chip_lacks(builder.chip(), statement.opcode);
   }
 
-  Multiply multiply{.d = accumulator_fragment(d.element, kRowsPerWarp, shape->n),
-                    .a = {a.element, kRows},
-                    .b = {b.element, shape->n}};
+  Multiply multiply{.d = accumulator_fragment(form.d, kRowsPerWarp, form.n),
+                    .a = {form.a, kRows},
+                    .b = {form.b, form.n}};
   std::vector<int> sizes = {multiply.d.registers, 1, 1, 1};
   if (statement.operands.size() > 1 && statement.operands[1].registers.size() > 1) {
-    multiply.a_in_registers = operand_fragment(a.element, kRowsPerWarp, shape->k);
+    multiply.a_in_registers = operand_fragment(form.a, kRowsPerWarp, form.k);
     sizes[1] = multiply.a_in_registers->registers;
   }
   // Floats have two scales, and 16-bit ones a transposition for each operand in shared memory.
   if (!is_integer) sizes.insert(sizes.end(), 2, 1);
-  if (a.element.bits == 16) sizes.insert(sizes.end(), multiply.a_in_registers ? 1 : 2, 1);
+  if (form.a.bits == 16) sizes.insert(sizes.end(), multiply.a_in_registers ? 1 : 2, 1);
   KILN_RETURN_IF_ERROR(statement.expect(sizes));
   KILN_RETURN_IF_ERROR(read_immediates(builder, statement, multiply));
 
