@@ -95,12 +95,6 @@ Layout Layout::permuted(const Dims& order) const {
   });
 }
 
-Layout Layout::without_bits(uint32_t mask) const {
-  const uint32_t kept = ((1U << cover().bits()) - 1) & ~mask;
-  return mapped({1 << std::popcount(kept)},
-                [&](uint32_t position) { return extract_bits(position, kept); });
-}
-
 std::string Layout::problem() const {
   if (lanes.bits() > kMaxLaneBits || warps.bits() > kMaxWarpBits) {
     return "a layout has at most 64 lanes and 32 warps";

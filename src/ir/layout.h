@@ -14,6 +14,7 @@
 // basis is zero. So a position is the disjoint OR of its register's, lane's and warp's parts.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <string>
 
@@ -52,7 +53,10 @@ struct Layout {
   // function drops become duplicates.
   template <class Function>
   Layout mapped(const Dims& new_shape, Function function) const {
-    return from_threads(new_shape, lanes.then(function), warps.then(function));
+    Layout result{new_shape, registers.then(function), lanes.then(function), warps.then(function)};
+    auto& kept = result.registers.bases;
+    kept.erase(std::remove(kept.begin(), kept.end(), 0U), kept.end());
+    return result;
   }
   // The same positions under another shape: a linear reshape, or a window of the same cover.
   Layout with_shape(const Dims& new_shape) const;
@@ -61,8 +65,6 @@ struct Layout {
   // Removes a dimension: the result of a reduction.
   Layout sliced(int axis) const;
   Layout permuted(const Dims& order) const;
-  // Removes position bits and flattens the rest: the partial results of a reduction or a scan.
-  Layout without_bits(uint32_t mask) const;
 
   // Which invariant this layout breaks, or nothing.
   std::string problem() const;

@@ -30,7 +30,12 @@ Layout tile_operand(const Layout& fragment, const Dims& shape, int lacking, cons
     }
   }
   warp_bases.bases.resize(ceil_log2(warp_count), 0);
-  return Layout::from_threads(shape, fragment.lanes.then(widen), warp_bases);
+  Layout layout = Layout::from_threads(shape, fragment.lanes.then(widen), warp_bases);
+  // One instruction's registers come first and in its order, so that a wide load fills them in
+  // place.
+  const LinearMap own = fragment.registers.then(widen);
+  layout.registers = own.joined(deposit_map(layout.registers.output_mask() & ~own.output_mask()));
+  return layout;
 }
 
 }  // namespace

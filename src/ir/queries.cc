@@ -71,6 +71,17 @@ bool is_defined_inside(const Value* value, const Op* op) {
   return owner && (owner == op || owner->is_inside(op));
 }
 
+bool comes_before(const Op* first, const Op* second) {
+  while (first && first->next != second) first = first->next;
+  return first != nullptr;
+}
+
+int widest_result_bytes(const Op& op) {
+  int bytes = 1;
+  for (const Value* result : op.results) bytes = std::max(bytes, result->type.element().bytes());
+  return bytes;
+}
+
 Op* channel_of(const Value* view) {
   view = strip_views(view);
   const bool is_slot = view->defined_by(OpKind::acquire) || view->defined_by(OpKind::wait);

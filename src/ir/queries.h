@@ -18,6 +18,11 @@ bool is_pure(const Op* op);
 bool has_side_effect(const Op* op);
 bool is_defined_inside(const Value* value, const Op* op);
 
+// Of two ops in one region.
+bool comes_before(const Op* first, const Op* second);
+// The results of one op pass through scratch in buffers of one size.
+int widest_result_bytes(const Op& op);
+
 // The shared_alloc that a view refers to.
 Op* allocation_of(const Value* view);
 // The channel op whose slot a view refers to, or null.

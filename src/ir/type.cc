@@ -1,6 +1,7 @@
 // The table of interned types.
 #include "ir/type.h"
 
+#include <algorithm>
 #include <mutex>
 #include <utility>
 
@@ -46,10 +47,21 @@ std::string Type::text() const {
   return is_shared() ? absl::StrCat("shared ", text) : text;
 }
 
-int64_t shared_bytes(Type type) {
-  const SharedLayout* layout = type.shared_layout();
-  return (layout ? layout->size(type.shape()) : element_count(type.shape())) *
-         type.element().bytes();
+int shared_alignment(Type buffer) {
+  constexpr int kLine = 128;
+  constexpr int kLongestPattern = 1024;
+  const int atom =
+      static_cast<int>(std::bit_ceil(buffer.shared_layout()->offsets.output_mask() + 1));
+  return std::clamp(atom * buffer.element().bytes(), kLine, kLongestPattern);
+}
+
+int64_t slot_bytes(Type buffer) {
+  return round_up(buffer.shared_layout()->size(buffer.shape()) * buffer.element().bytes(),
+                  shared_alignment(buffer));
+}
+
+Layout layout_or_scalar(Type tile, int wave_size, int warp_count) {
+  return tile.layout() ? *tile.layout() : Layout::blocked({}, {}, 1, wave_size, warp_count);
 }
 
 }  // namespace kiln::ir

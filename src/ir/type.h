@@ -97,7 +97,12 @@ class Type {
   const Data* data_;
 };
 
-// The bytes that one buffer of a shared type spans. With no layout yet, it is taken to be dense.
-int64_t shared_bytes(Type type);
+// A swizzle is a function of the address, so a buffer starts where its pattern does.
+int shared_alignment(Type buffer);
+// The distance from one slot of a buffer to the next.
+int64_t slot_bytes(Type buffer);
+
+// A scalar is a tile of which every thread holds a duplicate.
+Layout layout_or_scalar(Type tile, int wave_size, int warp_count);
 
 }  // namespace kiln::ir

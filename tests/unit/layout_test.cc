@@ -214,11 +214,5 @@ TEST(Layout, PermutingSlicingAndCollapsingMoveNothingBetweenThreads) {
   }
 }
 
-TEST(Layout, DroppingBitsFlattensTheRest) {
-  expect_same_threads(example(), example().without_bits(0b10'011), [](const Dims& element) {
-    return Dims{element[0] % 2 * 2 + element[1] / 4};
-  });
-}
-
 }  // namespace
 }  // namespace kiln::ir

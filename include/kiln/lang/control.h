@@ -52,7 +52,7 @@ class KILN_API Range {
   std::unique_ptr<detail::OpenLoop> loop_;
 };
 
-// As Python's range: the step may be negative. A step of zero makes no trips.
+// As Python's range: the step may be negative. A step that turns out to be zero makes no trips.
 KILN_API Range range(const Operand& end, RangeOptions options = {});
 KILN_API Range range(const Operand& start, const Operand& end, RangeOptions options = {});
 KILN_API Range range(const Operand& start, const Operand& end, const Operand& step,

@@ -125,9 +125,6 @@ class KILN_API Tile {
   Tile& operator=(const Tile& other);
   ~Tile();
 
-  // A tile's value is not known while tracing: use tl::if_ or tl::where.
-  explicit operator bool() const = delete;
-
   // For a pointer, the dtype that it points to.
   DType dtype() const;
   bool is_pointer() const;
