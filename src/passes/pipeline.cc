@@ -1,16 +1,124 @@
 // The table of passes, and the runner.
 #include "passes/pipeline.h"
 
-namespace kiln::passes {
+#include <algorithm>
+#include <chrono>
 
-absl::Status run_pipeline(ir::Function& /*function*/, const ir::Target& target,
-                          const RunOptions& /*options*/) {
-  return absl::UnimplementedError("there are no passes for " + target.name);
+#include <absl/strings/str_cat.h>
+
+#include "ir/verifier.h"
+#include "passes/passes.h"
+#include "status_macros.h"
+
+namespace kiln::passes {
+namespace {
+
+using enum ir::Level;
+
+struct Step {
+  const char* name;
+  Pass* run;
+  ir::Level takes;
+  // Leaving it out gives a slower kernel with the same results.
+  bool optional = false;
+};
+
+constexpr bool kOptional = true;
+
+constexpr Step kSteps[] = {
+    // Folds the launch's facts, which every later decision on alignment rests on.
+    {"simplify", simplify, traced},
+    // A carried tile of pointers would pin a layout and fill registers; a carried scalar does
+    // neither.
+    {"split-pointers", split_pointers, traced, kOptional},
+    {"legalize-descriptors", legalize_descriptors, traced},
+    {"simplify", simplify, traced},
+    {"hoist-scalars", hoist_scalars, traced, kOptional},
+    // Decides what lives in shared memory before layouts, which then only have to serve the plan.
+    {"plan", plan, traced},
+    {"simplify", simplify, planned},
+    {"assign-layouts", assign_layouts, planned},
+    // Only now is it known how many registers a hoisted tile takes.
+    {"hoist-tiles", hoist_tiles, laid_out, kOptional},
+    {"make-scratch", make_scratch, laid_out},
+    // Rings get the memory that is left, so everything else must have been counted.
+    {"specialize-warps", specialize_warps, laid_out, kOptional},
+    {"size-rings", size_rings, laid_out, kOptional},
+    // A product in flight holds a slot, which shortens the distance that loads can run ahead.
+    {"overlap-mma", overlap_mma, laid_out, kOptional},
+    {"expand-stages", expand_stages, laid_out, kOptional},
+    {"simplify", simplify, laid_out},
+    {"allocate-shared", allocate_shared, laid_out},
+    // Last, because buffers that share memory need barriers between them too.
+    {"insert-barriers", insert_barriers, allocated},
+};
+
+absl::Status unknown_pass(const std::string& name, bool only_optional) {
+  std::string names;
+  for (const Step& step : kSteps) {
+    if ((only_optional && !step.optional) || names.find(step.name) != std::string::npos) continue;
+    absl::StrAppend(&names, names.empty() ? "" : ", ", step.name);
+  }
+  return absl::InvalidArgumentError(absl::StrCat("there is no ", only_optional ? "optional " : "",
+                                                 "pass `", name, "`: use one of ", names));
 }
 
-absl::Status run_pass(const std::string& name, ir::Function& /*function*/,
-                      const ir::Target& /*target*/) {
-  return absl::NotFoundError("there is no pass " + name);
+absl::Status verify_after(const char* pass, const ir::Function& function) {
+  const absl::Status status = ir::verify(function);
+  if (status.ok()) return status;
+  return absl::InternalError(
+      absl::StrCat(status.message(), " (after ", pass, ": a fault in Kiln)"));
+}
+
+absl::Status check_fits_target(const ir::Function& function, const ir::Target& target) {
+  if (function.attr.num_warps * target.wave_size > target.max_threads) {
+    return ir::error_at(function.location, "num_warps is ", function.attr.num_warps, ", but ",
+                        target.name, " runs at most ", target.max_threads / target.wave_size);
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::Status run_pipeline(ir::Function& function, const ir::Target& target,
+                          const RunOptions& options) {
+  if (function.attr.level != traced) {
+    return ir::error_at(function.location, "only traced IR can be compiled, and this is ",
+                        ir::spelling(function.attr.level));
+  }
+  KILN_RETURN_IF_ERROR(check_fits_target(function, target));
+  for (const std::string& name : options.skip) {
+    const auto matches = [&](const Step& step) { return step.optional && step.name == name; };
+    if (std::ranges::none_of(kSteps, matches)) return unknown_pass(name, true);
+  }
+  int optional_left = options.optional_limit;
+  for (const Step& step : kSteps) {
+    if (step.optional) {
+      if (std::ranges::count(options.skip, step.name) != 0 || optional_left == 0) continue;
+      --optional_left;
+    }
+    const auto start = std::chrono::steady_clock::now();
+    KILN_RETURN_IF_ERROR(step.run(function, target));
+    const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
+    if (options.observe) options.observe(step.name, function, elapsed.count());
+    if (options.verify_each) KILN_RETURN_IF_ERROR(verify_after(step.name, function));
+  }
+  return verify_after("the passes", function);
+}
+
+absl::Status run_pass(const std::string& name, ir::Function& function, const ir::Target& target) {
+  KILN_RETURN_IF_ERROR(check_fits_target(function, target));
+  const Step* named = nullptr;
+  for (const Step& step : kSteps) {
+    if (step.name != name) continue;
+    named = &step;
+    if (step.takes != function.attr.level) continue;
+    KILN_RETURN_IF_ERROR(step.run(function, target));
+    return verify_after(step.name, function);
+  }
+  if (!named) return unknown_pass(name, false);
+  return ir::error_at(function.location, name, " takes IR that is ", ir::spelling(named->takes),
+                      ", and this is ", ir::spelling(function.attr.level));
 }
 
 }  // namespace kiln::passes

@@ -1,0 +1,53 @@
+// Spreads each argument's bit forwards along uses.
+#include "passes/alias_analysis.h"
+
+#include "ir/carry.h"
+
+namespace kiln::passes {
+
+using namespace ir;
+
+AliasAnalysis::AliasAnalysis(const Function& function) : roots_(function.value_count(), 0) {
+  std::vector<const Value*> pending;
+  const auto reach = [&](const Value* value, Roots roots) {
+    if (!value->type.element().is_pointer || (roots & ~roots_[value->id]) == 0) return;
+    roots_[value->id] |= roots;
+    pending.push_back(value);
+  };
+  for (const Value* parameter : function.parameters()) {
+    reach(parameter, Roots{1} << parameter->index() % 64);
+  }
+  walk(function.body(), [&](const Op* op) {
+    const bool forges = op->kind == OpKind::bitcast && !op->operand(0)->type.is_pointer();
+    if (!forges && op->info().effects.accesses.empty()) return;
+    for (const Value* result : op->results) reach(result, kAnyRoot);
+  });
+  while (!pending.empty()) {
+    const Value* value = pending.back();
+    pending.pop_back();
+    for (const Use& use : value->uses) {
+      const std::optional<Carry> carry = carry_of(use);
+      for (const Value* reached : carry ? carry->targets() : use.user->results) {
+        reach(reached, roots_[value->id]);
+      }
+    }
+  }
+}
+
+Roots AliasAnalysis::clobbered_by(Op* op) const {
+  Roots clobbered = 0;
+  walk(op, [&](const Op* part) {
+    const auto* atomic = std::get_if<AtomicAttr>(&part->attribute);
+    if (part->kind == OpKind::barrier || (atomic && atomic->ordering != Ordering::relaxed)) {
+      clobbered = kAnyRoot;
+    }
+    for (const Effect& effect : part->info().effects.accesses) {
+      if (effect.space == Space::global && effect.writes) {
+        clobbered |= roots(part->operand(effect.operand));
+      }
+    }
+  });
+  return clobbered;
+}
+
+}  // namespace kiln::passes

@@ -1,0 +1,104 @@
+// Loop-invariant code motion, in two passes with one policy: scalars always leave a loop, tiles
+// leave it while their registers fit a budget, and nothing leaves one that has disable_licm.
+#include <algorithm>
+#include <ranges>
+
+#include <absl/functional/function_ref.h>
+
+#include "ir/carry.h"
+#include "ir/queries.h"
+#include "passes/passes.h"
+
+namespace kiln::passes {
+namespace {
+
+using namespace ir;
+
+// The share of a thread's registers that one loop's hoisted tiles may take.
+constexpr int kBudgetDivisor = 4;
+
+bool is_invariant(const Op* op, const Op* loop) {
+  if (op->kind == OpKind::yield || has_carries(op) || !is_pure(op)) return false;
+  bool invariant = true;
+  walk(const_cast<Op*>(op), [&](const Op* part) {
+    for (const Value* operand : part->operands()) {
+      invariant &= !is_defined_inside(operand, loop) || is_defined_inside(operand, op);
+    }
+  });
+  return invariant;
+}
+
+// Inner loops first, so that an op can leave several.
+std::vector<Op*> loops_that_allow_hoisting(const Function& function) {
+  std::vector<Op*> loops;
+  walk(function.body(), [&](Op* op) {
+    if (op->is_loop() && !op->attr<LoopAttr>().disable_licm) loops.push_back(op);
+  });
+  std::ranges::reverse(loops);
+  return loops;
+}
+
+void hoist_from(Op* loop, absl::FunctionRef<bool(const Op*)> wanted) {
+  for (const Region* region : loop->regions) {
+    for (Op* op : region->ops()) {
+      if (is_invariant(op, loop) && wanted(op)) op->move_before(loop);
+    }
+  }
+}
+
+int registers_of(const Value* value) {
+  if (!value->type.layout()) return 0;
+  switch (value->op->kind) {
+    // These only rename other registers, or are recomputed from the thread's number.
+    case OpKind::arange:
+    case OpKind::splat:
+    case OpKind::broadcast:
+    case OpKind::reshape:
+    case OpKind::permute: return 0;
+    default: return ceil_div(value->type.layout()->live_slots() * value->type.element().bytes(), 4);
+  }
+}
+
+// The registers that hoisting `op` takes, less those of operands that the loop then no longer
+// needs.
+int added_registers(const Op* op, const Op* loop) {
+  int added = 0;
+  for (const Value* result : op->results) added += registers_of(result);
+  for (const Value* operand : op->operands()) {
+    const bool last_use = std::ranges::all_of(operand->uses, [&](const Use& use) {
+      return use.user == op || !use.user->is_inside(loop);
+    });
+    if (operand->op && last_use) added -= registers_of(operand);
+  }
+  return added;
+}
+
+}  // namespace
+
+absl::Status hoist_scalars(Function& function, const Target& /*target*/) {
+  const auto is_scalar = [](const Value* value) { return value->type.is_scalar(); };
+  for (Op* loop : loops_that_allow_hoisting(function)) {
+    hoist_from(loop, [&](const Op* op) {
+      return std::ranges::all_of(op->operands(), is_scalar) &&
+             std::ranges::all_of(op->results, is_scalar);
+    });
+  }
+  return absl::OkStatus();
+}
+
+absl::Status hoist_tiles(Function& function, const Target& target) {
+  const int threads = function.attr.num_warps * target.wave_size;
+  const int available = std::min(target.registers_per_thread, target.registers_per_block / threads);
+  for (Op* loop : loops_that_allow_hoisting(function)) {
+    int budget = available / kBudgetDivisor;
+    hoist_from(loop, [&](const Op* op) {
+      const int added = added_registers(op, loop);
+      if (added > budget) return false;
+      budget -= added;
+      return true;
+    });
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace kiln::passes

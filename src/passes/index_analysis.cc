@@ -1,0 +1,89 @@
+// Runs the transfer functions forwards, and loops until their carries settle.
+#include "passes/index_analysis.h"
+
+#include <algorithm>
+
+#include "ir/carry.h"
+
+namespace kiln::passes {
+
+using namespace ir;
+
+namespace {
+
+constexpr int kWidestAccess = 16;
+
+}  // namespace
+
+IndexAnalysis::IndexAnalysis(const Function& function) : facts_(function.value_count()) {
+  for (const Value* parameter : function.parameters()) {
+    IndexFacts& facts = facts_[parameter->id].emplace(IndexFacts::unknown(parameter->type));
+    const int unit = parameter->type.is_pointer() ? byte_width(parameter->type.dtype()) : 1;
+    facts.divisor = std::max(function.facts[parameter->index()].divisor / unit, 1);
+  }
+  analyse(function.body());
+}
+
+void IndexAnalysis::analyse(const Region& region) {
+  for (Op* op = region.first; op; op = op->next) {
+    if (has_carries(op)) {
+      analyse_control(op);
+    } else if (op->results.size() == 1 && op->regions.empty()) {
+      absl::InlinedVector<const IndexFacts*, 4> operands;
+      for (const Value* operand : op->operands()) operands.push_back(&(*this)[operand]);
+      facts_[op->result()->id] = transfer(*op, operands);
+    } else {
+      for (const Value* result : op->results)
+        facts_[result->id] = IndexFacts::unknown(result->type);
+      if (op->kind != OpKind::partitions) continue;
+      for (const Region* nested : op->regions) analyse(*nested);
+    }
+  }
+}
+
+void IndexAnalysis::analyse_control(Op* op) {
+  if (op->kind == OpKind::for_) {
+    const Value* trip = op->regions[0]->arguments[0];
+    IndexFacts& facts = facts_[trip->id].emplace(IndexFacts::unknown(trip->type));
+    facts.range = {0, std::max<int64_t>((*this)[op->operand(0)].range.high, 1) - 1};
+  }
+  // Facts only ever weaken, also across the visits that an outer loop makes, so nests settle
+  // quickly.
+  const auto weaken_carries = [&] {
+    bool changed = false;
+    for (const Carry& carry : carries(op)) {
+      std::optional<IndexFacts> merged = facts_[carry.result()->id];
+      for (const Use& source : carry.sources()) {
+        const std::optional<IndexFacts>& incoming = facts_[source.value()->id];
+        if (incoming) merged = merged ? merged->meet(*incoming) : incoming;
+      }
+      // A range would grow by one step a round.
+      if (merged && op->is_loop()) merged->range = Range::of(carry.result()->type);
+      changed |= merged != facts_[carry.result()->id];
+      for (const Value* target : carry.targets()) facts_[target->id] = merged;
+    }
+    return changed;
+  };
+  weaken_carries();
+  do {
+    for (const Region* region : op->regions) analyse(*region);
+  } while (weaken_carries() && op->is_loop());
+}
+
+AccessAttr IndexAnalysis::widest_access(const Op& op) const {
+  const Type type = op.operand(0)->type;
+  if (type.is_scalar()) return {};
+  const IndexFacts& pointer = (*this)[op.operand(0)];
+  int axis = type.rank() - 1;
+  for (int dim = axis - 1; dim >= 0; --dim) {
+    const bool longer = pointer.axes[dim].contiguity > pointer.axes[axis].contiguity;
+    if (longer || type.shape()[axis] == 1) axis = dim;
+  }
+  const int64_t vector =
+      std::min<int64_t>({pointer.axes[axis].contiguity, pointer.axes[axis].divisor,
+                         (*this)[op.operand(1)].axes[axis].constancy,
+                         lowest_bit(type.shape()[axis]), kWidestAccess / byte_width(type.dtype())});
+  return {axis, static_cast<int>(vector)};
+}
+
+}  // namespace kiln::passes

@@ -1,0 +1,117 @@
+// The cost model of layout assignment.
+#include "passes/layout_costs.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "ir/layout_rules.h"
+
+namespace kiln::passes {
+
+using namespace ir;
+
+namespace {
+
+constexpr int kWidestAccess = 16;
+constexpr int kSectorBytes = 32;
+constexpr int kLineBytes = 128;
+constexpr int kShuffleCost = 3;
+constexpr int kExchangeCost = 50;
+
+bool accesses_global(const Op& op) {
+  return op.kind == OpKind::load || op.kind == OpKind::store || op.kind == OpKind::atomic ||
+         op.kind == OpKind::copy_in;
+}
+
+bool accesses_shared(const Op& op) {
+  return op.kind == OpKind::shared_load || op.kind == OpKind::shared_store;
+}
+
+// The dimension along which a buffer's neighbours are closest.
+int contiguous_dim(Type buffer) {
+  int best = buffer.rank() - 1;
+  const SharedLayout* layout = buffer.shared_layout();
+  for (int dim = 0; layout && dim < buffer.rank(); ++dim) {
+    Dims next(buffer.rank(), 0);
+    next[dim] = 1;
+    if (buffer.shape()[dim] > 1 && layout->offset(next) == 1) best = dim;
+  }
+  return best;
+}
+
+int combining_cost(const Layout& layout, int axis) {
+  const uint32_t bits = layout.cover().mask(axis);
+  const int groups = layout.slots() >> std::popcount(layout.registers.output_mask() & bits);
+  const int shuffles = groups * std::popcount(layout.thread_mask() & bits) * kShuffleCost;
+  return shuffles + ((layout.warps.output_mask() & bits) != 0 ? kExchangeCost : 0);
+}
+
+}  // namespace
+
+LayoutCosts::LayoutCosts(const Function& function, const Target& target)
+    : analysis_(function),
+      wave_size_(target.wave_size),
+      warp_count_(function.attr.num_warps),
+      async_copy_bytes_(target.async_copy_bytes) {}
+
+Layout LayoutCosts::blocked(const Dims& shape, int inner_dim, int vector, int least_vector) const {
+  Dims order = row_major_order(std::ssize(shape));
+  order.erase(std::ranges::find(order, inner_dim));
+  order.insert(order.begin(), inner_dim);
+  // A vector is not worth leaving threads with nothing of their own.
+  const int per_thread = (1 << Cover(shape).bits()) / (wave_size_ * warp_count_);
+  vector = std::max(std::min(vector, per_thread), least_vector);
+  return Layout::blocked(shape, order, vector, wave_size_, warp_count_);
+}
+
+Layout LayoutCosts::default_layout(Type tile) const {
+  return blocked(tile.shape(), tile.rank() - 1,
+                 kWidestAccess / std::max(tile.element().bytes(), 4));
+}
+
+std::optional<Layout> LayoutCosts::preferred_layout(const Op& op) const {
+  const Type tile = principal_tile(op)->type;
+  if (accesses_shared(op)) {
+    return blocked(tile.shape(), contiguous_dim(op.operand(0)->type),
+                   kWidestAccess / tile.element().bytes());
+  }
+  if (!accesses_global(op)) return std::nullopt;
+  const AccessAttr access = analysis_.widest_access(op);
+  if (op.kind == OpKind::atomic) return blocked(tile.shape(), access.axis, 1);
+  const int least = op.kind == OpKind::copy_in ? async_copy_bytes_ / byte_width(tile.dtype()) : 1;
+  return blocked(tile.shape(), access.axis, access.vector, least);
+}
+
+int LayoutCosts::global_access_cost(const Op& op, const Layout& layout) const {
+  const AccessAttr access = analysis_.widest_access(op);
+  const int bytes = byte_width(op.operand(0)->type.dtype());
+  const int vector =
+      op.kind == OpKind::atomic ? 1 : std::min(access.vector, layout.run_length(access.axis));
+  // One instruction of one warp touches `total` bytes, in pieces of `run`. Addresses that analysis
+  // cannot follow are guessed to be contiguous, as those of a gather often are in part.
+  const uint32_t lane_bits = layout.lanes.output_mask();
+  const unsigned together = layout.cover().coordinate(lane_bits, access.axis) | (vector - 1);
+  const int run = bytes << std::countr_one(together);
+  const int total = bytes * vector << std::popcount(lane_bits);
+  const int sectors = ceil_div(total, std::min(run, kSectorBytes));
+  const int lines = ceil_div(total, std::min(run, kLineBytes));
+  return layout.live_slots() / vector * (8 + sectors + 2 * lines) / 4;
+}
+
+int LayoutCosts::cost(const Op& op, const Layout& layout) const {
+  if (accesses_global(op)) return global_access_cost(op, layout);
+  const int slots = layout.live_slots();
+  if (accesses_shared(op)) {
+    const Type buffer = op.operand(0)->type;
+    const int bytes = buffer.element().bytes();
+    const int vector = std::min(layout.run_length(contiguous_dim(buffer)), kWidestAccess / bytes);
+    return slots / vector / 2 + slots * bytes / 4;
+  }
+  switch (op.kind) {
+    case OpKind::reduce: return slots + combining_cost(layout, op.attr<AxisAttr>().axis);
+    case OpKind::scan: return slots + 2 * combining_cost(layout, op.attr<ScanAttr>().axis);
+    default: return is_elementwise(op.kind) || op.kind == OpKind::fma_dot ? slots : 0;
+  }
+}
+
+}  // namespace kiln::passes

@@ -1,0 +1,116 @@
+// Leaves to the copy engine the descriptor accesses that it can take, and turns the others into
+// masked accesses through tiles of pointers, with the same result.
+#include <algorithm>
+
+#include "ir/builder.h"
+#include "ir/queries.h"
+#include "passes/index_analysis.h"
+#include "passes/passes.h"
+
+namespace kiln::passes {
+namespace {
+
+using namespace ir;
+
+constexpr int kEngineAlignment = 16;
+
+Type block_type(const Op& op) {
+  return op.kind == OpKind::tensor_load ? op.result()->type : op.operand(-1)->type;
+}
+
+// Why the engine cannot take an access, or null.
+const char* engine_objection(const Op& op, const IndexAnalysis& analysis, const Target& target) {
+  const TensorOperands tensor(op);
+  const Type block = block_type(op);
+  const int bytes = block.element().bytes();
+  const auto is_aligned = [&](const Value* value) {
+    return analysis[value].divisor * bytes >= kEngineAlignment;
+  };
+  if (block.is_boolean()) return "it does not convert booleans";
+  if (constant_integer(tensor.strides.back()) != 1) return "the last stride is not 1";
+  if (!is_aligned(tensor.base)) return "the base may not be aligned to 16 bytes";
+  if (!std::ranges::all_of(tensor.strides.first(tensor.rank - 1), is_aligned)) {
+    return "a stride may not be a multiple of 16 bytes";
+  }
+  if (!is_aligned(tensor.offsets.back()))
+    return "the last offset may not be a multiple of 16 bytes";
+  const std::optional<Panels> panels = widest_panels(block.shape(), bytes, tensor.rank - 1);
+  if (!panels || !engine_box(block.shape(), bytes, *panels)) {
+    return "the block does not split into a few boxes of whole 16-byte chunks";
+  }
+  if (element_count(block.shape()) * bytes > target.shared_bytes / 2) {
+    return "the block would take over half of shared memory";
+  }
+  // The engine clips a store only between 16-byte chunks.
+  if (op.kind == OpKind::tensor_store && !is_aligned(tensor.extents.back())) {
+    return "the last extent may not be a multiple of 16 bytes";
+  }
+  const bool known = is_known_at_launch(tensor.base) &&
+                     std::ranges::all_of(tensor.extents, is_known_at_launch) &&
+                     std::ranges::all_of(tensor.strides, is_known_at_launch);
+  if (target.copy_engine->takes_tensor_maps && !known) {
+    return "the descriptor depends on more than the kernel's arguments";
+  }
+  return nullptr;
+}
+
+void rewrite_with_pointers(Function& function, Op* op) {
+  const TensorOperands tensor(*op);
+  const Type block = block_type(*op);
+  const Dims& shape = block.shape();
+  Builder builder = Builder::before(function, op);
+  // The block's corner is a scalar, so that the tile of offsets is the same on every trip.
+  Value* corner = tensor.base;
+  Value* within = builder.integer(Type::tile(DType::int64, shape), 0);
+  Value* mask = builder.integer(Type::tile(DType::int1, shape), 1);
+  for (int dim = 0; dim < tensor.rank; ++dim) {
+    Value* coordinates = builder.coordinates(shape, dim);
+    const auto spread = [&](Value* scalar) {
+      return builder.broadcast(scalar, coordinates->type.shape());
+    };
+    const auto scaled = [&](Value* count, Value* stride) {
+      return builder.value(OpKind::mul, {builder.cast(count, DType::int64), stride});
+    };
+    corner =
+        builder.value(OpKind::offset, {corner, scaled(tensor.offsets[dim], tensor.strides[dim])});
+    Value* distance = scaled(coordinates, spread(tensor.strides[dim]));
+    within = builder.value(OpKind::add, {within, builder.broadcast(distance, shape)});
+
+    // As unsigned numbers, negative indices are out of range too.
+    Value* index = builder.value(OpKind::add, {spread(tensor.offsets[dim]), coordinates});
+    Value* extent = builder.value(OpKind::max, {tensor.extents[dim], builder.int32(0)});
+    Value* inside = builder.compare(Predicate::lt, builder.cast(index, DType::uint32),
+                                    spread(builder.cast(extent, DType::uint32)));
+    mask = builder.value(OpKind::bit_and, {mask, builder.broadcast(inside, shape)});
+  }
+  Value* pointers = builder.value(OpKind::offset, {builder.broadcast(corner, shape), within});
+  if (op->kind == OpKind::tensor_load) {
+    op->result()->replace_uses_with(
+        builder.value(OpKind::load, {pointers, mask, builder.constant(block, 0)}));
+  } else {
+    builder.effect(OpKind::store, {pointers, mask, op->operand(-1)});
+  }
+  op->erase();
+}
+
+}  // namespace
+
+absl::Status legalize_descriptors(Function& function, const Target& target) {
+  const IndexAnalysis analysis(function);
+  // All are judged first, because the analysis does not know the values that rewriting makes.
+  std::vector<Op*> declined;
+  walk(function.body(), [&](Op* op) {
+    if (op->kind != OpKind::tensor_load && op->kind != OpKind::tensor_store) return;
+    if (target.copy_engine) {
+      const char* objection = engine_objection(*op, analysis, target);
+      if (!objection) return;
+      function.remarks.push_back(
+          {op->location, absl::StrCat("ordinary copies in place of the copy engine: ", objection)});
+    }
+    declined.push_back(op);
+  });
+  for (Op* op : declined) rewrite_with_pointers(function, op);
+  return absl::OkStatus();
+}
+
+}  // namespace kiln::passes

@@ -1,0 +1,22 @@
+// The passes. pipeline.cc gives their order, and each one's file says how it works.
+#pragma once
+
+#include <absl/status/status.h>
+
+#include "ir/ir.h"
+#include "ir/target.h"
+
+namespace kiln::passes {
+
+using Pass = absl::Status(ir::Function& function, const ir::Target& target);
+
+// On traced IR.
+Pass simplify, split_pointers, hoist_scalars, legalize_descriptors;
+// To planned IR, and to IR that is laid out.
+Pass plan, assign_layouts;
+// On IR that is laid out.
+Pass hoist_tiles, make_scratch, specialize_warps, size_rings, overlap_mma, expand_stages;
+// To allocated IR, and on it.
+Pass allocate_shared, insert_barriers;
+
+}  // namespace kiln::passes

@@ -1,0 +1,20 @@
+// The steps of the `plan` pass, in order.
+#pragma once
+
+#include "ir/builder.h"
+#include "ir/target.h"
+
+namespace kiln::passes {
+
+// Sends loads through channels into shared memory. The slots are not yet released.
+void stage_loads(ir::Function& function, const ir::Target& target);
+// Gives each dot a matrix instruction, or scalar arithmetic.
+void plan_dots(ir::Function& function, const ir::Target& target);
+
+// Stores `tile` in a new buffer, and gives the buffer.
+ir::Value* store_in_shared(ir::Builder& builder, ir::Value* tile,
+                           const std::optional<ir::SharedLayout>& layout);
+// The layout of the widest panels along `inner_dim`, if the tile has any.
+std::optional<ir::SharedLayout> panel_layout(ir::Type tile, int inner_dim);
+
+}  // namespace kiln::passes

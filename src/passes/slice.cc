@@ -1,0 +1,66 @@
+// Marks backwards from roots. A control op brings only its condition; each carry is marked alone.
+#include "passes/slice.h"
+
+#include <ranges>
+
+#include "ir/queries.h"
+
+namespace kiln::passes {
+
+using namespace ir;
+
+void Slice::add(Op* op) {
+  visit(op);
+  while (!pending_.empty()) {
+    Value* value = pending_.back();
+    pending_.pop_back();
+    if (boundary_ && !is_defined_inside(value, boundary_)) continue;
+    if (const std::optional<Carry> carry = carry_of(value)) {
+      values_.insert(carry->result());
+      for (const Use& source : carry->sources()) visit(source.value());
+    }
+    visit(value->op ? value->op : value->argument_of->parent);
+  }
+}
+
+void Slice::visit(Value* value) {
+  if (values_.insert(value).second) pending_.push_back(value);
+}
+
+void Slice::visit(Op* op) {
+  if (!op || op == boundary_ || !ops_.insert(op).second) return;
+  visit(op->parent_op());
+  if (has_carries(op)) {
+    visit(op->kind == OpKind::while_ ? op->regions[0]->last->operand(0) : op->operand(0));
+    return;
+  }
+  for (Value* operand : op->operands()) visit(operand);
+  for (const Region* region : op->regions) {
+    for (Value* yielded : region->last->operands()) visit(yielded);
+  }
+}
+
+void Slice::erase_rest(const Region& region) const {
+  // Dead carries go first: they are what keeps a cycle of dead ops in use.
+  std::vector<Op*> dead;
+  walk(region, [&](Op* op) {
+    if (op->kind == OpKind::yield) return;
+    if (!contains(op)) return dead.push_back(op);
+    const auto all = carries(op);
+    for (const Carry& carry : std::views::reverse(all)) {
+      if (!contains(carry)) carry.erase();
+    }
+  });
+  for (Op* op : std::views::reverse(dead)) op->erase();
+}
+
+void remove_dead_code(Function& function) {
+  Slice live;
+  walk(function.body(), [&](Op* op) {
+    // A loop that only spins on a load is how a kernel waits, so it stays.
+    if (has_side_effect(op) || op->kind == OpKind::while_) live.add(op);
+  });
+  live.erase_rest(function.body());
+}
+
+}  // namespace kiln::passes

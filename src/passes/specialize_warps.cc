@@ -1,0 +1,127 @@
+// Warp specialization: moves the producers of the copy engine's channels to warps of their own.
+//
+// The producer partition is the backward slice of those ops, with its own copy of every loop around
+// them. It runs ahead as far as the rings allow, across the tiles of a persistent loop too, and the
+// channels are all that joins it to the consumers.
+#include <algorithm>
+#include <ranges>
+
+#include "ir/builder.h"
+#include "ir/queries.h"
+#include "passes/passes.h"
+#include "passes/shared_memory.h"
+#include "passes/stages.h"
+
+namespace kiln::passes {
+namespace {
+
+using namespace ir;
+
+// Enough for the scalar arithmetic of a few nested loops.
+constexpr int kProducerRegisters = 40;
+constexpr int kRegisterStep = 8;
+// With more groups than this, the producer's would leave the others too few registers.
+constexpr int kMaxConsumerGroups = 2;
+
+// Only a loop that keeps an asynchronous matrix unit busy loses anything by issuing its own loads.
+bool would_gain(const Stages& stages, const Function& function) {
+  if (!stages.loop) return false;
+  const int own = stages.loop->attr<LoopAttr>().num_stages;
+  return (own > 0 ? own : function.attr.num_stages) > 1 &&
+         !find_ops(*stages.loop->regions[0], OpKind::mma_async).empty();
+}
+
+const char* objection_to(const Slice& slice, const Function& function, const Target& target) {
+  if (function.attr.num_warps > kMaxConsumerGroups * target.partition_warps) {
+    return "there are too many warps to give registers to more";
+  }
+  bool needs_tiles = false;
+  walk(function.body(), [&](const Op* op) {
+    needs_tiles |= slice.contains(op) && !has_carries(op) && !op->results.empty() &&
+                   op->results[0]->type.is_distributed();
+  });
+  if (needs_tiles) return "an address or a trip count depends on a tile";
+  return run_ahead_objection(slice, function.body(), AliasAnalysis(function));
+}
+
+PartitionAttr partition_sizes(int consumer_warps, const Target& target) {
+  const int threads = consumer_warps * target.wave_size;
+  const int group_threads = target.partition_warps * target.wave_size;
+  if ((threads + group_threads) * target.registers_per_thread <= target.registers_per_block) {
+    return {{consumer_warps, 1}, {0, 0}};
+  }
+  // Registers change hands only between whole groups.
+  const int at_launch =
+      target.registers_per_block / (threads + group_threads) / kRegisterStep * kRegisterStep;
+  const int pool = at_launch * (threads + group_threads) - kProducerRegisters * group_threads;
+  return {{consumer_warps, target.partition_warps},
+          {pool / threads / kRegisterStep * kRegisterStep, kProducerRegisters}};
+}
+
+void split(Function& function, const Target& target, const std::vector<Stages>& channels) {
+  // The rings now outlive every loop, and both partitions must see them.
+  std::vector<Op*> shared;
+  for (const Stages& stages : channels) {
+    for (Value* buffer : stages.channel->operands()) shared.push_back(buffer->op);
+    shared.push_back(stages.channel);
+  }
+  Op* end = function.body().last;
+  Op* partitions =
+      Builder::before(function, end)
+          .effect(OpKind::partitions, {}, partition_sizes(function.attr.num_warps, target));
+  Region* consumer = function.add_region(partitions);
+  while (function.body().first != partitions)
+    consumer->insert_before(nullptr, function.body().first);
+  Builder(function, consumer, nullptr, end->location).effect(OpKind::yield, {});
+  for (Op* op : shared) op->move_before(partitions);
+
+  Builder producer(function, function.add_region(partitions), nullptr, end->location);
+  ValueMap map;
+  for (const Op* op : consumer->ops()) producer.clone(op, map);
+  Slice slice(partitions);
+  for (const Stages& stages : channels) {
+    Op* acquire = map(stages.producers.front()->results[0])->op;
+    for (Op* op : std::views::reverse(stages.producers)) op->erase();
+    for (Op* op = acquire;; op = op->next) {
+      if (has_side_effect(op)) slice.add(op);
+      if (op->kind == OpKind::commit) break;
+    }
+  }
+  slice.erase_rest(*producer.region());
+}
+
+}  // namespace
+
+absl::Status specialize_warps(Function& function, const Target& target) {
+  if (target.partition_warps == 0 || !find_ops(function.body(), OpKind::partitions).empty()) {
+    return absl::OkStatus();
+  }
+  std::vector<Stages> channels;
+  Slice slice;
+  for (Op* channel : find_ops(function.body(), OpKind::channel)) {
+    Stages stages = find_stages(channel);
+    if (stages.transport != Transport::engine || !would_gain(stages, function)) continue;
+    for (Op* producer : stages.producers) slice.add(producer);
+    channels.push_back(std::move(stages));
+  }
+  if (channels.empty()) return absl::OkStatus();
+
+  const char* objection = objection_to(slice, function, target);
+  if (!objection) {
+    // Rings that never give their memory back must still have room for two slots.
+    int64_t bytes = place_buffers(function).total_bytes;
+    for (const Stages& stages : channels) {
+      for (const Value* buffer : stages.channel->operands()) bytes += 2 * slot_bytes(buffer->type);
+    }
+    if (bytes > target.shared_bytes) objection = "its rings would not fit beside the other buffers";
+  }
+  if (objection) {
+    function.remarks.push_back(
+        {channels[0].loop->location, absl::StrCat("warps are not specialized: ", objection)});
+  } else {
+    split(function, target, channels);
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace kiln::passes

@@ -1,0 +1,178 @@
+// Chooses the loads that go through shared memory, and gives each group of them a channel.
+//
+// Those are the copy engine's loads, the loads that a dot's operands are computed from, and every
+// load of a loop that has its own num_stages.
+#include <algorithm>
+#include <vector>
+
+#include <absl/container/flat_hash_map.h>
+#include <absl/container/flat_hash_set.h>
+
+#include "ir/queries.h"
+#include "passes/alias_analysis.h"
+#include "passes/index_analysis.h"
+#include "passes/plan.h"
+
+namespace kiln::passes {
+namespace {
+
+using namespace ir;
+
+struct StagedLoad {
+  Op* op;
+  Transport transport;
+  AccessAttr access;
+  const Op* dot;  // the first that it feeds, if any
+};
+
+absl::flat_hash_map<const Op*, const Op*> dots_fed_by_loads(const Function& function) {
+  absl::flat_hash_map<const Op*, const Op*> fed;
+  absl::flat_hash_set<const Op*> seen;
+  for (const Op* dot : find_ops(function.body(), OpKind::dot)) {
+    std::vector<const Value*> pending = {dot->operand(0), dot->operand(1)};
+    while (!pending.empty()) {
+      const Op* op = pending.back()->op;
+      pending.pop_back();
+      if (!op || !seen.insert(op).second) continue;
+      if (op->kind == OpKind::load || op->kind == OpKind::tensor_load) fed[op] = dot;
+      if (is_elementwise(op->kind) || op->kind == OpKind::permute) {
+        pending.insert(pending.end(), op->operands().begin(), op->operands().end());
+      }
+    }
+  }
+  return fed;
+}
+
+std::vector<StagedLoad> choose_loads(const Function& function, const Target& target) {
+  const IndexAnalysis analysis(function);
+  const auto fed = dots_fed_by_loads(function);
+  std::vector<StagedLoad> loads;
+  walk(function.body(), [&](Op* op) {
+    const Op* dot = fed.contains(op) ? fed.at(op) : nullptr;
+    if (op->kind == OpKind::tensor_load) {
+      loads.push_back({op, Transport::engine, {op->result()->type.rank() - 1}, dot});
+    }
+    if (op->kind != OpKind::load || !op->result()->type.is_distributed()) return;
+    const Type type = op->result()->type;
+    const AccessAttr access = analysis.widest_access(*op);
+    const bool can_copy = target.async_copy_bytes != 0 && !type.is_boolean() &&
+                          access.vector * type.element().bytes() >= target.async_copy_bytes;
+    const Op* loop = op->parent_op();
+    const bool asked = loop && loop->kind == OpKind::for_ && loop->attr<LoopAttr>().num_stages > 1;
+    if (!dot && !(asked && can_copy)) return;
+    loads.push_back({op, can_copy ? Transport::async_copy : Transport::registers, access, dot});
+  });
+  return loads;
+}
+
+// Makes `group`'s results unused until `later`, so that one wait after it can serve them all.
+bool try_to_sink_users(const std::vector<StagedLoad>& group, Op* later,
+                       const AliasAnalysis& aliases) {
+  absl::flat_hash_set<const Op*> tainted;
+  for (const StagedLoad& load : group) tainted.insert(load.op);
+  const auto uses_tainted = [&](const Op* op) {
+    return std::ranges::any_of(op->operands(),
+                               [&](Value* value) { return tainted.contains(value->op); });
+  };
+  std::vector<Op*> users;
+  for (Op* op = group.back().op->next; op != later; op = op->next) {
+    if (!op->regions.empty() || aliases.clobbered_by(op) != 0) return false;
+    if (!uses_tainted(op)) continue;
+    if (!is_pure(op)) return false;
+    tainted.insert(op);
+    users.push_back(op);
+  }
+  if (uses_tainted(later)) return false;
+  Op* anchor = later->next;
+  for (Op* user : users) user->move_before(anchor);
+  return true;
+}
+
+// The operands of one dot share a channel, and so a barrier.
+std::vector<std::vector<StagedLoad>> group_loads(const Function& function,
+                                                 const std::vector<StagedLoad>& loads) {
+  const AliasAnalysis aliases(function);
+  std::vector<std::vector<StagedLoad>> groups;
+  for (const StagedLoad& load : loads) {
+    const StagedLoad* last = groups.empty() ? nullptr : &groups.back().back();
+    const bool alike = last && last->dot == load.dot && last->transport == load.transport &&
+                       last->op->parent == load.op->parent;
+    if (!alike || !try_to_sink_users(groups.back(), load.op, aliases)) groups.emplace_back();
+    groups.back().push_back(load);
+  }
+  return groups;
+}
+
+// Unless hardware dictates it, the layout waits for those of the tiles that read and write it.
+Type buffer_type(const StagedLoad& load, const Target& target) {
+  const Type tile = load.op->result()->type;
+  const bool in_panels =
+      load.transport == Transport::engine || (load.dot && target.has_matrix_loads);
+  return Type::shared(tile.element(), tile.shape(),
+                      in_panels ? panel_layout(tile, load.access.axis) : std::nullopt);
+}
+
+void fill_slot(Builder& builder, const StagedLoad& load, Value* slot) {
+  const Op* op = load.op;
+  builder.location = op->location;
+  if (load.transport == Transport::engine) {
+    Values operands = op->operands();
+    operands.push_back(slot);
+    builder.effect(OpKind::tensor_copy_in, operands);
+  } else if (load.transport == Transport::async_copy) {
+    builder.effect(OpKind::copy_in, {op->operand(0), op->operand(1), slot}, load.access);
+  } else {
+    builder.effect(OpKind::shared_store, {slot, op->result()});
+  }
+}
+
+void read_slot(Builder& builder, const StagedLoad& load, Value* slot) {
+  Op* op = load.op;
+  builder.location = op->location;
+  Value* tile = builder.value(OpKind::shared_load, {slot}, op->result()->type);
+  // A copy can only fill with zeros.
+  if (load.transport == Transport::async_copy && constant_bits(op->operand(2)) != 0) {
+    tile = builder.value(OpKind::select, {op->operand(1), tile, op->operand(2)});
+  }
+  for (const Use& use : std::vector(op->result()->uses)) {
+    if (use.user->kind != OpKind::shared_store) use.user->set_operand(use.index, tile);
+  }
+  if (load.transport != Transport::registers) op->erase();
+}
+
+void stage_group(Function& function, const Target& target, const std::vector<StagedLoad>& group) {
+  Op* last = group.back().op;
+  Builder builder = Builder::after(function, last);
+  // Outside the loop, so that later trips' loads can be put in it.
+  Op* loop = last->parent_op();
+  Builder outside = loop && loop->kind == OpKind::for_ ? Builder::before(function, loop) : builder;
+  Values buffers;
+  Types types;
+  for (const StagedLoad& load : group) {
+    outside.location = load.op->location;
+    types.push_back(buffer_type(load, target));
+    buffers.push_back(outside.value(OpKind::shared_alloc, {}, types.back()));
+  }
+  Value* channel =
+      outside.value(OpKind::channel, buffers, Type::channel(), ChannelAttr{group[0].transport});
+
+  const Op* acquire = builder.op(OpKind::acquire, {channel}, types);
+  for (size_t index = 0; index < group.size(); ++index) {
+    fill_slot(builder, group[index], acquire->results[index]);
+  }
+  builder.effect(OpKind::commit, {channel, builder.boolean(true)});
+  const Op* wait = builder.op(OpKind::wait, {channel}, types);
+  for (size_t index = 0; index < group.size(); ++index) {
+    read_slot(builder, group[index], wait->results[index]);
+  }
+}
+
+}  // namespace
+
+void stage_loads(Function& function, const Target& target) {
+  for (const auto& group : group_loads(function, choose_loads(function, target))) {
+    stage_group(function, target, group);
+  }
+}
+
+}  // namespace kiln::passes

@@ -1,0 +1,31 @@
+// The two ends of a planned channel, as the scheduling passes see them.
+#pragma once
+
+#include <vector>
+
+#include "ir/ir.h"
+#include "passes/alias_analysis.h"
+#include "passes/slice.h"
+
+namespace kiln::passes {
+
+struct Stages {
+  ir::Op* channel;
+  ir::Transport transport;
+  std::vector<ir::Op*> producers;  // the acquire, the ops that fill the slot, and the commit
+  ir::Op* wait = nullptr;
+  ir::Op* loop = nullptr;       // the for loop whose body holds the wait, if one does
+  ir::Op* release = nullptr;    // in that body: the release, or the if around it
+  bool release_lags = false;    // each trip releases the slot of the trip before
+  bool is_specialized = false;  // the producers are in a partition of their own
+};
+
+// Of a channel that has not been expanded, and so has one acquire and one wait.
+Stages find_stages(ir::Op* channel);
+
+// Why the producers cannot run ahead of the rest of `scope`, or null. `slice` is all they need.
+const char* run_ahead_objection(const Slice& slice, const ir::Region& scope,
+                                const AliasAnalysis& aliases);
+const char* pipelining_objection(const Stages& stages, const AliasAnalysis& aliases);
+
+}  // namespace kiln::passes
