@@ -1,7 +1,5 @@
 find_package(GTest REQUIRED)
 
-add_subdirectory(${PROJECT_SOURCE_DIR}/bench ${PROJECT_BINARY_DIR}/bench)
-
 # Tests spend their time in the library, and optimising them would only slow the build.
 add_compile_options(-O0)
 

@@ -1,20 +1,104 @@
-// The list of chips.
+// The list of chips, and the steps from tile IR to assembly.
 #include "targets/targets.h"
 
+#include <vector>
+
+#include <absl/strings/ascii.h>
+#include <absl/strings/match.h>
+#include <absl/strings/str_replace.h>
+#include <llvm/Bitcode/BitcodeWriter.h>
+#include <llvm/IR/Module.h>
+#include <llvm/IR/Verifier.h>
+#include <llvm/Target/TargetMachine.h>
+
+#include "status_macros.h"
+#include "targets/common/llvm_backend.h"
+#include "targets/common/lower.h"
+#include "targets/nvidia/chips.h"
+
 namespace kiln::targets {
+namespace {
+
+std::vector<Chip> list_chips() {
+  std::vector<Chip> chips;
+  for (auto architecture : {nvidia::sm80_chips, nvidia::sm90_chips}) {
+    for (Chip& chip : architecture()) chips.push_back(std::move(chip));
+  }
+  return chips;
+}
+
+const std::vector<Chip>& all_chips() {
+  static const auto* const chips = new std::vector<Chip>(list_chips());
+  return *chips;
+}
+
+// Every Target that find_target gives out is a Chip.
+const Chip& chip_of(const ir::Target& target) { return static_cast<const Chip&>(target); }
+
+std::string canonical_name(const std::string& spelling) {
+  std::string name = absl::AsciiStrToLower(spelling.substr(0, spelling.find(':')));
+  if (absl::StartsWith(name, "sm_")) name.erase(2, 1);
+  if (absl::StartsWith(name, "sm") && (name.back() == 'a' || name.back() == 'f')) name.pop_back();
+  return name;
+}
+
+std::string text_of(const llvm::Module& module) {
+  std::string text;
+  llvm::raw_string_ostream(text) << module;
+  return text;
+}
+
+}  // namespace
 
 absl::StatusOr<const ir::Target*> find_target(const std::string& name) {
-  return absl::InvalidArgumentError("unknown target `" + name + "`");
+  const std::string canonical = canonical_name(name);
+  std::string known;
+  for (const Chip& chip : all_chips()) {
+    if (chip.name == canonical) return &chip;
+    absl::StrAppend(&known, " ", chip.name);
+  }
+  return absl::InvalidArgumentError(absl::StrCat("unknown target `", name, "`: use one of", known));
 }
-absl::Status check_runs_on(const ir::Target&, const std::string& chip) {
-  return find_target(chip).status();
+
+absl::Status check_runs_on(const ir::Target& target, const std::string& chip) {
+  if (chip_of(target).toolchain->runs_on(chip_of(target), chip)) return absl::OkStatus();
+  return absl::FailedPreconditionError(
+      absl::StrCat("code for ", target.name, " does not run on ", chip));
 }
-absl::StatusOr<Code> generate_code(const ir::Function&, const ir::Target& target,
-                                   const CodeOptions&) {
-  return find_target(target.name).status();
+
+absl::StatusOr<Code> generate_code(const ir::Function& function, const ir::Target& target,
+                                   const CodeOptions& options) {
+  const Chip& chip = chip_of(target);
+  KILN_ASSIGN_OR_RETURN(const auto machine, make_target_machine(chip));
+  llvm::LLVMContext context;
+  llvm::Module module("kiln", context);
+  module.setTargetTriple(machine->getTargetTriple());
+  module.setDataLayout(machine->createDataLayout());
+
+  Code code;
+  KILN_RETURN_IF_ERROR(lower_kernel(module, function, chip, code));
+  if (options.observe) options.observe("llvm", text_of(module));
+  std::string problem;
+  if (llvm::raw_string_ostream stream(problem); llvm::verifyModule(module, &stream)) {
+    return absl::InternalError(
+        absl::StrCat(function.location.text(), ": a fault in Kiln: ", problem));
+  }
+
+  KILN_RETURN_IF_ERROR(optimize(module, *machine, chip));
+  if (options.observe) options.observe("llvm-optimized", text_of(module));
+  if (options.keep_bitcode) {
+    llvm::raw_string_ostream stream(code.bitcode);
+    llvm::WriteBitcodeToFile(module, stream);
+  }
+
+  KILN_ASSIGN_OR_RETURN(code.assembly, emit_assembly(module, *machine));
+  if (options.observe) options.observe(chip.toolchain->assembly_stage, code.assembly);
+  return code;
 }
-absl::StatusOr<Binary> assemble(const std::string&, const ir::Target& target, const std::string&) {
-  return find_target(target.name).status();
+
+absl::StatusOr<Binary> assemble(const std::string& assembly, const ir::Target& target,
+                                const std::string& chip) {
+  return chip_of(target).toolchain->assemble(assembly, chip_of(target), chip);
 }
 
 }  // namespace kiln::targets

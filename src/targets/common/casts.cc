@@ -1,0 +1,191 @@
+// Lowers casts. Each rounds once, also where the hardware has to go by way of fp32.
+#include <cmath>
+
+#include <llvm/ADT/MapVector.h>
+
+#include "targets/common/lower.h"
+
+namespace kiln::targets {
+namespace {
+
+using llvm::Value;
+
+constexpr int kFloat32Mantissa = 23;
+constexpr int kFloat32Bias = 127;
+
+class Caster {
+ public:
+  explicit Caster(Emitter& emitter) : emitter_(emitter) {}
+
+  // Neither type is an 8-bit float.
+  Value* cast(Value* value, DType from, DType to) {
+    llvm::Type* type = emitter_.type_of({to});
+    if (from == to) return value;
+    if (to == DType::int1) {
+      Value* zero = emitter_.zero({from});
+      return ir::is_float(from) ? emitter_.CreateFCmpUNE(value, zero)
+                                : emitter_.CreateICmpNE(value, zero);
+    }
+    if (ir::is_integer(from) && ir::is_integer(to)) {
+      return emitter_.CreateIntCast(value, type, ir::is_signed(from));
+    }
+    if (ir::is_integer(to)) {
+      if (ir::bit_width(from) < 32) value = emitter_.CreateFPExt(value, emitter_.getFloatTy());
+      return emitter_.CreateFreeze(ir::is_signed(to) ? emitter_.CreateFPToSI(value, type)
+                                                     : emitter_.CreateFPToUI(value, type));
+    }
+    if (ir::bit_width(to) < 32)
+      return emitter_.CreateFPTrunc(to_float32_for(value, from, to), type);
+    if (ir::is_float(from)) {
+      if (ir::bit_width(from) < 32) value = emitter_.CreateFPExt(value, emitter_.getFloatTy());
+      return emitter_.CreateFPCast(value, type);
+    }
+    return ir::is_signed(from) ? emitter_.CreateSIToFP(value, type)
+                               : emitter_.CreateUIToFP(value, type);
+  }
+
+  // An fp32 that rounds to the narrower `to` as `value` itself would.
+  Value* to_float32_for(Value* value, DType from, DType to) {
+    if (from == DType::float64) return round_to_odd(value);
+    // Only bf16 has room for the integers that fp32 must round.
+    if (to != DType::bfloat16 || ir::is_float(from) || ir::bit_width(from) < 32) {
+      return cast(value, from, DType::float32);
+    }
+    if (ir::bit_width(from) == 64) value = fit_double(value, ir::is_signed(from));
+    return round_to_odd(cast(value, from, DType::float64));
+  }
+
+  Value* decode_float8(Value* byte, DType dtype) {
+    const ir::DTypeInfo& format = ir::info(dtype);
+    Value* bits = emitter_.CreateZExt(byte, emitter_.getInt32Ty());
+    Value* magnitude = emitter_.CreateAnd(bits, 0x7F);
+    // In the low bits of an fp32's fields it is the right number but for the bias, subnormal or
+    // not.
+    Value* unscaled =
+        as_float(emitter_.CreateShl(magnitude, kFloat32Mantissa - format.mantissa_bits));
+    Value* size = emitter_.CreateFMul(unscaled, number(std::ldexp(1, kFloat32Bias - format.bias)));
+    const auto largest = static_cast<int>(ir::largest_finite_bits(dtype));
+    Value* is_nan = emitter_.CreateICmpUGT(magnitude, emitter_.getInt32(largest));
+    if (format.specials == ir::Specials::nan_for_minus_zero) {
+      is_nan = emitter_.CreateICmpEQ(bits, emitter_.getInt32(ir::nan_bits(dtype)));
+    }
+    size = emitter_.CreateSelect(is_nan, number(NAN), size);
+    if (format.specials == ir::Specials::ieee) {
+      Value* is_infinite = emitter_.CreateICmpEQ(magnitude, emitter_.getInt32(largest + 1));
+      size = emitter_.CreateSelect(is_infinite, number(INFINITY), size);
+    }
+    return as_float(
+        emitter_.CreateOr(as_bits(size), emitter_.CreateShl(emitter_.CreateAnd(bits, 0x80), 24)));
+  }
+
+  Value* encode_float8(Value* value, DType dtype) {
+    const ir::DTypeInfo& format = ir::info(dtype);
+    const int dropped = kFloat32Mantissa - format.mantissa_bits;
+    Value* size =
+        emitter_.CreateMinNum(emitter_.CreateUnaryIntrinsic(llvm::Intrinsic::fabs, value),
+                              number(ir::decode_float(dtype, ir::largest_finite_bits(dtype))));
+    // Added to a number whose last place is the smallest subnormal, it rounds to a count of those.
+    Value* magic = number(std::ldexp(1, dropped + 1 - format.bias));
+    Value* subnormal =
+        emitter_.CreateSub(as_bits(emitter_.CreateFAdd(size, magic)), as_bits(magic));
+    Value* is_odd = emitter_.CreateAnd(emitter_.CreateLShr(as_bits(size), dropped), 1);
+    const int rebias = (kFloat32Bias - format.bias) << kFloat32Mantissa;
+    Value* nudge = emitter_.CreateAdd(is_odd, emitter_.getInt32((1 << (dropped - 1)) - 1 - rebias));
+    Value* normal = emitter_.CreateLShr(emitter_.CreateAdd(as_bits(size), nudge), dropped);
+    Value* magnitude = emitter_.CreateSelect(
+        emitter_.CreateFCmpOLT(size, number(std::ldexp(1, 1 - format.bias))), subnormal, normal);
+
+    Value* bits = emitter_.CreateOr(
+        magnitude, emitter_.CreateAnd(emitter_.CreateLShr(as_bits(value), 24), 0x80));
+    if (format.specials == ir::Specials::nan_for_minus_zero) {
+      bits = emitter_.CreateSelect(emitter_.CreateIsNull(magnitude), magnitude, bits);
+    }
+    bits = emitter_.CreateSelect(emitter_.CreateFCmpUNO(value, value),
+                                 emitter_.getInt32(ir::nan_bits(dtype)), bits);
+    return emitter_.CreateTrunc(bits, emitter_.getInt8Ty());
+  }
+
+ private:
+  Value* number(double value) { return llvm::ConstantFP::get(emitter_.getFloatTy(), value); }
+  Value* as_bits(Value* value) { return emitter_.CreateBitCast(value, emitter_.getInt32Ty()); }
+  Value* as_float(Value* bits) { return emitter_.CreateBitCast(bits, emitter_.getFloatTy()); }
+
+  // Of an inexact double's two fp32 neighbours, the odd one: it is never a tie for a second
+  // rounding.
+  Value* round_to_odd(Value* wide) {
+    Value* nearest = emitter_.CreateFPTrunc(wide, emitter_.getFloatTy());
+    Value* back = emitter_.CreateFPExt(nearest, wide->getType());
+    const auto size = [&](Value* x) {
+      return emitter_.CreateUnaryIntrinsic(llvm::Intrinsic::fabs, x);
+    };
+    const auto one_if = [&](Value* truth) {
+      return emitter_.CreateZExt(truth, emitter_.getInt32Ty());
+    };
+    Value* towards_zero = emitter_.CreateSub(
+        as_bits(nearest), one_if(emitter_.CreateFCmpOGT(size(back), size(wide))));
+    return as_float(emitter_.CreateOr(towards_zero, one_if(emitter_.CreateFCmpONE(back, wide))));
+  }
+
+  // Rounds a 64-bit integer to odd in its twelfth bit, if it is too long for a double.
+  Value* fit_double(Value* integer, bool is_signed) {
+    constexpr uint64_t kLowBits = 0x7FF;
+    Value* sticky =
+        emitter_.CreateAdd(emitter_.CreateAnd(integer, kLowBits), emitter_.getInt64(kLowBits));
+    Value* odd = emitter_.CreateAnd(emitter_.CreateOr(integer, sticky), ~kLowBits);
+    Value* size = is_signed ? emitter_.CreateBinaryIntrinsic(llvm::Intrinsic::abs, integer,
+                                                             emitter_.getFalse())
+                            : integer;
+    return emitter_.CreateSelect(emitter_.CreateIsNull(emitter_.CreateLShr(size, 53)), integer,
+                                 odd);
+  }
+
+  Emitter& emitter_;
+};
+
+// Between fp32 and an 8-bit float, two at a time where the chip can.
+void convert_float8(Emitter& emitter, Slots& values, DType from, DType to) {
+  Caster caster(emitter);
+  for (size_t first = 0; first < values.size(); first += 2) {
+    const size_t second = std::min(first + 1, values.size() - 1);
+    std::array pair = {values[first], values[second]};
+    if (!emitter.vendor->convert_float8(from, to, pair)) {
+      for (Value*& value : pair) {
+        value =
+            ir::is_float8(to) ? caster.encode_float8(value, to) : caster.decode_float8(value, from);
+      }
+    }
+    values[second] = pair[1];
+    values[first] = pair[0];
+  }
+}
+
+}  // namespace
+
+void lower_cast(Emitter& emitter, const ir::Op& op) {
+  DType from = op.operand(0)->type.dtype();
+  const DType to = op.result()->type.dtype();
+  Slots results = emitter.slots(op.operand(0));
+  llvm::MapVector<Value*, size_t> distinct;
+  Slots values;
+  for (Value* value : results) {
+    if (value && distinct.insert({value, values.size()}).second) values.push_back(value);
+  }
+
+  Caster caster(emitter);
+  if (ir::is_float8(from)) {
+    convert_float8(emitter, values, from, DType::float32);
+    from = DType::float32;
+  }
+  for (Value*& value : values) {
+    value =
+        ir::is_float8(to) ? caster.to_float32_for(value, from, to) : caster.cast(value, from, to);
+  }
+  if (ir::is_float8(to)) convert_float8(emitter, values, DType::float32, to);
+
+  for (Value*& result : results) {
+    if (result) result = values[distinct[result]];
+  }
+  emitter.bind(op.result(), std::move(results));
+}
+
+}  // namespace kiln::targets

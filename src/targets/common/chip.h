@@ -1,0 +1,34 @@
+// A row of the list of chips: its features, and how its code is made.
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "ir/target.h"
+#include "targets/targets.h"
+
+namespace kiln::targets {
+
+class Emitter;
+class Vendor;
+struct Chip;
+
+// What all of one vendor's chips share.
+struct Toolchain {
+  const char* triple;
+  const char* assembly_stage;  // the name of the last stage in dumps
+  const char* library_passes;  // LLVM passes that a linked math library needs, each with a comma
+  std::unique_ptr<Vendor> (*make_vendor)(Emitter& emitter);
+  absl::StatusOr<Binary> (*assemble)(const std::string& assembly, const Chip& chip,
+                                     const std::string& present);
+  bool (*runs_on)(const Chip& chip, const std::string& present);
+};
+
+struct Chip : ir::Target {
+  const Toolchain* toolchain = nullptr;
+  int version = 0;  // the compute capability, such as 90, or the hexadecimal gfx number
+  std::string llvm_cpu;
+  std::string llvm_features;
+};
+
+}  // namespace kiln::targets

@@ -1,0 +1,282 @@
+// Lowers elementwise ops, once for each distinct set of operands.
+//
+// The slots of an index tile differ only by constants. Those are kept outermost, as `base +
+// constant`, so that a thread computes one base and the constants end up as the offsets of its
+// accesses.
+#include <cmath>
+#include <map>
+#include <numbers>
+
+#include <llvm/IR/Module.h>
+#include <llvm/IR/PatternMatch.h>
+
+#include "targets/common/lower.h"
+
+namespace kiln::targets {
+namespace {
+
+using ir::MathFunction;
+using ir::OpKind;
+using llvm::CmpInst;
+using llvm::Value;
+namespace Intrinsic = llvm::Intrinsic;
+
+struct Affine {
+  Value* base;  // null for a constant
+  llvm::APInt constant;
+  bool never_wraps = false;
+};
+
+Affine split_constant(Value* value) {
+  using namespace llvm::PatternMatch;
+  const llvm::APInt* constant = nullptr;
+  Value* base = nullptr;
+  if (match(value, m_APInt(constant))) return {nullptr, *constant, true};
+  if (match(value, m_Add(m_Value(base), m_APInt(constant))) ||
+      match(value, m_PtrAdd(m_Value(base), m_APInt(constant)))) {
+    return {base, *constant, match(value, m_NSWAdd(m_Value(), m_Value()))};
+  }
+  const unsigned bits =
+      value->getType()->isPointerTy() ? 64 : value->getType()->getIntegerBitWidth();
+  return {value, llvm::APInt(bits, 0), true};
+}
+
+CmpInst::Predicate predicate_for(ir::Predicate predicate, DType dtype) {
+  // In the order of ir::Predicate. Only `!=` holds for NaN.
+  constexpr std::array kFloat = {CmpInst::FCMP_OEQ, CmpInst::FCMP_UNE, CmpInst::FCMP_OLT,
+                                 CmpInst::FCMP_OLE, CmpInst::FCMP_OGT, CmpInst::FCMP_OGE};
+  constexpr std::array kSigned = {CmpInst::ICMP_EQ,  CmpInst::ICMP_NE,  CmpInst::ICMP_SLT,
+                                  CmpInst::ICMP_SLE, CmpInst::ICMP_SGT, CmpInst::ICMP_SGE};
+  constexpr std::array kUnsigned = {CmpInst::ICMP_EQ,  CmpInst::ICMP_NE,  CmpInst::ICMP_ULT,
+                                    CmpInst::ICMP_ULE, CmpInst::ICMP_UGT, CmpInst::ICMP_UGE};
+  const auto index = static_cast<size_t>(predicate);
+  if (ir::is_float(dtype)) return kFloat[index];
+  return ir::is_signed(dtype) ? kSigned[index] : kUnsigned[index];
+}
+
+class ElementLowering {
+ public:
+  ElementLowering(Emitter& emitter, const ir::Op& op)
+      : emitter_(emitter), op_(op), dtype_(op.operand(0)->type.dtype()) {}
+
+  Value* operator()(const Slots& operands) {
+    Value*& result = results_[operands];
+    if (!result) result = compute(operands);
+    return result;
+  }
+
+ private:
+  Value* compute(const Slots& operands) {
+    Value* x = operands.front();
+    Value* y = operands.back();
+    switch (op_.kind) {
+      case OpKind::select: return emitter_.CreateSelect(x, operands[1], y);
+      case OpKind::compare:
+        return emitter_.CreateCmp(predicate_for(op_.attr<ir::CompareAttr>().predicate, dtype_), x,
+                                  y);
+      case OpKind::bitcast: return reinterpret(x, emitter_.type_of(op_.result()->type.element()));
+      case OpKind::cast: return widen_index(x);
+      case OpKind::offset: return offset(x, y);
+      default: return ir::is_float(dtype_) ? compute_float(operands) : compute_integer(x, y);
+    }
+  }
+
+  Value* reinterpret(Value* value, llvm::Type* type) {
+    if (value->getType()->isPointerTy() == type->isPointerTy())
+      return emitter_.CreateBitCast(value, type);
+    Value* bits = emitter_.CreateBitOrPointerCast(value, emitter_.getInt64Ty());
+    return emitter_.CreateBitOrPointerCast(bits, type);
+  }
+
+  // Makes each operation on bases once.
+  template <class Make>
+  Value* shared(Value* x, Value* y, Make make) {
+    Value*& result = bases_[{x, y}];
+    if (!result) result = make();
+    return result;
+  }
+
+  Value* plus(Value* base, const llvm::APInt& constant, bool never_wraps = false) {
+    if (!base) return emitter_.getInt(constant);
+    if (constant.isZero()) return base;
+    return emitter_.CreateAdd(base, emitter_.getInt(constant), "", false, never_wraps);
+  }
+
+  Value* add(Value* x, Value* y) {
+    const Affine left = split_constant(x);
+    const Affine right = split_constant(y);
+    Value* base = left.base ? left.base : right.base;
+    if (left.base && right.base) {
+      base =
+          shared(left.base, right.base, [&] { return emitter_.CreateAdd(left.base, right.base); });
+    }
+    return plus(base, left.constant + right.constant);
+  }
+
+  Value* multiply(Value* x, Value* y) {
+    if (llvm::isa<llvm::ConstantInt>(x)) std::swap(x, y);
+    const auto* factor = llvm::dyn_cast<llvm::ConstantInt>(y);
+    const Affine left = split_constant(x);
+    if (!factor || !left.base) return emitter_.CreateMul(x, y);
+    return plus(shared(left.base, y, [&] { return emitter_.CreateMul(left.base, y); }),
+                left.constant * factor->getValue());
+  }
+
+  Value* widen_index(Value* x) {
+    const Affine index = split_constant(x);
+    llvm::Type* wide = emitter_.getInt64Ty();
+    if (!index.base || !index.never_wraps) return emitter_.CreateSExt(x, wide);
+    return plus(shared(index.base, nullptr, [&] { return emitter_.CreateSExt(index.base, wide); }),
+                index.constant.sext(64));
+  }
+
+  // An int32 offset that feeds an address has not wrapped, so its constant can be added in 64 bits.
+  Value* offset(Value* pointer, Value* count) {
+    const DType count_dtype = op_.operand(1)->type.dtype();
+    if (count_dtype != DType::int32) {
+      count = emitter_.CreateIntCast(count, emitter_.getInt64Ty(), ir::is_signed(count_dtype));
+    }
+    const Affine address = split_constant(pointer);
+    Affine index = split_constant(count);
+    // With a large constant, it may be the base alone that wraps.
+    if (index.base && index.constant.getSignificantBits() > 24) index = {count, llvm::APInt(64, 0)};
+    const int bytes = ir::byte_width(dtype_);
+    Value* base = !index.base ? address.base : shared(address.base, index.base, [&] {
+      return emitter_.CreateGEP(emitter_.getIntNTy(bytes * 8), address.base,
+                                emitter_.CreateSExt(index.base, emitter_.getInt64Ty()));
+    });
+    return emitter_.advance(base,
+                            (address.constant + index.constant.sext(64) * bytes).getSExtValue());
+  }
+
+  // LLVM takes a division by zero, or of the lowest number by -1, as leave to delete the code
+  // around it. That can only happen where it sees the constant.
+  Value* divide(Value* x, Value* y, bool is_signed) {
+    const bool is_remainder = op_.kind == OpKind::rem;
+    if (const auto* divisor = llvm::dyn_cast<llvm::ConstantInt>(y)) {
+      const bool negates = is_signed && divisor->isMinusOne();
+      if (divisor->isZero() || (negates && is_remainder)) return emitter_.zero({dtype_});
+      if (negates) return emitter_.CreateNeg(x);
+    }
+    if (is_remainder) return is_signed ? emitter_.CreateSRem(x, y) : emitter_.CreateURem(x, y);
+    return is_signed ? emitter_.CreateSDiv(x, y) : emitter_.CreateUDiv(x, y);
+  }
+
+  Value* compute_integer(Value* x, Value* y) {
+    const bool is_signed = ir::is_signed(dtype_);
+    switch (op_.kind) {
+      case OpKind::add: return add(x, y);
+      case OpKind::sub: return emitter_.CreateSub(x, y);
+      case OpKind::mul: return multiply(x, y);
+      case OpKind::div:
+      case OpKind::rem: return divide(x, y, is_signed);
+      case OpKind::min:
+        return emitter_.CreateBinaryIntrinsic(is_signed ? Intrinsic::smin : Intrinsic::umin, x, y);
+      case OpKind::max:
+        return emitter_.CreateBinaryIntrinsic(is_signed ? Intrinsic::smax : Intrinsic::umax, x, y);
+      case OpKind::neg: return emitter_.CreateNeg(x);
+      case OpKind::abs:
+        return is_signed ? emitter_.CreateBinaryIntrinsic(Intrinsic::abs, x, emitter_.getFalse())
+                         : x;
+      case OpKind::bit_and: return emitter_.CreateAnd(x, y);
+      case OpKind::bit_or: return emitter_.CreateOr(x, y);
+      case OpKind::bit_xor: return emitter_.CreateXor(x, y);
+      case OpKind::shl: return any_if_poison(emitter_.CreateShl(x, y), y);
+      default:
+        return any_if_poison(is_signed ? emitter_.CreateAShr(x, y) : emitter_.CreateLShr(x, y), y);
+    }
+  }
+
+  // A shift by too much has some value in Kiln, which must not spread as LLVM's poison does.
+  Value* any_if_poison(Value* shifted, const Value* amount) {
+    const auto* constant = llvm::dyn_cast<llvm::ConstantInt>(amount);
+    const bool in_range = constant && constant->getValue().ult(constant->getBitWidth());
+    return in_range ? shifted : emitter_.CreateFreeze(shifted);
+  }
+
+  Value* compute_float(const Slots& operands) {
+    Value* x = operands.front();
+    Value* y = operands.back();
+    // As in Triton, a multiplication and an addition may fuse.
+    llvm::FastMathFlags fusing;
+    fusing.setAllowContract();
+    switch (op_.kind) {
+      case OpKind::add: return emitter_.CreateFAddFMF(x, y, fusing);
+      case OpKind::sub: return emitter_.CreateFSubFMF(x, y, fusing);
+      case OpKind::mul: return emitter_.CreateFMulFMF(x, y, fusing);
+      case OpKind::div:
+        return dtype_ == DType::float32 ? emitter_.vendor->divide(x, y) : emitter_.CreateFDiv(x, y);
+      case OpKind::rem: return call_library("fmod", operands);
+      case OpKind::neg: return emitter_.CreateFNeg(x);
+      case OpKind::abs: return emitter_.CreateUnaryIntrinsic(Intrinsic::fabs, x);
+      case OpKind::fma: return emitter_.call(Intrinsic::fma, x->getType(), operands);
+      case OpKind::math: return math(op_.attr<ir::MathAttr>().function, x);
+      default: break;
+    }
+    const bool is_min = op_.kind == OpKind::min;
+    if (op_.attr<ir::MinMaxAttr>().propagate_nan) {
+      return is_min ? emitter_.CreateMinimum(x, y) : emitter_.CreateMaximum(x, y);
+    }
+    return is_min ? emitter_.CreateMinNum(x, y) : emitter_.CreateMaxNum(x, y);
+  }
+
+  Value* math(MathFunction function, Value* x) {
+    const auto number = [&](double value) { return llvm::ConstantFP::get(x->getType(), value); };
+    if (function == MathFunction::floor) return emitter_.CreateUnaryIntrinsic(Intrinsic::floor, x);
+    if (function == MathFunction::ceil) return emitter_.CreateUnaryIntrinsic(Intrinsic::ceil, x);
+    if (dtype_ == DType::float32) {
+      if (function == MathFunction::exp) {
+        return math(MathFunction::exp2, emitter_.CreateFMul(x, number(std::numbers::log2e)));
+      }
+      if (Value* result = emitter_.vendor->approximate(function, x)) return result;
+    }
+    if (function == MathFunction::sqrt) return emitter_.CreateUnaryIntrinsic(Intrinsic::sqrt, x);
+    if (function == MathFunction::rsqrt)
+      return emitter_.CreateFDiv(number(1), math(MathFunction::sqrt, x));
+    return call_library(ir::spelling(function), {x});
+  }
+
+  Value* call_library(const std::string& function, Slots operands) {
+    const DType dtype = dtype_ == DType::float64 ? dtype_ : DType::float32;
+    llvm::Type* type = emitter_.type_of({dtype});
+    for (Value*& operand : operands) operand = emitter_.CreateFPExt(operand, type);
+    const std::vector<llvm::Type*> parameters(operands.size(), type);
+    const llvm::FunctionCallee callee =
+        emitter_.module().getOrInsertFunction(emitter_.vendor->library_symbol(function, dtype),
+                                              llvm::FunctionType::get(type, parameters, false));
+    return emitter_.CreateFPTrunc(emitter_.CreateCall(callee, operands),
+                                  emitter_.type_of({dtype_}));
+  }
+
+  Emitter& emitter_;
+  const ir::Op& op_;
+  DType dtype_;
+  std::map<Slots, Value*> results_;
+  llvm::DenseMap<std::pair<Value*, Value*>, Value*> bases_;
+};
+
+}  // namespace
+
+void lower_elementwise(Emitter& emitter, const ir::Op& op) {
+  const ir::Type type = op.result()->type;
+  if (op.kind == OpKind::constant) {
+    Value* bits = emitter.getIntN(ir::bit_width(type.dtype()), op.attr<ir::ConstantAttr>().bits);
+    return emitter.bind(op.result(),
+                        {emitter.CreateBitCast(bits, emitter.type_of(type.element()))});
+  }
+  const bool widens_index =
+      op.operand(0)->type.dtype() == DType::int32 && type.dtype() == DType::int64;
+  if (op.kind == OpKind::cast && !widens_index) return lower_cast(emitter, op);
+
+  ElementLowering lower(emitter, op);
+  Slots results = emitter.slots(op.operand(0));
+  for (size_t slot = 0; slot < results.size(); ++slot) {
+    if (!results[slot]) continue;
+    Slots operands;
+    for (const ir::Value* operand : op.operands()) operands.push_back(emitter.slots(operand)[slot]);
+    results[slot] = lower(operands);
+  }
+  emitter.bind(op.result(), std::move(results));
+}
+
+}  // namespace kiln::targets

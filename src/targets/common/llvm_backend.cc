@@ -1,0 +1,139 @@
+// Sets up LLVM's back ends and runs them.
+#include "targets/common/llvm_backend.h"
+
+#include <mutex>
+
+#include <llvm/IR/DebugInfoMetadata.h>
+#include <llvm/IR/DiagnosticInfo.h>
+#include <llvm/IR/DiagnosticPrinter.h>
+#include <llvm/IR/Instructions.h>
+#include <llvm/IR/LegacyPassManager.h>
+#include <llvm/IR/Module.h>
+#include <llvm/IRReader/IRReader.h>
+#include <llvm/Linker/Linker.h>
+#include <llvm/MC/TargetRegistry.h>
+#include <llvm/Support/CommandLine.h>
+#include <llvm/Support/FileSystem.h>
+#include <llvm/Support/SourceMgr.h>
+#include <llvm/Support/TargetSelect.h>
+#include <llvm/Target/TargetMachine.h>
+
+namespace kiln::targets {
+namespace {
+
+void initialize_llvm() {
+  LLVMInitializeNVPTXTargetInfo();
+  LLVMInitializeNVPTXTarget();
+  LLVMInitializeNVPTXTargetMC();
+  LLVMInitializeNVPTXAsmPrinter();
+  LLVMInitializeAMDGPUTargetInfo();
+  LLVMInitializeAMDGPUTarget();
+  LLVMInitializeAMDGPUTargetMC();
+  LLVMInitializeAMDGPUAsmPrinter();
+  LLVMInitializeAMDGPUAsmParser();
+  // Shared addresses take 32 bits. The option is global, but this copy of LLVM is Kiln's alone.
+  if (llvm::cl::Option* option = llvm::cl::getRegisteredOptions().lookup("nvptx-short-ptr")) {
+    option->addOccurrence(0, "nvptx-short-ptr", "true");
+  }
+}
+
+// Collects LLVM's errors, which would otherwise end the process.
+class ErrorCollector {
+ public:
+  explicit ErrorCollector(llvm::LLVMContext& context) : context_(context) {
+    context.setDiagnosticHandlerCallBack(collect, &text_);
+  }
+  ErrorCollector(const ErrorCollector&) = delete;
+  ErrorCollector& operator=(const ErrorCollector&) = delete;
+  ~ErrorCollector() { context_.setDiagnosticHandlerCallBack(nullptr); }
+
+  absl::Status status() const {
+    return text_.empty() ? absl::OkStatus() : absl::InternalError("LLVM: " + text_);
+  }
+
+ private:
+  static void collect(const llvm::DiagnosticInfo* diagnostic, void* text) {
+    if (diagnostic->getSeverity() != llvm::DS_Error) return;
+    llvm::raw_string_ostream stream(*static_cast<std::string*>(text));
+    llvm::DiagnosticPrinterRawOStream printer(stream);
+    diagnostic->print(printer);
+  }
+
+  llvm::LLVMContext& context_;
+  std::string text_;
+};
+
+const llvm::Function* first_undefined(const llvm::Module& module) {
+  for (const llvm::Function& function : module) {
+    if (function.isDeclaration() && !function.isIntrinsic()) return &function;
+  }
+  return nullptr;
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<llvm::TargetMachine>> make_target_machine(const Chip& chip) {
+  static std::once_flag initialized;
+  std::call_once(initialized, initialize_llvm);
+  const llvm::Triple triple(chip.toolchain->triple);
+  std::string error;
+  const llvm::Target* backend = llvm::TargetRegistry::lookupTarget(triple, error);
+  if (!backend) return absl::InternalError(error);
+  llvm::TargetOptions options;
+  // AMD's back end reports registers and spills in comments.
+  options.MCOptions.AsmVerbose = triple.isAMDGCN();
+  return std::unique_ptr<llvm::TargetMachine>(backend->createTargetMachine(
+      triple, chip.llvm_cpu, chip.llvm_features, options, llvm::Reloc::PIC_, std::nullopt,
+      llvm::CodeGenOptLevel::Default));
+}
+
+absl::StatusOr<std::string> emit_assembly(llvm::Module& module, llvm::TargetMachine& machine) {
+  const ErrorCollector errors(module.getContext());
+  llvm::SmallString<0> text;
+  llvm::raw_svector_ostream stream(text);
+  {
+    llvm::legacy::PassManager passes;
+    machine.addPassesToEmitFile(passes, stream, nullptr, llvm::CodeGenFileType::AssemblyFile);
+    passes.run(module);
+  }
+  if (!errors.status().ok()) return errors.status();
+  return std::string(text);
+}
+
+absl::Status link_math_library(llvm::Module& module, const std::vector<std::string>& paths,
+                               const std::string& remedy) {
+  const llvm::Function* needed = first_undefined(module);
+  if (!needed) return absl::OkStatus();
+  const auto path =
+      llvm::find_if(paths, [](const std::string& file) { return llvm::sys::fs::exists(file); });
+  if (path == paths.end()) {
+    const llvm::DebugLoc& where = llvm::cast<llvm::Instruction>(needed->user_back())->getDebugLoc();
+    return absl::FailedPreconditionError(absl::StrCat(where->getFilename().str(), ":",
+                                                      where.getLine(), ": ",
+                                                      needed->getName().str(), " needs ", remedy));
+  }
+  llvm::SMDiagnostic problem;
+  std::unique_ptr<llvm::Module> library =
+      llvm::getLazyIRFileModule(*path, problem, module.getContext());
+  if (!library) {
+    return absl::FailedPreconditionError(
+        absl::StrCat("cannot read ", *path, ": ", problem.getMessage().str()));
+  }
+  library->setTargetTriple(module.getTargetTriple());
+  library->setDataLayout(module.getDataLayout());
+  const ErrorCollector errors(module.getContext());
+  const llvm::Function* kernel = &*module.begin();
+  llvm::Linker::linkModules(module, std::move(library), llvm::Linker::LinkOnlyNeeded);
+  for (llvm::Function& function : module) {
+    if (&function == kernel || function.isDeclaration()) continue;
+    // The library was built for no chip in particular, and takes on the kernel's when inlined.
+    function.setLinkage(llvm::GlobalValue::InternalLinkage);
+    function.removeFnAttr("target-cpu");
+    function.removeFnAttr("target-features");
+    function.removeFnAttr(llvm::Attribute::NoInline);
+    function.addFnAttr(llvm::Attribute::AlwaysInline);
+  }
+  return errors.status();
+}
+
+}  // namespace kiln::targets

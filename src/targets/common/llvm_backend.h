@@ -1,0 +1,29 @@
+// LLVM's side of compilation: a target machine, a short optimisation pipeline, and the back end.
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include <absl/status/statusor.h>
+
+#include "targets/common/chip.h"
+
+namespace llvm {
+class Module;
+class TargetMachine;
+}  // namespace llvm
+
+namespace kiln::targets {
+
+absl::StatusOr<std::unique_ptr<llvm::TargetMachine>> make_target_machine(const Chip& chip);
+
+absl::Status optimize(llvm::Module& module, llvm::TargetMachine& machine, const Chip& chip);
+
+absl::StatusOr<std::string> emit_assembly(llvm::Module& module, llvm::TargetMachine& machine);
+
+// Links in the functions that `module` calls from a vendor's math library, the first of `paths`
+// that exists. With none, the error names such a function and its line, and ends with `remedy`.
+absl::Status link_math_library(llvm::Module& module, const std::vector<std::string>& paths,
+                               const std::string& remedy);
+
+}  // namespace kiln::targets

@@ -1,0 +1,32 @@
+// The lowerings that follow from layouts alone, and so serve every target.
+#pragma once
+
+#include <span>
+
+#include "ir/exchange.h"
+#include "targets/common/emitter.h"
+
+namespace kiln::targets {
+
+// Fills `module` with the kernel, and sets the entry, threads and tensor maps of `code`.
+absl::Status lower_kernel(llvm::Module& module, const ir::Function& function, const Chip& chip,
+                          Code& code);
+
+using Lowering = void(Emitter& emitter, const ir::Op& op);
+
+Lowering lower_elementwise, lower_cast;
+Lowering lower_arange, lower_rearrangement, lower_conversion;
+Lowering lower_load, lower_store, lower_atomic;
+Lowering lower_shared_load, lower_shared_store, lower_channel_step;
+Lowering lower_reduce, lower_scan;
+Lowering lower_mma, lower_fma_dot;
+
+// Moves each of `tiles`, which are of the types of `op`'s results, through `op`'s scratch.
+void exchange_through_scratch(Emitter& emitter, const ir::Op& op, const ir::Exchange& exchange,
+                              std::span<Slots> tiles);
+
+// Calls visit(slots) for each vector of a load, store or copy that is not dead.
+void for_each_vector(const ir::Layout& layout, const ir::AccessAttr& access,
+                     llvm::function_ref<void(llvm::ArrayRef<int> slots)> visit);
+
+}  // namespace kiln::targets

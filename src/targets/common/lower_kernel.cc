@@ -1,0 +1,307 @@
+// Declares the kernel, walks its regions, and lowers control flow and partitions.
+#include <algorithm>
+
+#include <absl/container/flat_hash_map.h>
+#include <absl/strings/ascii.h>
+#include <llvm/IR/DIBuilder.h>
+#include <llvm/IR/Module.h>
+
+#include "ir/queries.h"
+#include "targets/common/lower.h"
+
+namespace kiln::targets {
+namespace {
+
+using ir::Op;
+using ir::OpKind;
+
+constexpr size_t kMaxNameLength = 200;
+
+// A kernel's name is the user's text, which must not be read as assembly.
+std::string entry_name(const std::string& name) {
+  std::string entry = "kiln_" + name.substr(0, kMaxNameLength);
+  std::ranges::replace_if(entry, [](char c) { return !absl::ascii_isalnum(c); }, '_');
+  return entry;
+}
+
+// Line tables, so that profilers and the simulator can name the C++ line.
+class LineTable {
+ public:
+  LineTable(llvm::Function& kernel, ir::Location location) : builder_(*kernel.getParent()) {
+    llvm::DIFile* file = file_for(location);
+    builder_.createCompileUnit(llvm::dwarf::DW_LANG_C_plus_plus, file, "Kiln", true, "", 0, "",
+                               llvm::DICompileUnit::DebugDirectivesOnly);
+    subprogram_ = builder_.createFunction(
+        file, kernel.getName(), "", file, location.line,
+        builder_.createSubroutineType(builder_.getOrCreateTypeArray({})), location.line,
+        llvm::DINode::FlagZero, llvm::DISubprogram::SPFlagDefinition);
+    kernel.setSubprogram(subprogram_);
+    kernel.getParent()->addModuleFlag(llvm::Module::Warning, "Debug Info Version",
+                                      llvm::DEBUG_METADATA_VERSION);
+    builder_.finalize();
+  }
+
+  llvm::DebugLoc at(ir::Location location) {
+    llvm::DIScope*& scope = scopes_[location.file];
+    if (!scope) scope = builder_.createLexicalBlockFile(subprogram_, file_for(location));
+    return llvm::DILocation::get(scope->getContext(), std::max(location.line, 0), 0, scope);
+  }
+
+ private:
+  // The assemblers disagree on escapes, so a name keeps only characters that need none.
+  llvm::DIFile* file_for(ir::Location location) {
+    std::string name = location.file && !location.file->empty() ? *location.file : "unknown";
+    std::ranges::replace_if(
+        name, [](char c) { return !absl::ascii_isprint(c) || c == '"' || c == '\\'; }, '_');
+    return builder_.createFile(name, "");
+  }
+
+  llvm::DIBuilder builder_;
+  llvm::DISubprogram* subprogram_;
+  absl::flat_hash_map<const std::string*, llvm::DIScope*> scopes_;
+};
+
+class RegionLowering {
+ public:
+  RegionLowering(Emitter& emitter, LineTable& lines) : emitter_(emitter), lines_(lines) {}
+
+  // Gives the slots of all that the region yields, one value after another.
+  Slots lower(const ir::Region& region) {
+    for (const Op* op = region.first; op != region.last; op = op->next) {
+      locate(op->location);
+      lower_op(*op);
+    }
+    locate(region.last->location);
+    return flatten(region.last->operands());
+  }
+
+  void locate(ir::Location location) {
+    emitter_.set_location(location);
+    emitter_.SetCurrentDebugLocation(lines_.at(location));
+  }
+
+ private:
+  Slots flatten(std::span<ir::Value* const> values) const {
+    Slots all;
+    for (const ir::Value* value : values) all.append(emitter_.slots(value));
+    return all;
+  }
+
+  void bind_flattened(std::span<ir::Value* const> values, llvm::ArrayRef<llvm::Value*> all) {
+    for (const ir::Value* value : values) {
+      const int count = value->type.layout() ? value->type.layout()->slots() : 1;
+      emitter_.bind(value, Slots(all.take_front(count)));
+      all = all.drop_front(count);
+    }
+  }
+
+  llvm::MDNode* loop_properties(const Op& loop) const {
+    return loop.attr<ir::LoopAttr>().disable_licm ? emitter_.loop_property("llvm.licm.disable")
+                                                  : nullptr;
+  }
+
+  void lower_for(const Op& op) {
+    const ir::Region& body = *op.regions[0];
+    const auto trip = [&](llvm::Value* index, const Slots& carried) {
+      emitter_.bind(body.arguments[0], {index});
+      bind_flattened(std::span(body.arguments).subspan(1), carried);
+      return lower(body);
+    };
+    bind_flattened(op.results, emitter_.repeat(emitter_.scalar(op.operand(0)),
+                                               flatten(std::span(op.operands()).subspan(1)), trip,
+                                               loop_properties(op)));
+  }
+
+  void lower_while(const Op& op) {
+    llvm::BasicBlock* before = emitter_.GetInsertBlock();
+    llvm::BasicBlock* test = emitter_.new_block();
+    emitter_.CreateBr(test);
+    emitter_.SetInsertPoint(test);
+    const Slots carried = emitter_.make_phis(flatten(op.operands()), before);
+    bind_flattened(op.regions[0]->arguments, carried);
+    const Slots tested = lower(*op.regions[0]);
+
+    llvm::BasicBlock* body = emitter_.new_block();
+    llvm::BasicBlock* done = emitter_.new_block();
+    emitter_.CreateCondBr(tested[0], body, done);
+    emitter_.SetInsertPoint(body);
+    bind_flattened(op.regions[1]->arguments, llvm::ArrayRef(tested).drop_front());
+    const Slots next = lower(*op.regions[1]);
+    Emitter::add_incoming(carried, next, emitter_.GetInsertBlock());
+    emitter_.CreateBr(test)->setMetadata(llvm::LLVMContext::MD_loop, loop_properties(op));
+
+    done->moveAfter(emitter_.GetInsertBlock());
+    emitter_.SetInsertPoint(done);
+    bind_flattened(op.results, llvm::ArrayRef(tested).drop_front());
+  }
+
+  void lower_if(const Op& op) {
+    std::array blocks = {emitter_.new_block(), emitter_.new_block()};
+    llvm::BasicBlock* done = emitter_.new_block();
+    emitter_.CreateCondBr(emitter_.scalar(op.operand(0)), blocks[0], blocks[1]);
+    std::array<Slots, 2> yielded;
+    for (int arm : {0, 1}) {
+      blocks[arm]->moveAfter(emitter_.GetInsertBlock());
+      emitter_.SetInsertPoint(blocks[arm]);
+      yielded[arm] = lower(*op.regions[arm]);
+      blocks[arm] = emitter_.GetInsertBlock();
+      emitter_.CreateBr(done);
+    }
+    done->moveAfter(blocks[1]);
+    emitter_.SetInsertPoint(done);
+    const Slots results = emitter_.make_phis(yielded[0], blocks[0]);
+    Emitter::add_incoming(results, yielded[1], blocks[1]);
+    bind_flattened(op.results, results);
+  }
+
+  // A region that holds no tile and meets no other thread needs only one thread to run it.
+  static bool needs_one_thread(const ir::Region& region) {
+    bool needs_more = false;
+    ir::walk(region, [&](const Op* op) {
+      const auto is_distributed = [](const ir::Value* value) {
+        return value->type.is_distributed();
+      };
+      needs_more |= op->kind == OpKind::barrier || op->kind == OpKind::wait ||
+                    std::ranges::any_of(op->results, is_distributed);
+    });
+    return !needs_more;
+  }
+
+  // Each role is one arm of a chain of branches that never rejoin, as register counts require.
+  void lower_partitions(const Op& op) {
+    const auto& [warps, registers] = op.attr<ir::PartitionAttr>();
+    const Partition whole = emitter_.partition;
+    int first_warp = 0;
+    for (int index = 0; index < std::ssize(op.regions); ++index) {
+      llvm::BasicBlock* later_roles = nullptr;
+      if (index + 1 < std::ssize(op.regions)) {
+        llvm::BasicBlock* role = emitter_.new_block();
+        later_roles = emitter_.new_block();
+        emitter_.CreateCondBr(
+            emitter_.CreateICmpULT(emitter_.warp(), emitter_.getInt32(first_warp + warps[index])),
+            role, later_roles);
+        emitter_.SetInsertPoint(role);
+      }
+      emitter_.partition = {index, first_warp, warps[index]};
+      if (registers[index] != 0) {
+        emitter_.vendor->set_registers(registers[index],
+                                       registers[index] == std::ranges::max(registers));
+      }
+      const ir::Region& region = *op.regions[index];
+      if (needs_one_thread(region)) {
+        emitter_.in_one_thread([&] {
+          emitter_.partition.is_one_thread = true;
+          lower(region);
+        });
+      } else {
+        lower(region);
+      }
+      emitter_.partition = whole;
+      first_warp += warps[index];
+      if (!later_roles) break;
+      emitter_.CreateRetVoid();
+      later_roles->moveAfter(emitter_.GetInsertBlock());
+      emitter_.SetInsertPoint(later_roles);
+    }
+  }
+
+  void lower_op(const Op& op) {
+    const auto define = [&](llvm::Value* value) { emitter_.bind(op.result(), {value}); };
+    switch (op.kind) {
+      case OpKind::program_id:
+        return define(emitter_.vendor->program_id(op.attr<ir::AxisAttr>().axis));
+      case OpKind::num_programs:
+        return define(emitter_.vendor->num_programs(op.attr<ir::AxisAttr>().axis));
+      case OpKind::constant: return lower_elementwise(emitter_, op);
+      case OpKind::arange: return lower_arange(emitter_, op);
+      case OpKind::splat:
+      case OpKind::broadcast:
+      case OpKind::reshape:
+      case OpKind::permute:
+      case OpKind::window: return lower_rearrangement(emitter_, op);
+      case OpKind::convert_layout: return lower_conversion(emitter_, op);
+      case OpKind::load: return lower_load(emitter_, op);
+      case OpKind::store: return lower_store(emitter_, op);
+      case OpKind::atomic: return lower_atomic(emitter_, op);
+      case OpKind::reduce: return lower_reduce(emitter_, op);
+      case OpKind::scan: return lower_scan(emitter_, op);
+      case OpKind::for_: return lower_for(op);
+      case OpKind::while_: return lower_while(op);
+      case OpKind::if_: return lower_if(op);
+      case OpKind::partitions: return lower_partitions(op);
+      case OpKind::barrier: return emitter_.vendor->barrier();
+      case OpKind::shared_alloc:
+        return define(emitter_.shared_address(op.attr<ir::AllocAttr>().offset));
+      case OpKind::shared_permute:
+      case OpKind::shared_reshape: return define(emitter_.scalar(op.operand(0)));
+      case OpKind::shared_load: return lower_shared_load(emitter_, op);
+      case OpKind::shared_store: return lower_shared_store(emitter_, op);
+      case OpKind::channel: return;
+      case OpKind::acquire:
+      case OpKind::commit:
+      case OpKind::wait:
+      case OpKind::release: return lower_channel_step(emitter_, op);
+      case OpKind::fma_dot: return lower_fma_dot(emitter_, op);
+      case OpKind::mma: return lower_mma(emitter_, op);
+      default:
+        return ir::is_elementwise(op.kind) ? lower_elementwise(emitter_, op)
+                                           : emitter_.vendor->emit(op);
+    }
+  }
+
+  Emitter& emitter_;
+  LineTable& lines_;
+};
+
+int count_warps(const ir::Function& function) {
+  const Op* last = function.body().last->previous;
+  if (!last || last->kind != OpKind::partitions) return function.attr.num_warps;
+  int total = 0;
+  for (int warps : last->attr<ir::PartitionAttr>().warps) total += warps;
+  return total;
+}
+
+}  // namespace
+
+absl::Status lower_kernel(llvm::Module& module, const ir::Function& function, const Chip& chip,
+                          Code& code) {
+  Emitter emitter(module, function, chip);
+  code.entry = entry_name(function.name);
+  code.threads = count_warps(function) * chip.wave_size;
+  code.tensor_maps = emitter.vendor->tensor_maps();
+
+  std::vector<llvm::Type*> types;
+  for (const ir::Value* parameter : function.parameters()) {
+    const ir::Element element = parameter->type.element();
+    types.push_back(element.is_pointer ? emitter.type_of(element)
+                                       : emitter.getIntNTy(element.bytes() * 8));
+  }
+  types.resize(types.size() + code.tensor_maps.size(), emitter.getPtrTy());
+  llvm::Function* kernel =
+      llvm::Function::Create(llvm::FunctionType::get(emitter.getVoidTy(), types, false),
+                             llvm::GlobalValue::ExternalLinkage, code.entry, module);
+  kernel->setConvergent();
+  kernel->setDoesNotThrow();
+  emitter.SetInsertPoint(llvm::BasicBlock::Create(module.getContext(), "", kernel));
+  LineTable lines(*kernel, function.location);
+  RegionLowering lowering(emitter, lines);
+  lowering.locate(function.location);
+
+  for (const ir::Value* parameter : function.parameters()) {
+    const ir::Element element = parameter->type.element();
+    llvm::Value* value = kernel->getArg(parameter->index());
+    if (!element.is_pointer) {
+      value = emitter.from_memory(emitter.CreateBitCast(value, emitter.memory_type_of(element)),
+                                  element);
+    }
+    emitter.bind(parameter, {value});
+  }
+  emitter.read_thread_id();
+  emitter.vendor->begin_kernel(*kernel, code.threads);
+  lowering.lower(function.body());
+  emitter.CreateRetVoid();
+  if (!emitter.status().ok()) return emitter.status();
+  return emitter.vendor->link_libraries(module);
+}
+
+}  // namespace kiln::targets

@@ -1,0 +1,57 @@
+// NVIDIA's instruction families, one to a file.
+#pragma once
+
+#include <vector>
+
+#include "targets/common/shared_access.h"
+
+namespace kiln::targets::nvidia {
+
+// global_memory.cc: predicated ld, st and atom, and cp.async.
+llvm::Value* load_global(Emitter& emitter, llvm::Value* address, llvm::Value* mask,
+                         llvm::Value* other);
+void store_global(Emitter& emitter, llvm::Value* address, llvm::Value* mask, llvm::Value* value);
+llvm::Value* atomic(Emitter& emitter, const ir::AtomicAttr& attr, DType dtype, llvm::Value* address,
+                    llvm::Value* mask, llvm::Value* value, llvm::Value* expected);
+void lower_copy_in(Emitter& emitter, const ir::Op& op);
+void step_async_copy_channel(Emitter& emitter, const ir::Op& op);
+
+// mma_sync.cc: mma.sync, ldmatrix and stmatrix.
+Slots multiply(Emitter& emitter, const ir::MatrixInstruction& instruction, const Slots& a,
+               const Slots& b, const Slots& c);
+bool load_matrices(Emitter& emitter, SharedAccess& access, Slots& values);
+bool store_matrices(Emitter& emitter, SharedAccess& access, const Slots& values);
+
+// wgmma.cc
+void lower_mma_async(Emitter& emitter, const ir::Op& op);
+void lower_mma_wait(Emitter& emitter, const ir::Op& op);
+
+// tma.cc: tensor maps, bulk copies and the mbarriers of the channels that they fill.
+class Tma {
+ public:
+  explicit Tma(Emitter& emitter);
+
+  const std::vector<TensorMapRequest>& maps() const { return maps_; }
+  void begin_kernel(llvm::Function& kernel);
+  void step_channel(const ir::Op& op, const Cursor& cursor);
+  void copy_in(const ir::Op& op);
+  void copy_out(const ir::Op& op);
+  void wait_for_copies_out(ir::Space space);
+
+ private:
+  enum class Signal : uint8_t { full, empty };
+  llvm::Value* signal(const ir::Op& channel, Signal which, llvm::Value* slot);
+  void wait_for_phase(llvm::Value* mbarrier, llvm::Value* parity);
+  // Calls issue(the map, the box's coordinates from the innermost, its place in shared memory).
+  void for_each_box(const ir::Op& op,
+                    llvm::function_ref<void(llvm::Value*, const Slots&, llvm::Value*)> issue);
+  void copy_out_by_elements(const ir::Op& op);
+
+  Emitter& emitter_;
+  std::vector<TensorMapRequest> maps_;
+  std::vector<llvm::Value*> map_parameters_;
+  // The full mbarrier of the slot that each channel's producer has acquired.
+  std::map<const ir::Op*, llvm::Value*> filling_;
+};
+
+}  // namespace kiln::targets::nvidia

@@ -1,0 +1,138 @@
+// Predicated accesses to global memory, and cp.async. A predicate keeps a tile's accesses in one
+// block, where ptxas can issue them all before the first is needed.
+#include <absl/strings/str_format.h>
+
+#include "targets/common/lower.h"
+#include "targets/nvidia/families.h"
+#include "targets/nvidia/ptx.h"
+
+namespace kiln::targets::nvidia {
+namespace {
+
+using llvm::Value;
+
+int bits_of(const Value* value) {
+  return static_cast<int>(value->getType()->getPrimitiveSizeInBits());
+}
+
+// PTX has no 8-bit registers, but moves bytes through wider ones.
+Slots to_registers(Emitter& emitter, Value* value) {
+  if (bits_of(value) >= 32) return emitter.to_words(value);
+  return {emitter.CreateZExt(emitter.CreateBitCast(value, emitter.getIntNTy(bits_of(value))),
+                             emitter.getInt16Ty())};
+}
+
+std::string access_type(const Value* value) {
+  const int bits = bits_of(value);
+  return bits > 32 ? absl::StrFormat("v%d.b32", bits / 32) : absl::StrFormat("b%d", bits);
+}
+
+std::string atomic_operation(ir::AtomicKind kind, DType dtype) {
+  const int bits = ir::bit_width(dtype);
+  switch (kind) {
+    case ir::AtomicKind::add:
+      if (dtype == DType::bfloat16) return "add.noftz.bf16";
+      if (dtype == DType::float16) return "add.noftz.f16";
+      return absl::StrFormat("add.%c%d", ir::is_float(dtype) ? 'f' : 'u', bits);
+    case ir::AtomicKind::min:
+    case ir::AtomicKind::max:
+      return absl::StrFormat("%s.%c%d", ir::spelling(kind), ir::is_signed(dtype) ? 's' : 'u', bits);
+    case ir::AtomicKind::exchange: return absl::StrFormat("exch.b%d", bits);
+    default: return absl::StrFormat("%s.b%d", ir::spelling(kind), bits);
+  }
+}
+
+// Before Hopper there is no atomic bf16 addition, and LLVM makes a loop of compare-and-swap.
+Value* add_bfloat16_by_loop(Emitter& emitter, const ir::AtomicAttr& attr, Value* address,
+                            Value* mask, Value* value) {
+  const auto fence = [&] {
+    Ptx(emitter).run(absl::StrFormat("fence.acq_rel.%s;", ir::spelling(attr.scope)));
+  };
+  const auto add = [&] {
+    if (ir::releases(attr.ordering)) fence();
+    Value* old = emitter.CreateAtomicRMW(llvm::AtomicRMWInst::FAdd, address, value, llvm::Align(2),
+                                         llvm::AtomicOrdering::Monotonic);
+    if (ir::acquires(attr.ordering)) fence();
+    return old;
+  };
+  return emitter.choose(mask, add, emitter.zero({DType::bfloat16}));
+}
+
+}  // namespace
+
+Value* load_global(Emitter& emitter, Value* address, Value* mask, Value* other) {
+  if (Emitter::is_true(mask)) {
+    return emitter.CreateAlignedLoad(other->getType(), address, llvm::Align(bits_of(other) / 8));
+  }
+  Ptx ptx(emitter);
+  const std::string results = ptx.updates(to_registers(emitter, other));
+  const std::string source = ptx.address(address);
+  return emitter.from_words(ptx.run(absl::StrFormat("%sld.global.%s %s, %s;", ptx.when(mask),
+                                                    access_type(other), results, source)),
+                            other->getType());
+}
+
+void store_global(Emitter& emitter, Value* address, Value* mask, Value* value) {
+  if (Emitter::is_true(mask)) {
+    emitter.CreateAlignedStore(value, address, llvm::Align(bits_of(value) / 8));
+    return;
+  }
+  Ptx ptx(emitter);
+  const std::string destination = ptx.address(address);
+  const std::string values = ptx.inputs(to_registers(emitter, value));
+  ptx.run(absl::StrFormat("%sst.global.%s %s, %s;", ptx.when(mask), access_type(value), destination,
+                          values));
+}
+
+Value* atomic(Emitter& emitter, const ir::AtomicAttr& attr, DType dtype, Value* address,
+              Value* mask, Value* value, Value* expected) {
+  if (dtype == DType::bfloat16 && emitter.chip.version < 90) {
+    return add_bfloat16_by_loop(emitter, attr, address, mask, value);
+  }
+  llvm::Type* integer = emitter.getIntNTy(bits_of(value));
+  Ptx ptx(emitter);
+  ptx.updates({llvm::Constant::getNullValue(integer)});
+  std::string operands = ptx.address(address);
+  for (Value* operand : {expected, value}) {
+    if (operand)
+      absl::StrAppend(&operands, ", ", ptx.input(emitter.CreateBitCast(operand, integer)));
+  }
+  const Slots old = ptx.run(absl::StrFormat("%satom.%s.%s.global.%s $0, %s;", ptx.when(mask),
+                                            ir::spelling(attr.ordering), ir::spelling(attr.scope),
+                                            atomic_operation(attr.kind, dtype), operands));
+  return emitter.CreateBitCast(old[0], value->getType());
+}
+
+void lower_copy_in(Emitter& emitter, const ir::Op& op) {
+  const ir::Layout& layout = *op.operand(0)->type.layout();
+  const Buffer buffer = Buffer::of(emitter, op.operand(2));
+  SharedAddresses destinations(emitter, buffer, layout.cover(), layout.threads());
+  Value* is_owner = emitter.is_owner(layout);
+  for_each_vector(layout, op.attr<ir::AccessAttr>(), [&](llvm::ArrayRef<int> slots) {
+    const uint32_t position = layout.registers.apply(slots[0]);
+    const int bytes = static_cast<int>(slots.size()) * buffer.place_bytes;
+    Ptx ptx(emitter);
+    std::string operands = ptx.address(destinations.at(position));
+    absl::StrAppend(&operands, ", ", ptx.address(emitter.slots(op.operand(0))[slots[0]]), ", ",
+                    bytes);
+    // With a source size of zero it reads nothing and fills with zeros.
+    if (Value* mask = emitter.slots(op.operand(1))[slots[0]]; !Emitter::is_true(mask)) {
+      absl::StrAppend(
+          &operands, ", ",
+          ptx.input(emitter.CreateSelect(mask, emitter.getInt32(bytes), emitter.getInt32(0))));
+    }
+    // Only the widest form can bypass L1, which has nothing to offer a tile that is read once.
+    ptx.run(absl::StrFormat("%scp.async.%s.shared.global %s;",
+                            ptx.when(emitter.both(is_owner, emitter.is_present(layout, position))),
+                            bytes == 16 ? "cg" : "ca", operands));
+  });
+}
+
+void step_async_copy_channel(Emitter& emitter, const ir::Op& op) {
+  if (op.kind == ir::OpKind::commit) Ptx(emitter).run("cp.async.commit_group;");
+  if (op.kind == ir::OpKind::wait) {
+    Ptx(emitter).run(absl::StrFormat("cp.async.wait_group %d;", op.attr<ir::WaitAttr>().in_flight));
+  }
+}
+
+}  // namespace kiln::targets::nvidia

@@ -1,0 +1,91 @@
+// Constraints and calls for inline PTX.
+#include "targets/nvidia/ptx.h"
+
+#include <absl/strings/str_cat.h>
+#include <absl/strings/str_join.h>
+#include <llvm/IR/InlineAsm.h>
+
+namespace kiln::targets::nvidia {
+namespace {
+
+std::string constraint_for(llvm::Type* type) {
+  if (type->isFloatTy()) return "f";
+  if (type->isDoubleTy()) return "d";
+  if (type->isPointerTy() || type->isIntegerTy(64)) return "l";
+  if (type->isIntegerTy(1)) return "b";
+  return type->isIntegerTy(16) ? "h" : "r";
+}
+
+template <class Values, class Spell>
+std::string braced(const Values& values, Spell spell) {
+  std::vector<std::string> names;
+  for (const auto& value : values) names.push_back(spell(value));
+  return absl::StrCat("{", absl::StrJoin(names, ", "), "}");
+}
+
+}  // namespace
+
+std::string Ptx::output(llvm::Type* type) {
+  outputs_.push_back(type);
+  initial_.push_back(nullptr);
+  return absl::StrCat("$", outputs_.size() - 1);
+}
+
+std::string Ptx::outputs(llvm::Type* type, int count) {
+  return braced(llvm::seq(count), [&](int /*index*/) { return output(type); });
+}
+
+std::string Ptx::updates(llvm::ArrayRef<llvm::Value*> values) {
+  return braced(values, [&](llvm::Value* value) {
+    std::string name = output(value->getType());
+    initial_.back() = value;
+    return name;
+  });
+}
+
+std::string Ptx::input(llvm::Value* value) {
+  if (value->getType() == emitter_.getPtrTy(kSharedSpace)) {
+    value = emitter_.CreatePtrToInt(value, emitter_.getInt32Ty());
+  }
+  inputs_.push_back(value);
+  return absl::StrCat("$", outputs_.size() + inputs_.size() - 1);
+}
+
+std::string Ptx::inputs(llvm::ArrayRef<llvm::Value*> values) {
+  return braced(values, [&](llvm::Value* value) { return input(value); });
+}
+
+std::string Ptx::when(llvm::Value* predicate) {
+  return Emitter::is_true(predicate) ? "" : absl::StrCat("@", input(predicate), " ");
+}
+
+Slots Ptx::call(const std::string& text, bool has_effects) {
+  std::vector<std::string> constraints;
+  std::vector<llvm::Value*> arguments = inputs_;
+  for (llvm::Type* type : outputs_) constraints.push_back("=" + constraint_for(type));
+  for (llvm::Value* value : inputs_) constraints.push_back(constraint_for(value->getType()));
+  for (size_t index = 0; index < initial_.size(); ++index) {
+    if (!initial_[index]) continue;
+    constraints.push_back(absl::StrCat(index));
+    arguments.push_back(initial_[index]);
+  }
+  if (has_effects) constraints.emplace_back("~{memory}");
+
+  std::vector<llvm::Type*> parameters;
+  for (llvm::Value* argument : arguments) parameters.push_back(argument->getType());
+  llvm::Type* result = outputs_.empty() ? emitter_.getVoidTy() : outputs_[0];
+  if (outputs_.size() > 1) result = llvm::StructType::get(emitter_.getContext(), outputs_);
+  llvm::CallInst* call =
+      emitter_.CreateCall(llvm::InlineAsm::get(llvm::FunctionType::get(result, parameters, false),
+                                               text, absl::StrJoin(constraints, ","), has_effects),
+                          arguments);
+  call->setConvergent();
+  call->setDoesNotThrow();
+  if (!has_effects) {
+    call->setDoesNotAccessMemory();
+    call->addFnAttr(llvm::Attribute::WillReturn);
+  }
+  return outputs_.empty() ? Slots() : emitter_.unpack(call);
+}
+
+}  // namespace kiln::targets::nvidia

@@ -1,0 +1,42 @@
+// Builds inline PTX, for the instructions that LLVM lacks or cannot predicate.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "targets/common/emitter.h"
+
+namespace kiln::targets::nvidia {
+
+// Each method that adds an operand gives its spelling in the text. Outputs come first.
+class Ptx {
+ public:
+  explicit Ptx(Emitter& emitter) : emitter_(emitter) {}
+
+  std::string output(llvm::Type* type);
+  // "{$0, $1}"
+  std::string outputs(llvm::Type* type, int count);
+  // Outputs that start as `values`.
+  std::string updates(llvm::ArrayRef<llvm::Value*> values);
+  // A shared address becomes a 32-bit register.
+  std::string input(llvm::Value* value);
+  std::string inputs(llvm::ArrayRef<llvm::Value*> values);
+  // "[$2]"
+  std::string address(llvm::Value* pointer) { return "[" + input(pointer) + "]"; }
+  // "@$3 ", or nothing if `predicate` is true.
+  std::string when(llvm::Value* predicate);
+
+  // These give the outputs. The first keeps its place among all other effects.
+  Slots run(const std::string& text) { return call(text, true); }
+  Slots compute(const std::string& text) { return call(text, false); }
+
+ private:
+  Slots call(const std::string& text, bool has_effects);
+
+  Emitter& emitter_;
+  std::vector<llvm::Type*> outputs_;
+  std::vector<llvm::Value*> initial_;  // of each output, or null
+  std::vector<llvm::Value*> inputs_;
+};
+
+}  // namespace kiln::targets::nvidia

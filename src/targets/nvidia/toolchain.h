@@ -1,0 +1,21 @@
+// NVIDIA's tools and libraries, which are found at run time.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "targets/common/chip.h"
+
+namespace kiln::targets::nvidia {
+
+extern const Toolchain kToolchain;
+
+// Where a file of the CUDA toolkit may be, in the order of preference.
+std::vector<std::string> toolkit_paths(const std::string& relative_path);
+
+std::unique_ptr<Vendor> make_vendor(Emitter& emitter);
+
+// As the matrix instructions spell a dtype.
+const char* matrix_type_name(DType dtype, bool is_accumulator);
+
+}  // namespace kiln::targets::nvidia

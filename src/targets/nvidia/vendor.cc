@@ -1,0 +1,196 @@
+// NVIDIA's primitives, and the dispatch to its instruction families.
+#include <algorithm>
+
+#include <absl/strings/str_format.h>
+#include <llvm/IR/IntrinsicsNVPTX.h>
+
+#include "targets/common/llvm_backend.h"
+#include "targets/nvidia/families.h"
+#include "targets/nvidia/ptx.h"
+#include "targets/nvidia/toolchain.h"
+
+namespace kiln::targets::nvidia {
+namespace {
+
+using ir::OpKind;
+using llvm::Value;
+using namespace llvm::Intrinsic;
+
+class Nvidia : public Vendor {
+ public:
+  explicit Nvidia(Emitter& emitter) : emitter_(emitter), tma_(emitter) {}
+
+  std::vector<TensorMapRequest> tensor_maps() const override { return tma_.maps(); }
+
+  void begin_kernel(llvm::Function& kernel, int threads) override {
+    kernel.setCallingConv(llvm::CallingConv::PTX_Kernel);
+    kernel.addFnAttr("nvvm.reqntid", absl::StrCat(threads));
+    for (const ir::Op* op : ir::find_ops(emitter_.function.body(), OpKind::partitions)) {
+      // setmaxnreg needs a known count to start from, and the partitions' counts average to it.
+      const auto& [warps, registers] = op->attr<ir::PartitionAttr>();
+      if (std::ranges::max(registers) == 0) continue;
+      kernel.addFnAttr("nvvm.maxnreg",
+                       absl::StrCat(emitter_.chip.registers_per_block / threads / 8 * 8));
+    }
+    tma_.begin_kernel(kernel);
+  }
+
+  absl::Status link_libraries(llvm::Module& module) override {
+    return link_math_library(module, toolkit_paths("nvvm/libdevice/libdevice.10.bc"),
+                             "libdevice, which was not found: install the CUDA toolkit (its nvvm "
+                             "package), or set KILN_CUDA_HOME");
+  }
+
+  Value* thread_id() override { return word(nvvm_read_ptx_sreg_tid_x); }
+
+  Value* program_id(int axis) override {
+    return word(std::array{nvvm_read_ptx_sreg_ctaid_x, nvvm_read_ptx_sreg_ctaid_y,
+                           nvvm_read_ptx_sreg_ctaid_z}[axis]);
+  }
+
+  Value* num_programs(int axis) override {
+    return word(std::array{nvvm_read_ptx_sreg_nctaid_x, nvvm_read_ptx_sreg_nctaid_y,
+                           nvvm_read_ptx_sreg_nctaid_z}[axis]);
+  }
+
+  Value* uniform(Value* value) override { return shuffle_from(value, emitter_.getInt32(0)); }
+
+  Value* shuffle_xor(Value* value, int lane_mask) override {
+    return word(nvvm_shfl_sync_bfly_i32,
+                {all_lanes(), value, emitter_.getInt32(lane_mask), last_lane()});
+  }
+
+  Value* shuffle_from(Value* value, Value* lane) override {
+    return word(nvvm_shfl_sync_idx_i32, {all_lanes(), value, lane, last_lane()});
+  }
+
+  Value* elect_lane() override {
+    if (emitter_.chip.version < 90) return emitter_.CreateIsNull(emitter_.lane());
+    return emitter_.CreateExtractValue(emitter_.CreateIntrinsic(nvvm_elect_sync, {all_lanes()}), 1);
+  }
+
+  void barrier() override {
+    const Partition& partition = emitter_.partition;
+    if (partition.index < 0) {
+      emitter_.CreateIntrinsic(nvvm_barrier_cta_sync_aligned_all, {emitter_.getInt32(0)});
+      return;
+    }
+    emitter_.CreateIntrinsic(nvvm_barrier_cta_sync_aligned_count,
+                             {emitter_.getInt32(1 + partition.index),
+                              emitter_.getInt32(partition.warps * emitter_.chip.wave_size)});
+  }
+
+  void set_registers(int count, bool increases) override {
+    emitter_.CreateIntrinsic(
+        increases ? nvvm_setmaxnreg_inc_sync_aligned_u32 : nvvm_setmaxnreg_dec_sync_aligned_u32,
+        {emitter_.getInt32(count)});
+  }
+
+  Value* load_global(Value* address, Value* mask, Value* other) override {
+    return nvidia::load_global(emitter_, address, mask, other);
+  }
+
+  void store_global(Value* address, Value* mask, Value* value) override {
+    nvidia::store_global(emitter_, address, mask, value);
+  }
+
+  Value* atomic(const ir::AtomicAttr& attr, DType dtype, Value* address, Value* mask, Value* value,
+                Value* expected) override {
+    return nvidia::atomic(emitter_, attr, dtype, address, mask, value, expected);
+  }
+
+  bool load_matrices(SharedAccess& access, Slots& values) override {
+    return nvidia::load_matrices(emitter_, access, values);
+  }
+
+  bool store_matrices(SharedAccess& access, const Slots& values) override {
+    return nvidia::store_matrices(emitter_, access, values);
+  }
+
+  Value* approximate(ir::MathFunction function, Value* x) override {
+    switch (function) {
+      case ir::MathFunction::exp2: return emitter_.call(nvvm_ex2_approx_ftz, x->getType(), {x});
+      case ir::MathFunction::sqrt: return emitter_.call(nvvm_sqrt_approx_f, x->getType(), {x});
+      case ir::MathFunction::rsqrt: return emitter_.call(nvvm_rsqrt_approx_f, x->getType(), {x});
+      default: return nullptr;
+    }
+  }
+
+  Value* divide(Value* x, Value* y) override {
+    return emitter_.call(nvvm_div_full, x->getType(), {x, y});
+  }
+
+  std::string library_symbol(const std::string& function, DType dtype) const override {
+    return absl::StrCat("__nv_", function, dtype == DType::float32 ? "f" : "");
+  }
+
+  bool convert_float8(DType from, DType to, llvm::MutableArrayRef<Value*> pair) override {
+    const DType narrow = ir::is_float8(from) ? from : to;
+    if (emitter_.chip.version < 89 || (narrow != DType::float8e4nv && narrow != DType::float8e5)) {
+      return false;
+    }
+    const char* format = matrix_type_name(narrow, false);
+    Ptx ptx(emitter_);
+    if (narrow == to) {
+      ptx.output(emitter_.getInt16Ty());
+      ptx.inputs(pair);
+      Value* bytes =
+          ptx.compute(absl::StrFormat("cvt.rn.satfinite.%sx2.f32 $0, $2, $1;", format))[0];
+      llvm::copy(emitter_.unpack(emitter_.CreateBitCast(bytes, two(emitter_.getInt8Ty()))),
+                 pair.begin());
+      return true;
+    }
+    ptx.output(emitter_.getInt32Ty());
+    ptx.input(emitter_.CreateBitCast(emitter_.pack(pair), emitter_.getInt16Ty()));
+    Value* halves = ptx.compute(absl::StrFormat("cvt.rn.f16x2.%sx2 $0, $1;", format))[0];
+    llvm::transform(emitter_.unpack(emitter_.CreateBitCast(halves, two(emitter_.getHalfTy()))),
+                    pair.begin(),
+                    [&](Value* half) { return emitter_.CreateFPExt(half, emitter_.getFloatTy()); });
+    return true;
+  }
+
+  Slots multiply(const ir::MatrixInstruction& instruction, const Slots& a, const Slots& b,
+                 const Slots& c) override {
+    return nvidia::multiply(emitter_, instruction, a, b, c);
+  }
+
+  void step_channel(const ir::Op& op, const Cursor& cursor) override {
+    const ir::Transport transport = op.operand(0)->op->attr<ir::ChannelAttr>().transport;
+    if (transport == ir::Transport::engine) tma_.step_channel(op, cursor);
+    if (transport == ir::Transport::async_copy) step_async_copy_channel(emitter_, op);
+  }
+
+  void emit(const ir::Op& op) override {
+    switch (op.kind) {
+      case OpKind::copy_in: return lower_copy_in(emitter_, op);
+      case OpKind::tensor_copy_in: return tma_.copy_in(op);
+      case OpKind::tensor_copy_out: return tma_.copy_out(op);
+      case OpKind::copy_out_wait: return tma_.wait_for_copies_out(op.attr<ir::SpaceAttr>().space);
+      case OpKind::mma_async: return lower_mma_async(emitter_, op);
+      case OpKind::mma_wait: return lower_mma_wait(emitter_, op);
+      case OpKind::proxy_fence:
+        Ptx(emitter_).run(op.attr<ir::SpaceAttr>().space == ir::Space::shared
+                              ? "fence.proxy.async.shared::cta;"
+                              : "fence.proxy.async.global;");
+        return;
+      default: return emitter_.fail(absl::StrCat(emitter_.chip.name, " has no ", op.info().name));
+    }
+  }
+
+ private:
+  Value* word(ID intrinsic, llvm::ArrayRef<Value*> arguments = {}) {
+    return emitter_.call(intrinsic, emitter_.getInt32Ty(), arguments);
+  }
+  Value* all_lanes() { return emitter_.getInt32(~0U); }
+  Value* last_lane() { return emitter_.getInt32(emitter_.chip.wave_size - 1); }
+  static llvm::Type* two(llvm::Type* type) { return llvm::FixedVectorType::get(type, 2); }
+
+  Emitter& emitter_;
+  Tma tma_;
+};
+
+}  // namespace
+
+std::unique_ptr<Vendor> make_vendor(Emitter& emitter) { return std::make_unique<Nvidia>(emitter); }
+
+}  // namespace kiln::targets::nvidia

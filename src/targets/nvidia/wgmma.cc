@@ -1,0 +1,200 @@
+// Hopper's asynchronous warpgroup products, and the descriptors of their operands (PTX ISA 9.7.15).
+#include <algorithm>
+#include <bit>
+
+#include <absl/strings/str_format.h>
+
+#include "targets/nvidia/families.h"
+#include "targets/nvidia/ptx.h"
+
+namespace kiln::targets::nvidia {
+namespace {
+
+using llvm::Value;
+
+// Fields of a matrix descriptor. Addresses and offsets count 16-byte units.
+constexpr int kUnitBits = 4;
+constexpr int kLeadingOffsetShift = 16;
+constexpr int kStrideOffsetShift = 32;
+constexpr int kSwizzleShift = 62;
+
+constexpr int kWidestProduct = 256;
+// The registers that a thread needs besides one instruction's accumulators.
+constexpr int kOtherRegisters = 32;
+
+// An operand in swizzled panels, from which this warpgroup reads its own rows or columns.
+class PanelOperand {
+ public:
+  PanelOperand(Emitter& emitter, const ir::Value* view, int k_dim, const ir::Layout& result)
+      : emitter_(emitter), buffer_(Buffer::of(emitter, view)), k_dim_(k_dim) {
+    const int outer_dim = 1 - k_dim;
+    const ir::Panels panels = *buffer_.layout.as_panels(buffer_.shape, buffer_.place_bytes);
+    is_transposed_ = panels.inner_dim != k_dim;
+    const auto stride_units = [&](int dim) {
+      return uint64_t(buffer_.layout.strides[dim] * buffer_.place_bytes) >> kUnitBits;
+    };
+    // The stride offset steps over eight rows of a panel. The leading one steps from panel to
+    // panel, which one instruction does only when they run along m or n.
+    const uint64_t leading = is_transposed_ ? stride_units(outer_dim) : 1;
+    const uint64_t swizzle_mode = 8 - std::countr_zero(unsigned(panels.row_bytes));
+    fields_ = leading << kLeadingOffsetShift |
+              stride_units(1 - panels.inner_dim) << kStrideOffsetShift |
+              swizzle_mode << kSwizzleShift;
+
+    // The first two warp bits are the instruction's own.
+    ir::LinearMap groups = result.warps.then(
+        [&](uint32_t position) { return result.cover().coordinate(position, outer_dim); });
+    groups.bases[0] = groups.bases[1] = 0;
+    Slots corner(2, emitter.getInt32(0));
+    corner[outer_dim] = emitter.apply(groups, emitter.warp());
+    Value* address =
+        emitter.CreatePtrToInt(buffer_.address_of(emitter, corner), emitter.getInt32Ty());
+    start_ = emitter.CreateLShr(address, kUnitBits);
+  }
+
+  bool is_transposed() const { return is_transposed_; }
+
+  Value* descriptor(int outer, int k) const {
+    ir::Dims coordinates(2, outer);
+    coordinates[k_dim_] = k;
+    const uint32_t units = buffer_.layout.offset(coordinates) * buffer_.place_bytes >> kUnitBits;
+    // Only the low word varies, so the arithmetic stays in 32 bits.
+    Value* low =
+        emitter_.CreateAdd(start_, emitter_.getInt32(units + static_cast<uint32_t>(fields_)));
+    return emitter_.CreateOr(emitter_.CreateZExt(low, emitter_.getInt64Ty()), fields_ >> 32 << 32);
+  }
+
+ private:
+  Emitter& emitter_;
+  Buffer buffer_;
+  int k_dim_;
+  bool is_transposed_;
+  uint64_t fields_;
+  Value* start_;
+};
+
+// The columns that one instruction takes: as many as lie side by side in a warpgroup's registers.
+int widest_product(const Emitter& emitter, const ir::Layout& result) {
+  const unsigned held =
+      result.cover().coordinate(result.registers.output_mask() | result.lanes.output_mask(), 1);
+  const int registers =
+      emitter.chip.registers_per_block / (emitter.partition.warps * emitter.chip.wave_size);
+  const int affordable =
+      static_cast<int>(std::bit_floor(unsigned(2 * (registers - kOtherRegisters))));
+  return std::min({1 << std::countr_one(held), kWidestProduct, affordable});
+}
+
+Slots register_operand(Emitter& emitter, const ir::Value* a, const ir::Layout& fragment, int row,
+                       int k) {
+  const ir::Layout& layout = *a->type.layout();
+  const ir::Cover cover = layout.cover();
+  Slots elements;
+  for (int slot = 0; slot < fragment.slots(); ++slot) {
+    const uint32_t position =
+        cover.position({row, k}) | ir::fragment_position(fragment, slot, cover, 2);
+    elements.push_back(emitter.slots(a)[layout.slot_of(position)]);
+  }
+  return emitter.to_words(emitter.pack(elements));
+}
+
+// Passes registers through `instruction`, so that LLVM computes them before it and uses them after.
+void pin(Emitter& emitter, Slots& values, const std::string& instruction = "") {
+  Slots live;
+  llvm::copy_if(values, std::back_inserter(live), [](Value* value) { return value; });
+  Ptx ptx(emitter);
+  ptx.updates(live);
+  const Slots pinned = ptx.run(instruction);
+  const auto* next = pinned.begin();
+  for (Value*& value : values) {
+    if (value) value = *next++;
+  }
+}
+
+struct Product {
+  int row, column, width;
+  llvm::SmallVector<int, 128> slots;  // of its accumulators, in the instruction's order
+};
+
+std::vector<Product> list_products(const ir::Layout& result, const ir::Layout& fragment,
+                                   int widest) {
+  const ir::Cover cover = result.cover();
+  std::vector<Product> products;
+  for (int first = 0; first < result.slots(); first += fragment.slots()) {
+    const uint32_t position = result.registers.apply(first);
+    if (!cover.contains(position)) continue;
+    const ir::Dims corner = cover.coordinates(position);
+    if (corner[1] % widest == 0) products.push_back({corner[0], corner[1], 0});
+    products.back().width += fragment.shape[1];
+    for (int slot = 0; slot < fragment.slots(); ++slot)
+      products.back().slots.push_back(first + slot);
+  }
+  return products;
+}
+
+}  // namespace
+
+void lower_mma_async(Emitter& emitter, const ir::Op& op) {
+  const ir::MatrixInstruction& instruction =
+      *emitter.chip.find_matrix_instruction(op.attr<ir::MmaAttr>().instruction);
+  const ir::Layout& result = *op.result()->type.layout();
+  const ir::Value* a = op.operand(0);
+  const int depth = a->type.shape()[1];
+  const std::vector<Product> products =
+      list_products(result, instruction.c, widest_product(emitter, result));
+  const PanelOperand b(emitter, op.operand(1), 0, result);
+  std::optional<PanelOperand> a_panels;
+  if (a->type.is_shared()) a_panels.emplace(emitter, a, 1, result);
+
+  // Every register that the products read is written before the fence.
+  std::map<std::pair<int, int>, Slots> a_words;
+  for (int k = 0; k < depth && !a_panels; k += instruction.k) {
+    for (const Product& product : products) {
+      Slots& words = a_words[{product.row, k}];
+      if (!words.empty()) continue;
+      words = register_operand(emitter, a, instruction.a, product.row, k);
+      pin(emitter, words);
+    }
+  }
+  std::string modifiers = ir::is_float(instruction.accumulator) ? ", 1, 1" : "";
+  if (instruction.transposes) {
+    if (a_panels) absl::StrAppend(&modifiers, ", ", a_panels->is_transposed() ? 1 : 0);
+    absl::StrAppend(&modifiers, ", ", b.is_transposed() ? 1 : 0);
+  }
+  const std::string types = instruction.name.substr(instruction.name.find('.'));
+
+  Slots sums = emitter.slots(op.operand(2));
+  if (!Emitter::is_false(emitter.scalar(op.operand(3)))) pin(emitter, sums);
+  Ptx(emitter).run("wgmma.fence.sync.aligned;");
+  for (int k = 0; k < depth; k += instruction.k) {
+    for (const Product& product : products) {
+      Value* adds = k == 0 ? emitter.scalar(op.operand(3)) : emitter.getTrue();
+      Slots before;
+      for (int slot : product.slots) before.push_back(sums[slot]);
+      Ptx ptx(emitter);
+      const std::string accumulators = Emitter::is_false(adds)
+                                           ? ptx.outputs(before[0]->getType(), std::ssize(before))
+                                           : ptx.updates(before);
+      const std::string left = a_panels ? ptx.input(a_panels->descriptor(product.row, k))
+                                        : ptx.inputs(a_words[{product.row, k}]);
+      const std::string right = ptx.input(b.descriptor(product.column, k));
+      const Slots after = ptx.run(absl::StrFormat(
+          "wgmma.mma_async.sync.aligned.m64n%dk%d%s %s, %s, %s, %s%s;", product.width,
+          instruction.k, types, accumulators, left, right, ptx.input(adds), modifiers));
+      for (size_t index = 0; index < after.size(); ++index)
+        sums[product.slots[index]] = after[index];
+    }
+  }
+  Ptx(emitter).run("wgmma.commit_group.sync.aligned;");
+  emitter.bind(op.result(), std::move(sums));
+}
+
+void lower_mma_wait(Emitter& emitter, const ir::Op& op) {
+  const int in_flight = op.attr<ir::WaitAttr>().in_flight;
+  Slots sums = emitter.slots(op.operand(0));
+  Slots none;
+  pin(emitter, in_flight == 0 ? sums : none,
+      absl::StrFormat("wgmma.wait_group.sync.aligned %d;", in_flight));
+  emitter.bind(op.result(), std::move(sums));
+}
+
+}  // namespace kiln::targets::nvidia
