@@ -23,6 +23,12 @@ Kind step_kind(OpKind kind) {
   }
 }
 
+runtime::ElementKind element_kind(DType dtype) {
+  using enum runtime::ElementKind;
+  if (ir::is_float(dtype)) return dtype == DType::bfloat16 ? bfloat : ieee_float;
+  return ir::is_signed(dtype) ? signed_integer : unsigned_integer;
+}
+
 class RecipeWriter {
  public:
   runtime::LaunchRecipe recipe;
@@ -31,6 +37,7 @@ class RecipeWriter {
     const int rank = std::ssize(request.box);
     runtime::TensorMapRecipe map;
     map.fixed.element_bytes = ir::byte_width(request.base->type.dtype());
+    map.fixed.element_kind = element_kind(request.base->type.dtype());
     map.fixed.rank = rank;
     map.fixed.swizzle_bytes = request.swizzle_bytes;
     map.address = step_for(request.base);

@@ -166,11 +166,14 @@ class CudaBackend : public Backend {
   }
 
   absl::Status encode_tensor_map(const TensorMapSpec& spec, TensorMap& map) override {
-    // The engine only moves bytes, so the width is all of the type that matters.
-    constexpr std::array kTypes = {kTensorMapUint8, kTensorMapUint16, kTensorMapUint32,
-                                   kTensorMapUint64};
+    // By kind and size. A type that the engine cannot reduce is moved as an unsigned one.
+    constexpr int kTypes[4][4] = {
+        {kTensorMapUint8, kTensorMapUint16, kTensorMapUint32, kTensorMapUint64},
+        {kTensorMapUint8, kTensorMapUint16, kTensorMapInt32, kTensorMapInt64},
+        {kTensorMapUint8, kTensorMapFloat16, kTensorMapFloat32, kTensorMapFloat64},
+        {kTensorMapUint8, kTensorMapBfloat16, kTensorMapUint32, kTensorMapUint64}};
     constexpr std::array<uint32_t, kMaxTensorRank> kEveryElement = {1, 1, 1, 1, 1};
-    const int type = kTypes[std::countr_zero(unsigned(spec.element_bytes))];
+    const int type = kTypes[int(spec.element_kind)][std::countr_zero(unsigned(spec.element_bytes))];
     const int swizzle = std::bit_width(unsigned(spec.swizzle_bytes) / 32);
     return call(context_, "encode a tensor map", api_.encode_tensor_map, &map, type,
                 uint32_t(spec.rank), std::bit_cast<void*>(spec.address), spec.extents.data(),

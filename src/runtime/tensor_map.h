@@ -9,6 +9,9 @@ namespace kiln::runtime {
 
 inline constexpr int kMaxTensorRank = 5;
 
+// Only a copy that reduces does arithmetic; to the others, all kinds of one size are alike.
+enum class ElementKind : uint8_t { unsigned_integer, signed_integer, ieee_float, bfloat };
+
 // The arguments of cuTensorMapEncodeTiled. Dimension 0 is the innermost, as it is there. Elements
 // outside the tensor read as zero.
 struct TensorMapSpec {
@@ -19,6 +22,7 @@ struct TensorMapSpec {
   std::array<uint64_t, kMaxTensorRank> stride_bytes{};  // entry 0 is the element's size
   std::array<uint32_t, kMaxTensorRank> box{};
   int swizzle_bytes = 0;  // 0 (none), 32, 64 or 128
+  ElementKind element_kind = ElementKind::unsigned_integer;
 };
 
 // An encoded TensorMapSpec. Only the backend that made it knows its contents.

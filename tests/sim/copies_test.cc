@@ -141,11 +141,28 @@ TEST_F(Tma, StoresUndoTheSwizzleAndStayInsideTheTensor) {
   EXPECT_EQ(tensor_[63 * kSide + 62], 63 * kSide + 62);
 }
 
+TEST_F(Tma, AReducingStoreUsesTheMapsElementType) {
+  runtime::TensorMapSpec map = spec(16, 0);
+  map.element_kind = runtime::ElementKind::signed_integer;
+  ASSERT_TRUE(succeeds(machine_.tensor_map(map)));
+  const auto reduce = [&](const std::string& operation) {
+    return run(load(256, "4, 0") +
+               replaced(store("0, 0"), "cp.async.bulk.tensor.2d.global.shared::cta",
+                        "cp.reduce.async.bulk.tensor.2d.global.shared::cta." + operation));
+  };
+  ASSERT_TRUE(succeeds(reduce("add")));
+  EXPECT_EQ(tensor_[kSide + 1], (kSide + 1) + (kSide + 5));
+  tensor_[4] = -7;
+  ASSERT_TRUE(succeeds(reduce("min")));
+  EXPECT_EQ(tensor_[0], -7);
+  EXPECT_TRUE(reports(reduce("inc"), {"invalid operand", "does not have this reduction"}));
+}
+
 TEST_F(Tma, AWaitForItsReadsDoesNotCoverAStoresWrites) {
   ASSERT_TRUE(succeeds(machine_.tensor_map(spec(16, 0))));
   const std::string body =
       load(256, "4, 0") + store("0, 0") + "%x = load i32, ptr addrspace(1) %p0";
-  EXPECT_TRUE(reports(run(body), {"missing wait", "write by cp.async.bulk.tensor"}));
+  EXPECT_TRUE(reports(run(body), {"missing wait", "write by a bulk copy"}));
   EXPECT_TRUE(succeeds(run(replaced(body, "wait_group.read", "wait_group"))));
 }
 

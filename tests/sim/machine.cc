@@ -94,7 +94,8 @@ absl::Status Machine::run(const std::string& body, const RunOptions& options) {
   const runtime::KernelImage image{.entry = "kernel",
                                    .code = module_text(body, options),
                                    .threads = options.threads,
-                                   .shared_bytes = options.shared_bytes};
+                                   .shared_bytes = options.shared_bytes,
+                                   .cluster_size = options.cluster_size};
   absl::StatusOr<Statistics> statistics =
       simulate(*backend_, image, {.grid = {options.blocks, 1, 1}, .parameters = parameters});
   if (statistics.ok()) statistics_ = *statistics;

@@ -20,6 +20,7 @@ struct RunOptions {
   int threads = 32;
   int shared_bytes = 1024;
   uint32_t blocks = 1;
+  int cluster_size = 1;
   std::string declarations;  // that go before the kernel
 };
 

@@ -11,7 +11,8 @@ namespace kiln::sim {
 AsyncQueue::AsyncQueue(Block& block, int warp, const char* name, bool per_lane)
     : warp_(warp),
       per_lane_(per_lane),
-      agent_(block.ordering.add_agent({.name = name, .owner = warp, .per_lane = per_lane})),
+      agent_(block.ordering.add_agent(
+          {.name = name, .owner = block.warps[warp].id, .per_lane = per_lane})),
       streams_(per_lane ? block.grid.chip.lanes : 1) {}
 
 AgentId AsyncQueue::issue(const Step& step) {
@@ -23,15 +24,19 @@ AgentId AsyncQueue::issue(const Step& step) {
 }
 
 void AsyncQueue::write_later(const Step& step, int lane, uint8_t* destination,
-                             std::span<const uint8_t> data) {
+                             std::span<const uint8_t> data, const Merge& merge) {
   streams_[per_lane_ ? lane : 0].writes.push_back(
-      {step.now(), destination, {data.begin(), data.end()}});
+      {step.now(), destination, {data.begin(), data.end()}, merge});
 }
 
 void AsyncQueue::Stream::land_writes(Time until) {
   auto write = writes.begin();
   for (; write != writes.end() && write->issued <= until; ++write) {
-    std::ranges::copy(write->data, write->destination);
+    if (write->merge) {
+      write->merge(write->destination, write->data);
+    } else {
+      std::ranges::copy(write->data, write->destination);
+    }
   }
   writes.erase(writes.begin(), write);
 }

@@ -5,6 +5,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <span>
 #include <vector>
 
@@ -13,6 +14,9 @@
 #include "sim/machine/step.h"
 
 namespace kiln::sim {
+
+// Updates the bytes at `destination` with `data`.
+using Merge = std::function<void(uint8_t* destination, std::span<const uint8_t> data)>;
 
 class AsyncQueue {
  public:
@@ -24,8 +28,9 @@ class AsyncQueue {
   // Notes that the active lanes start an operation now, and returns the agent of its accesses.
   AgentId issue(const Step& step);
   // Holds back a write to global memory until a wait covers it, so that no other block, of whose
-  // accesses this one knows nothing, can see it early.
-  void write_later(const Step& step, int lane, uint8_t* destination, std::span<const uint8_t> data);
+  // accesses this one knows nothing, can see it early. Without a `merge`, it is a plain copy.
+  void write_later(const Step& step, int lane, uint8_t* destination, std::span<const uint8_t> data,
+                   const Merge& merge = nullptr);
   // Closes a group, which may be empty.
   void commit(const Step& step);
   // Completes all but the latest `pending` groups.
@@ -43,6 +48,7 @@ class AsyncQueue {
     Time issued = 0;
     uint8_t* destination = nullptr;
     absl::InlinedVector<uint8_t, 16> data;
+    Merge merge;
   };
   struct Stream {
     void land_writes(Time until);

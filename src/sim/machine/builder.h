@@ -17,8 +17,10 @@
 
 namespace kiln::sim {
 
-// Constant memory counts as global.
-enum class Space : uint8_t { generic, global, shared, local };
+// Constant memory counts as global. `cluster` is the shared memory of any block of the cluster.
+enum class Space : uint8_t { generic, global, shared, cluster, local };
+
+constexpr bool is_shared(Space space) { return space == Space::shared || space == Space::cluster; }
 
 struct ScalarType {
   int bits = 0;

@@ -31,6 +31,7 @@ struct Chip {
   int shared_capacity = 0;   // for one block, in bytes
   uint64_t shared_base = 0;  // the address of a block's first byte of shared memory
   bool has_tensor_maps = false;
+  int max_cluster_size = 1;
 
   // The rule for an access of `bytes` by each lane.
   BankRule (*bank_rule)(const Chip& chip, int bytes, bool is_store) = nullptr;

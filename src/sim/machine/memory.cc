@@ -23,8 +23,10 @@ std::string describe_access(const Block& block, const Access& access) {
 
 std::string describe_address(const Step& step, uint64_t address) {
   if (in_window(kSharedWindow, address)) {
-    const auto offset = static_cast<int32_t>(address - step.grid.chip.shared_base);
-    return absl::StrCat("byte ", offset, " of shared memory");
+    const auto [owner, offset] = locate_shared(step, address);
+    const std::string byte = absl::StrCat("byte ", static_cast<int32_t>(offset), " of ");
+    if (owner == &step.block) return byte + "shared memory";
+    return absl::StrCat(byte, "the shared memory of rank ", owner->rank);
   }
   if (in_window(kLocalWindow, address)) {
     return absl::StrCat("byte ", address - kLocalWindow, " of local memory");
@@ -50,10 +52,10 @@ std::string describe_address(const Step& step, uint64_t address) {
   return absl::StrFormat("address %#x, which is in no buffer", address);
 }
 
-void report_conflict(Step& step, const Conflict& conflict, uint64_t window, const Access& access) {
+void report_conflict(Step& step, const Conflict& conflict, uint64_t base, const Access& access) {
   const Block& block = step.block;
   const std::string subject = absl::StrCat(describe_access(block, access), " of ",
-                                           describe_address(step, window + conflict.address));
+                                           describe_address(step, base + conflict.address));
   if (conflict.kind == Conflict::Kind::unwritten) {
     step.fail(Finding::unwritten_read, access.lanes, subject + ", which nothing has written yet");
     return;
@@ -72,7 +74,7 @@ void report_conflict(Step& step, const Conflict& conflict, uint64_t window, cons
       finding, access.lanes,
       absl::StrFormat("%s %s the %s at %s (%s)", subject, relation, describe_access(block, earlier),
                       step.grid.program.locations[earlier.location],
-                      block.describe_threads(earlier.warp, earlier.lanes)));
+                      block.cluster.describe_threads(earlier, block)));
 }
 
 uint8_t* slice(std::span<uint8_t> memory, uint64_t offset, uint64_t bytes) {
@@ -94,7 +96,8 @@ bool is_allocated(Grid& grid, uint64_t address, uint64_t bytes) {
 uint8_t* resolve(Step& step, Space space, uint64_t address, uint64_t bytes, const Access& access) {
   Grid& grid = step.grid;
   if (space != Space::global && in_window(kSharedWindow, address)) {
-    return slice(step.block.shared_memory, address - kSharedWindow - grid.chip.shared_base, bytes);
+    const auto [owner, offset] = locate_shared(step, address);
+    return slice(owner->shared_memory, offset, bytes);
   }
   if (space != Space::global && in_window(kLocalWindow, address)) {
     const uint64_t size = grid.program.local_bytes;
@@ -108,15 +111,51 @@ uint8_t* resolve(Step& step, Space space, uint64_t address, uint64_t bytes, cons
   return is_allocated(grid, address, bytes) ? reinterpret_cast<uint8_t*>(address) : nullptr;
 }
 
+// Returns whether an access to another block's shared memory is allowed, or reports why not.
+bool check_remote(Step& step, const Range& range, const Access& access) {
+  const auto fail = [&](Finding finding, const char* reason) {
+    step.fail(
+        finding, access.lanes,
+        absl::StrCat(describe_access(step.block, access), " of ",
+                     describe_address(step, to_generic(Space::shared, range.address)), reason));
+    return false;
+  };
+  if (range.space == Space::shared) {
+    return fail(Finding::invalid_operand, " by an instruction that reaches only its own block's");
+  }
+  if (!step.block.has_met_cluster) {
+    return fail(Finding::absent_block, " before a cluster barrier shows that it has started");
+  }
+  if (locate_shared(step, range.address).block->live_warps == 0) {
+    return fail(Finding::absent_block, ", which has exited");
+  }
+  return true;
+}
+
 }  // namespace
+
+SharedPlace locate_shared(const Step& step, uint64_t address) {
+  address = from_generic(Space::shared, address);
+  const auto& blocks = step.block.cluster.blocks;
+  const uint64_t rank = (address >> kRankShift) - 1;
+  const uint64_t base = step.grid.chip.shared_base;
+  if (rank >= blocks.size()) return {&step.block, address - base};
+  return {blocks[rank].get(), bit_field(address, 0, kRankShift) - base};
+}
+
+void note_visit(Step& step, uint64_t address, const Access& access) {
+  Block& owner = *locate_shared(step, address).block;
+  if (access.agent == step.warp.id && &owner == &step.block) return;
+  owner.visits[{access.agent, access.lanes}] = access;
+}
 
 Access access_by(const Step& step, LaneMask lanes, AccessKind kind, std::optional<AgentId> agent,
                  Proxy proxy) {
   return {.lanes = lanes,
           .time = step.now(),
           .location = step.instruction.location,
-          .agent = agent.value_or(step.warp.index),
-          .warp = static_cast<uint8_t>(step.warp.index),
+          .agent = agent.value_or(step.warp.id),
+          .warp = static_cast<uint16_t>(step.warp.id),
           .kind = kind,
           .proxy = proxy};
 }
@@ -128,10 +167,10 @@ uint8_t* touch(Step& step, const Range& range, const Access& access) {
                         describe_address(step, address));
   };
   uint8_t* const data = resolve(step, range.space, address, range.bytes, access);
-  const bool is_shared = in_window(kSharedWindow, address);
+  const bool in_shared = in_window(kSharedWindow, address);
   if (data == nullptr) {
     const std::string size =
-        is_shared ? absl::StrCat(", which has ", step.grid.shared_bytes, " bytes") : "";
+        in_shared ? absl::StrCat(", which has ", step.grid.shared_bytes, " bytes") : "";
     step.fail(Finding::out_of_bounds, access.lanes, describe() + size);
     return nullptr;
   }
@@ -142,13 +181,18 @@ uint8_t* touch(Step& step, const Range& range, const Access& access) {
   }
 
   const bool is_global = address < kSharedWindow;
-  if (!is_shared && !is_global) return data;
+  if (!in_shared && !is_global) return data;
   if (is_global && access.kind == AccessKind::write) ++step.grid.global_changes;
-  Shadow& shadow = is_shared ? step.block.shared_shadow : step.block.global_shadow;
-  const uint64_t window = is_shared ? kSharedWindow : 0;
-  if (const std::optional<Conflict> conflict =
-          shadow.record(address - window, range.bytes, access)) {
-    report_conflict(step, *conflict, window, access);
+  Shadow* shadow = &step.block.cluster.global_shadow;
+  uint64_t key = address;
+  if (in_shared) {
+    const auto [owner, offset] = locate_shared(step, address);
+    if (owner != &step.block && !check_remote(step, range, access)) return nullptr;
+    shadow = &owner->shared_shadow;
+    key = offset;
+  }
+  if (const std::optional<Conflict> conflict = shadow->record(key, range.bytes, access)) {
+    report_conflict(step, *conflict, address - key, access);
     return nullptr;
   }
   return data;

@@ -17,15 +17,31 @@ inline constexpr uint64_t kLocalWindow = kSharedWindow + 2 * kWindowBytes;
 inline constexpr uint64_t kConstantWindow = kSharedWindow + 4 * kWindowBytes;
 
 constexpr uint64_t to_generic(Space space, uint64_t address) {
-  if (space == Space::shared) return kSharedWindow + address % kWindowBytes;
+  if (is_shared(space)) return kSharedWindow + address % kWindowBytes;
   return space == Space::local ? kLocalWindow + address % kWindowBytes : address;
 }
 constexpr uint64_t from_generic(Space space, uint64_t address) {
-  return space == Space::shared || space == Space::local ? address % kWindowBytes : address;
+  return is_shared(space) || space == Space::local ? address % kWindowBytes : address;
 }
 constexpr bool in_window(uint64_t window, uint64_t address) {
   return address - window < kWindowBytes;
 }
+
+// An address of shared memory names the block that uses it, unless the bits from here up are one
+// more than the rank of a block of the cluster.
+inline constexpr int kRankShift = 24;
+
+// The address, shared or generic, of the same byte in the block of that rank.
+constexpr uint64_t map_to_rank(uint64_t address, uint64_t rank) {
+  const uint64_t window = address - address % kWindowBytes;
+  return window | (rank + 1) << kRankShift | bit_field(address, 0, kRankShift);
+}
+
+struct SharedPlace {
+  Block* block = nullptr;
+  uint64_t offset = 0;  // in its shared memory; it may be out of bounds
+};
+SharedPlace locate_shared(const Step& step, uint64_t address);
 
 struct Range {
   Space space = Space::generic;
@@ -40,6 +56,9 @@ Access access_by(const Step& step, LaneMask lanes, AccessKind kind,
 
 // Returns the bytes of `range`, or null after reporting why `access` may not have them.
 uint8_t* touch(Step& step, const Range& range, const Access& access);
+
+// Notes an access to a shared address that the block which owns it must not exit before.
+void note_visit(Step& step, uint64_t address, const Access& access);
 
 // An address for each lane.
 using LaneAddresses = std::array<uint64_t, kMaxLanes>;

@@ -1,4 +1,4 @@
-// The happens-before relation of one block, kept as vector clocks.
+// The happens-before relation of one cluster of blocks, kept as vector clocks.
 //
 // An agent is whatever accesses memory in order: a warp's threads, or a queue of asynchronous
 // operations. Every access carries its agent and the time at which it was issued. A thread's clock
@@ -14,9 +14,9 @@
 
 namespace kiln::sim {
 
-// Counts the instructions that a block has executed.
+// Counts the instructions that a cluster has executed.
 using Time = uint32_t;
-// A block's first agents are its warps, in order.
+// A cluster's first agents are its warps, in order. Here a warp's number is its Warp::id.
 using AgentId = uint16_t;
 
 enum class AccessKind : uint8_t { read, write, atomic_read, atomic_write };
@@ -39,7 +39,7 @@ struct Access {
   Time time = 0;
   uint32_t location = 0;
   AgentId agent = 0;
-  uint8_t warp = 0;
+  uint16_t warp = 0;
   AccessKind kind = AccessKind::read;
   Proxy proxy = Proxy::generic;
 

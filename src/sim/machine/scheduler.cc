@@ -125,15 +125,21 @@ class Scheduler {
 
  private:
   struct Resident {
-    std::unique_ptr<Block> block;
+    std::shared_ptr<Cluster> cluster;
+    Block* block = nullptr;
     bool progressed = true;  // in the last round
   };
 
-  // Starts blocks in the order of their numbers, as GPUs do. Returns whether any is resident.
+  // Starts whole clusters in the order of their numbers, as GPUs do, and always at least one.
+  // Returns whether any block is resident.
   bool admit_blocks() {
-    const size_t limit = std::max(grid_.device.options().resident_blocks, 1);
-    while (residents_.size() < limit && next_block_[2] < grid_.size[2]) {
-      residents_.push_back({std::make_unique<Block>(grid_, next_block_)});
+    const int limit = std::max(grid_.device.options().resident_blocks, grid_.cluster_size);
+    while (std::ssize(residents_) + grid_.cluster_size <= limit && next_block_[2] < grid_.size[2]) {
+      const auto cluster = std::make_shared<Cluster>(grid_, next_block_);
+      for (const std::unique_ptr<Block>& block : cluster->blocks) {
+        residents_.push_back({cluster, block.get()});
+      }
+      next_block_[0] += grid_.cluster_size - 1;
       for (int axis = 0; axis < 3; ++axis) {
         if (++next_block_[axis] < grid_.size[axis] || axis == 2) break;
         next_block_[axis] = 0;
@@ -145,9 +151,7 @@ class Scheduler {
   void retire_blocks() {
     std::erase_if(residents_, [](const Resident& resident) {
       if (resident.block->live_warps != 0) return false;
-      for (const std::unique_ptr<Unit>& unit : resident.block->units) {
-        if (unit) unit->finish(*resident.block);
-      }
+      resident.block->finish();
       return true;
     });
   }
@@ -202,12 +206,13 @@ class Scheduler {
     return warp.changes_seen == grid_.global_changes ? warp.idle_polls : 0;
   }
 
-  // No warp can run: says who waits for what in the first block.
-  void report_stall() {
-    Block& block = *residents_.front().block;
+  struct Stall {
     Finding finding = Finding::deadlock;
     std::optional<uint32_t> location;
     std::string message = "no thread can go on";
+  };
+
+  void explain_stall(Block& block, Stall& stall) {
     for (Warp& warp : block.warps) {
       const size_t runnable = grid_.chip.lockstep ? 1 : warp.paths.size();
       for (size_t path = 0; path < std::min(runnable, warp.paths.size()); ++path) {
@@ -215,17 +220,25 @@ class Scheduler {
         const uint32_t here = grid_.program.instructions[waiting.next].location;
         std::string reason;
         const Outcome outcome = advance(block, warp, path, &reason);
-        if (path == 0 && outcome == Outcome::diverged && finding != Finding::divergence) {
-          finding = Finding::divergence;
-          location = here;
+        if (path == 0 && outcome == Outcome::diverged && stall.finding != Finding::divergence) {
+          stall.finding = Finding::divergence;
+          stall.location = here;
         }
-        location = location.value_or(here);
-        absl::StrAppendFormat(&message, "\n  %s at %s: waiting for %s",
-                              block.describe_threads(warp.index, waiting.lanes),
+        stall.location = stall.location.value_or(here);
+        const Access threads{.lanes = waiting.lanes, .warp = static_cast<uint16_t>(warp.id)};
+        absl::StrAppendFormat(&stall.message, "\n  %s at %s: waiting for %s",
+                              block.cluster.describe_threads(threads, *residents_.front().block),
                               grid_.program.locations[here], reason);
       }
     }
-    grid_.report(finding, location.value_or(0), block, message);
+  }
+
+  // No warp can run: says who waits for what in the first cluster.
+  void report_stall() {
+    Stall stall;
+    const Resident& first = residents_.front();
+    for (const std::unique_ptr<Block>& block : first.cluster->blocks) explain_stall(*block, stall);
+    grid_.report(stall.finding, stall.location.value_or(0), *first.block, stall.message);
   }
 
   // Reports a deadlock if every block that can run only polls memory that nobody changes.
@@ -240,7 +253,7 @@ class Scheduler {
       });
       if (warp == warps.end()) return;
       if (spinner != nullptr) continue;
-      spinning_block = resident.block.get();
+      spinning_block = resident.block;
       spinner = &*warp;
     }
     if (spinner == nullptr) return;

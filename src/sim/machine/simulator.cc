@@ -75,7 +75,9 @@ class Simulator : public HostBackend {
       return chip_lacks(chip_, absl::StrCat(image.shared_bytes, " bytes of shared memory; a block ",
                                             "can have ", chip_.shared_capacity));
     }
-    if (image.cluster_size != 1) return not_modelled("clusters");
+    if (image.cluster_size < 1 || image.cluster_size > chip_.max_cluster_size) {
+      return chip_lacks(chip_, absl::StrCat("clusters of ", image.cluster_size, " blocks"));
+    }
     KILN_ASSIGN_OR_RETURN(Program program, decode_kernel(image.code, image.entry, chip_));
     return std::make_unique<Kernel>(*this, std::move(program), image);
   }
@@ -98,7 +100,8 @@ class Simulator : public HostBackend {
         : simulator_(simulator),
           program_(std::move(program)),
           threads_(image.threads),
-          shared_bytes_(image.shared_bytes) {}
+          shared_bytes_(image.shared_bytes),
+          cluster_size_(image.cluster_size) {}
 
     absl::Status launch(const runtime::Launch& launch) override {
       if (launch.parameters.size() != program_.parameters.size()) {
@@ -106,12 +109,17 @@ class Simulator : public HostBackend {
             absl::StrCat("the kernel takes ", program_.parameters.size(),
                          " parameters, but the launch has ", launch.parameters.size()));
       }
+      if (launch.grid[0] % cluster_size_ != 0) {
+        return absl::InvalidArgumentError(absl::StrCat(
+            "a grid of ", launch.grid[0], " blocks is not made of clusters of ", cluster_size_));
+      }
       Grid grid{.device = simulator_,
                 .chip = simulator_.chip_,
                 .program = program_,
                 .size = launch.grid,
                 .threads = threads_,
                 .shared_bytes = shared_bytes_,
+                .cluster_size = cluster_size_,
                 .executed = std::vector<uint64_t>(program_.instructions.size()),
                 .bank_conflicts = std::vector<uint64_t>(program_.instructions.size())};
       bind_parameters(grid, launch);
@@ -127,6 +135,7 @@ class Simulator : public HostBackend {
     Program program_;
     int threads_;
     int shared_bytes_;
+    int cluster_size_;
   };
 
   Chip chip_;

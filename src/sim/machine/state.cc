@@ -1,8 +1,9 @@
-// Starts a block, and words its findings.
+// Starts and ends a block, and words its findings.
 #include "sim/machine/state.h"
 
 #include <algorithm>
 #include <atomic>
+#include <cstdlib>
 
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_format.h>
@@ -25,6 +26,7 @@ const char* name_of(Finding finding) {
     case Finding::deadlock: return "deadlock";
     case Finding::divergence: return "divergence";
     case Finding::unfinished_work: return "unfinished work";
+    case Finding::absent_block: return "absent block";
     case Finding::invalid_operand: return "invalid operand";
     case Finding::trap: return "trap";
   }
@@ -42,25 +44,60 @@ void Grid::report(Finding finding, uint32_t location, const Block& block,
                       name_of(finding), block.index[0], block.index[1], block.index[2], message)));
 }
 
-Block::Block(Grid& grid, std::array<uint32_t, 3> index)
+Cluster::Cluster(Grid& grid, std::array<uint32_t, 3> first)
+    : ordering(warp_count(grid) * grid.cluster_size, grid.chip.lanes, grid.chip.lockstep),
+      global_shadow(ordering, Region::global) {
+  for (int rank = 0; rank < grid.cluster_size; ++rank, ++first[0]) {
+    blocks.push_back(std::make_unique<Block>(grid, *this, rank, first));
+  }
+}
+
+std::string Cluster::describe_threads(const Access& access, const Block& viewer) const {
+  const auto [rank, warp] = std::div(access.warp, static_cast<int>(viewer.warps.size()));
+  const std::string threads = viewer.describe_threads(warp, access.lanes);
+  return rank == viewer.rank ? threads : absl::StrCat(threads, " of the block of rank ", rank);
+}
+
+Block::Block(Grid& grid, Cluster& cluster, int rank, std::array<uint32_t, 3> index)
     : grid(grid),
+      cluster(cluster),
+      rank(rank),
       index(index),
       warps(warp_count(grid)),
       live_warps(warp_count(grid)),
       shared_memory(grid.shared_bytes, kPoisonByte),
       local_memory(grid.program.local_bytes * grid.threads, kPoisonByte),
-      ordering(warp_count(grid), grid.chip.lanes, grid.chip.lockstep),
-      shared_shadow(ordering, Region::shared),
-      global_shadow(ordering, Region::global) {
+      ordering(cluster.ordering),
+      shared_shadow(ordering, Region::shared) {
   const int lanes = grid.chip.lanes;
   for (int number = 0; number < live_warps; ++number) {
     Warp& warp = warps[number];
     warp.index = number;
+    warp.id = rank * live_warps + number;
     warp.launched = low_bits(std::min(lanes, grid.threads - number * lanes));
     warp.live = warp.launched;
     warp.paths = {{.next = 0, .lanes = warp.launched}};
     warp.registers.resize(size_t{grid.program.register_count} * lanes);
     if (grid.program.has_asynchronous_registers) warp.stamps.resize(grid.program.register_count);
+  }
+}
+
+void Block::finish() {
+  for (const std::unique_ptr<Unit>& unit : units) {
+    if (unit) unit->finish(*this);
+  }
+  for (auto& [key, visit] : visits) {
+    for (const Warp& warp : warps) {
+      const Access exit{
+          .lanes = warp.launched, .time = ordering.now(), .warp = static_cast<uint16_t>(warp.id)};
+      visit.lanes = ordering.unordered_lanes(visit, exit);
+    }
+    if (visit.lanes == 0) continue;
+    grid.report(Finding::absent_block, visit.location, *this,
+                absl::StrCat(cluster.describe_threads(visit, *this),
+                             ": nothing keeps this block from exiting before this access to its "
+                             "shared memory"));
+    return;
   }
 }
 

@@ -1,10 +1,12 @@
-// The state of a running grid, its blocks and their warps.
+// The state of a running grid, its clusters, their blocks and their warps.
 #pragma once
 
 #include <array>
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include <absl/status/status.h>
@@ -29,6 +31,7 @@ enum class Finding : uint8_t {
   deadlock,
   divergence,
   unfinished_work,
+  absent_block,
   invalid_operand,
   trap,
 };
@@ -43,6 +46,7 @@ struct Grid {
   std::array<uint32_t, 3> size;
   int threads = 0;
   int shared_bytes = 0;
+  int cluster_size = 1;
 
   std::vector<uint64_t> uniforms;  // a value for each lane of each
   std::vector<uint8_t> constant_memory;
@@ -70,7 +74,8 @@ struct RegisterStamp {
 };
 
 struct Warp {
-  int index = 0;
+  int index = 0;  // in its block
+  int id = 0;     // in its cluster
   LaneMask launched = 0;
   LaneMask live = 0;
   std::vector<Path> paths;  // in order of `next`
@@ -92,8 +97,24 @@ class Unit {
   virtual void finish(Block& /*block*/) {}
 };
 
+// Blocks that run together and can reach each other's shared memory. Without clusters, each block
+// is one by itself.
+struct Cluster {
+  // `first` is the index of the block of rank 0.
+  Cluster(Grid& grid, std::array<uint32_t, 3> first);
+  Cluster(const Cluster&) = delete;
+  Cluster& operator=(const Cluster&) = delete;
+
+  // The threads that made an access, and their block unless it is `viewer`.
+  std::string describe_threads(const Access& access, const Block& viewer) const;
+
+  Ordering ordering;
+  Shadow global_shadow;
+  std::vector<std::unique_ptr<Block>> blocks;  // by rank; one that has exited stays
+};
+
 struct Block {
-  Block(Grid& grid, std::array<uint32_t, 3> index);
+  Block(Grid& grid, Cluster& cluster, int rank, std::array<uint32_t, 3> index);
   Block(const Block&) = delete;
   Block& operator=(const Block&) = delete;
 
@@ -108,16 +129,23 @@ struct Block {
 
   // Such as "thread 3" or "threads 32-47, 63".
   std::string describe_threads(int warp, LaneMask lanes) const;
+  // Call when the last thread has exited. Reports what still needs the block's shared memory.
+  void finish();
 
   Grid& grid;
+  Cluster& cluster;
+  int rank = 0;
   std::array<uint32_t, 3> index;
   std::vector<Warp> warps;
   int live_warps = 0;
   std::vector<uint8_t> shared_memory;
   std::vector<uint8_t> local_memory;
-  Ordering ordering;
+  Ordering& ordering;
   Shadow shared_shadow;
-  Shadow global_shadow;
+  // Whether it has passed a cluster barrier, the only proof that the other blocks have started.
+  bool has_met_cluster = false;
+  // The latest accesses to its shared memory that it must outlive, by agent and lanes.
+  std::map<std::pair<AgentId, LaneMask>, Access> visits;
   std::vector<std::unique_ptr<Unit>> units;
 
  private:

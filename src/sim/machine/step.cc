@@ -7,6 +7,7 @@ namespace kiln::sim {
 namespace {
 
 uint64_t identify(const Step& step, int lane, Identity identity, int axis) {
+  const int cluster_size = axis == 0 ? step.grid.cluster_size : 1;
   switch (identity) {
     case Identity::thread: return axis == 0 ? step.thread(lane) : 0;
     case Identity::lane: return lane;
@@ -14,6 +15,10 @@ uint64_t identify(const Step& step, int lane, Identity identity, int axis) {
     case Identity::block: return step.block.index[axis];
     case Identity::block_size: return axis == 0 ? step.grid.threads : 1;
     case Identity::grid_size: return step.grid.size[axis];
+    case Identity::rank: return axis == 0 ? step.block.rank : 0;
+    case Identity::cluster: return step.block.index[axis] / cluster_size;
+    case Identity::cluster_size: return cluster_size;
+    case Identity::cluster_count: return step.grid.size[axis] / cluster_size;
   }
   return 0;
 }

@@ -97,7 +97,18 @@ inline void emit_nothing(Builder& builder) {
 }
 
 // What a thread can ask about its place in the launch.
-enum class Identity : uint8_t { thread, lane, warp, block, block_size, grid_size };
+enum class Identity : uint8_t {
+  thread,
+  lane,
+  warp,
+  block,
+  block_size,
+  grid_size,
+  rank,  // of the block in its cluster
+  cluster,
+  cluster_size,
+  cluster_count,
+};
 
 void emit_identity(Builder& builder, Register output, Identity identity, int axis = 0);
 

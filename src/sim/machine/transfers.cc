@@ -34,12 +34,14 @@ void visit_lanes(Step& step, const Transfer& transfer, size_t count, AccessKind 
   LaneMask in_shared = 0;
   for (int lane : step.lanes()) {
     const uint64_t address = step.input(0)[lane] + transfer.offset;
-    uint8_t* data = touch(step, {transfer.space, address, bytes, transfer.alignment},
-                          access_by(step, lane_bit(lane), kind));
+    const Access access = access_by(step, lane_bit(lane), kind);
+    uint8_t* data = touch(step, {transfer.space, address, bytes, transfer.alignment}, access);
     if (data == nullptr) return;
     visit(lane, data);
     addresses[lane] = to_generic(transfer.space, address);
-    if (in_window(kSharedWindow, addresses[lane])) in_shared |= lane_bit(lane);
+    if (!in_window(kSharedWindow, addresses[lane])) continue;
+    in_shared |= lane_bit(lane);
+    note_visit(step, address, access);
   }
   if (in_shared == 0) return;
 
@@ -72,7 +74,7 @@ void emit_store(Builder& builder, const Transfer& transfer, const Registers& ele
   inputs.insert(inputs.begin(), transfer.address);
   builder.emit({}, std::move(inputs), [transfer](Step& step) {
     // Shared memory is first written by a plain store, so even a volatile one counts as that.
-    const bool is_atomic = transfer.is_atomic && transfer.space != Space::shared;
+    const bool is_atomic = transfer.is_atomic && !is_shared(transfer.space);
     const size_t count = step.input_count() - 1;
     visit_lanes(step, transfer, count, is_atomic ? AccessKind::atomic_write : AccessKind::write,
                 [&](int lane, uint8_t* data) {

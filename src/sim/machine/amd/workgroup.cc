@@ -179,8 +179,8 @@ absl::Status decode_fence(Builder& builder, const Call& call) {
   builder.emit({}, {}, [acquires, releases](Step& step) {
     Ordering& ordering = step.block.ordering;
     const LaneMask all = low_bits(step.grid.chip.lanes);
-    if (acquires) ordering.acquire(step.warp.index, all, wave_of(step).arrived);
-    if (releases) ordering.release(step.warp.index, all, wave_of(step).released);
+    if (acquires) ordering.acquire(step.warp.id, all, wave_of(step).arrived);
+    if (releases) ordering.release(step.warp.id, all, wave_of(step).released);
   });
   return absl::OkStatus();
 }

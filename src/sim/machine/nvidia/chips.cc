@@ -23,6 +23,9 @@ constexpr ChipRow kChips[] = {
 // The driver keeps the first kibibyte, so a kernel that forgets its base address goes wrong.
 constexpr uint64_t kReservedSharedBytes = 1024;
 
+// A multicast mask has this many bits.
+constexpr int kMaxClusterSize = 16;
+
 // 32 banks serve 128 bytes a cycle: a warp's words, half a warp's pairs or a quarter's quads.
 BankRule bank_rule(const Chip& /*chip*/, int bytes, bool /*is_store*/) {
   static constexpr LaneMask kWhole[] = {0xffffffff};
@@ -35,9 +38,10 @@ BankRule bank_rule(const Chip& /*chip*/, int bytes, bool /*is_store*/) {
 
 absl::Status decode(Builder& builder, const Call& call) {
   if (call.name == "asm") return decode_assembly(builder, call);
-  // Memory is sequentially consistent here, and a fence alone orders nothing between threads.
   if (absl::StartsWith(call.name, "fence.") || absl::StartsWith(call.name, "nvvm.membar.")) {
-    emit_nothing(builder);
+    const bool within_block =
+        call.text == "block" || call.text == "singlethread" || call.name == "nvvm.membar.cta";
+    emit_fence(builder, /*releases_to_cluster=*/!within_block && call.name != "fence.acquire");
     return absl::OkStatus();
   }
   if (Decoded decoded = decode_warp_intrinsic(builder, call)) return *decoded;
@@ -56,6 +60,7 @@ std::optional<Chip> find_chip(const std::string& name) {
               .shared_capacity = row->shared_kib * 1024,
               .shared_base = kReservedSharedBytes,
               .has_tensor_maps = row->version >= 90,
+              .max_cluster_size = row->version >= 90 ? kMaxClusterSize : 1,
               .bank_rule = bank_rule,
               .decode = decode};
 }

@@ -8,6 +8,7 @@
 
 #include "sim/machine/builder.h"
 #include "sim/machine/nvidia/statement.h"
+#include "sim/machine/transfers.h"
 
 namespace kiln::sim::nvidia {
 
@@ -41,6 +42,8 @@ absl::Status decode_selp(Builder& builder, Statement& statement);
 absl::Status decode_cvt(Builder& builder, Statement& statement);
 
 // load_store.cc
+// The function of an `atom`, a `red` or a reducing copy on one register. Empty if there is none.
+AtomicFunction take_atomic_function(Statement& statement, const PtxType& type);
 absl::Status decode_load_store(Builder& builder, Statement& statement);
 absl::Status decode_atomic(Builder& builder, Statement& statement);
 absl::Status decode_fence(Builder& builder, Statement& statement);
@@ -54,9 +57,21 @@ absl::Status decode_cp_async(Builder& builder, Statement& statement);
 // mbarrier.cc
 absl::Status decode_mbarrier(Builder& builder, Statement& statement);
 
+// cluster.cc
+absl::Status decode_cluster_barrier(Builder& builder, Statement& statement);
+absl::Status decode_mapa(Builder& builder, Statement& statement);
+absl::Status decode_initialization_fence(Builder& builder, Statement& statement);
+absl::Status decode_async_store(Builder& builder, Statement& statement);
+void emit_fence(Builder& builder, bool releases_to_cluster);
+
+// bulk.cc
+absl::Status decode_bulk_copy(Builder& builder, Statement& statement);
+absl::Status decode_bulk_commit(Builder& builder, Statement& statement);
+absl::Status decode_bulk_wait(Builder& builder, Statement& statement);
+
 // tma.cc
 absl::Status decode_tensor_copy(Builder& builder, Statement& statement);
-absl::Status decode_bulk_group(Builder& builder, Statement& statement);
+absl::Status decode_tensor_prefetch(Builder& builder, Statement& statement);
 
 // mma.cc
 absl::Status decode_mma(Builder& builder, Statement& statement);

@@ -49,7 +49,8 @@ absl::StatusOr<Transfer> make_transfer(const Builder& builder, Statement& statem
   return transfer;
 }
 
-// The function of an `atom` or `red` on one register.
+}  // namespace
+
 AtomicFunction take_atomic_function(Statement& statement, const PtxType& type) {
   struct Row {
     const char* name;
@@ -80,8 +81,6 @@ AtomicFunction take_atomic_function(Statement& statement, const PtxType& type) {
     return function(old >> 16, operand >> 16, 0) << 16 | function(old, operand, 0);
   };
 }
-
-}  // namespace
 
 absl::Status decode_load_store(Builder& builder, Statement& statement) {
   take_cache_hints(statement);
@@ -128,18 +127,18 @@ absl::Status decode_atomic(Builder& builder, Statement& statement) {
   return absl::OkStatus();
 }
 
-// Memory is sequentially consistent here, and a fence alone orders nothing between threads.
 absl::Status decode_fence(Builder& builder, Statement& statement) {
+  const bool releases_to_cluster = !statement.take("cta") && !statement.take("acquire");
   take_memory_order(statement);
-  emit_nothing(builder);
+  emit_fence(builder, releases_to_cluster);
   return statement.expect({});
 }
 
 absl::Status decode_proxy_fence(Builder& builder, Statement& statement) {
   builder.emit({}, {}, [space = statement.take_space()](Step& step) {
     Ordering& ordering = step.block.ordering;
-    if (space != Space::global) ordering.fence_proxies(step.warp.index, step.mask, Region::shared);
-    if (space != Space::shared) ordering.fence_proxies(step.warp.index, step.mask, Region::global);
+    if (space != Space::global) ordering.fence_proxies(step.warp.id, step.mask, Region::shared);
+    if (!is_shared(space)) ordering.fence_proxies(step.warp.id, step.mask, Region::global);
   });
   return statement.expect({});
 }

@@ -31,6 +31,8 @@ struct Transaction {
 struct Mbarrier {
   AgentId copies = 0;
   uint64_t offset = 0;  // in shared memory
+  int initializer = 0;  // the thread
+  bool fenced = false;  // by its fence.mbarrier_init
   int64_t expected = 0;
   int64_t pending = 0;
   int64_t bytes_outstanding = 0;
@@ -63,23 +65,23 @@ struct Mbarriers : Unit {
   std::map<uint64_t, Mbarrier> by_offset;
 };
 
-Range range_of(uint64_t address) { return {Space::shared, address, kObjectBytes, kObjectBytes}; }
-
-uint64_t offset_of(const Step& step, uint64_t address) {
-  return from_generic(Space::shared, address) - step.grid.chip.shared_base;
+Range range_of(BarrierAddress barrier) {
+  return {barrier.space, barrier.address, kObjectBytes, kObjectBytes};
 }
 
 // Returns the mbarrier that `lanes` operate on, or null after a finding.
-Mbarrier* find_barrier(Step& step, LaneMask lanes, uint64_t address) {
+Mbarrier* find_barrier(Step& step, LaneMask lanes, BarrierAddress barrier) {
   const uint8_t* data =
-      touch(step, range_of(address), access_by(step, lanes, AccessKind::atomic_write));
+      touch(step, range_of(barrier), access_by(step, lanes, AccessKind::atomic_write));
   if (data == nullptr) return nullptr;
-  auto& barriers = step.block.unit<Mbarriers>().by_offset;
-  const auto entry = barriers.find(offset_of(step, address));
-  if (entry != barriers.end() && std::memcmp(data, &kMark, kObjectBytes) == 0)
+  const auto [owner, offset] = locate_shared(step, barrier.address);
+  auto& barriers = owner->unit<Mbarriers>().by_offset;
+  const auto entry = barriers.find(offset);
+  if (entry != barriers.end() && std::memcmp(data, &kMark, kObjectBytes) == 0) {
     return &entry->second;
+  }
   step.fail(Finding::invalid_operand, lanes,
-            absl::StrCat("there is no mbarrier at byte ", offset_of(step, address),
+            absl::StrCat("there is no mbarrier at byte ", offset,
                          " of shared memory: it was never initialised, or has been overwritten"));
   return nullptr;
 }
@@ -89,8 +91,8 @@ void initialize(Step& step) {
   const bool is_valid = step.input_count() > 1;
   for (int lane : step.lanes()) {
     const uint64_t address = step.input(0)[lane];
-    uint8_t* data =
-        touch(step, range_of(address), access_by(step, lane_bit(lane), AccessKind::write));
+    uint8_t* data = touch(step, range_of({.address = address}),
+                          access_by(step, lane_bit(lane), AccessKind::write));
     if (data == nullptr) return;
     std::memset(data, 0, kObjectBytes);
     if (!is_valid) continue;
@@ -101,18 +103,23 @@ void initialize(Step& step) {
       return;
     }
     std::memcpy(data, &kMark, kObjectBytes);
-    const uint64_t offset = offset_of(step, address);
+    const uint64_t offset = locate_shared(step, address).offset;
     const auto [entry, is_new] = step.block.unit<Mbarriers>().by_offset.try_emplace(offset);
-    const AgentId copies = is_new ? step.block.ordering.add_agent({.name = "cp.async.bulk.tensor"})
-                                  : entry->second.copies;
-    entry->second = {.copies = copies, .offset = offset, .expected = count, .pending = count};
+    const AgentId copies =
+        is_new ? step.block.ordering.add_agent({.name = "a bulk copy"}) : entry->second.copies;
+    entry->second = {.copies = copies,
+                     .offset = offset,
+                     .initializer = step.thread(lane),
+                     .expected = count,
+                     .pending = count};
   }
 }
 
 // The inputs are the address, the number of arrivals and the bytes to expect.
-void arrive(Step& step, bool releases) {
+void arrive(Step& step, Space space, bool releases) {
   for (int lane : step.lanes()) {
-    Mbarrier* barrier = find_barrier(step, lane_bit(lane), step.input(0)[lane]);
+    const uint64_t address = step.input(0)[lane];
+    Mbarrier* barrier = find_barrier(step, lane_bit(lane), {space, address});
     if (barrier == nullptr) return;
     const auto count = static_cast<uint32_t>(step.input(1)[lane]);
     barrier->bytes_outstanding += static_cast<uint32_t>(step.input(2)[lane]);
@@ -124,7 +131,10 @@ void arrive(Step& step, bool releases) {
                           barrier->offset, count, barrier->pending, barrier->bytes_outstanding));
       return;
     }
-    if (releases) step.block.ordering.release(step.warp.index, lane_bit(lane), barrier->arrivals);
+    if (releases) {
+      step.block.ordering.release(step.warp.id, lane_bit(lane), barrier->arrivals);
+      note_visit(step, address, access_by(step, lane_bit(lane), AccessKind::atomic_write));
+    }
     step.output(0)[lane] = barrier->phase;
     barrier->pending -= count;
     barrier->end_phase_if_done();
@@ -162,8 +172,8 @@ void wait(Step& step, bool blocks, bool acquires) {
     }
     // Lanes may differ in what they know, so each must be ordered after the initialisation.
     Mbarrier* barrier = nullptr;
-    for (LaneMask alike : step.block.ordering.split_by_clock(step.warp.index, lanes)) {
-      barrier = find_barrier(step, alike, address);
+    for (LaneMask alike : step.block.ordering.split_by_clock(step.warp.id, lanes)) {
+      barrier = find_barrier(step, alike, {.address = address});
       if (barrier == nullptr) return;
     }
     groups.push_back({lanes, barrier, has_ended(*barrier, parity, step.block.ordering)});
@@ -176,13 +186,13 @@ void wait(Step& step, bool blocks, bool acquires) {
     return;
   }
   for (const auto& [lanes, barrier, passed] : groups) {
-    if (passed && acquires) step.block.ordering.acquire(step.warp.index, lanes, barrier->ended);
+    if (passed && acquires) step.block.ordering.acquire(step.warp.id, lanes, barrier->ended);
     if (!passed) step.poll();
     for (int lane : Lanes(lanes)) step.output(0)[lane] = passed;
   }
 }
 
-absl::Status decode_arrive(Builder& builder, Statement& statement, bool arrives) {
+absl::Status decode_arrive(Builder& builder, Statement& statement, Space space, bool arrives) {
   const bool releases = !statement.take("relaxed") && arrives;
   statement.take("release");
   const bool expects_bytes = statement.take("expect_tx");
@@ -196,7 +206,7 @@ absl::Status decode_arrive(Builder& builder, Statement& statement, bool arrives)
       has_operand && !expects_bytes ? statement.scalar(2) : builder.constant(arrives ? 1 : 0);
   const Register bytes = expects_bytes ? statement.scalar(2) : builder.constant(0);
   builder.emit({statement.scalar(0)}, {statement.address(builder, 1), count, bytes},
-               [releases](Step& step) { arrive(step, releases); });
+               [space, releases](Step& step) { arrive(step, space, releases); });
   return absl::OkStatus();
 }
 
@@ -215,27 +225,40 @@ absl::Status decode_wait(Builder& builder, Statement& statement, bool blocks) {
 
 }  // namespace
 
-std::optional<AgentId> start_transaction(Step& step, int lane, uint64_t address, uint64_t bytes) {
+std::optional<AgentId> start_transaction(Step& step, int lane, BarrierAddress address,
+                                         uint64_t bytes, Proxy proxy) {
   Mbarrier* barrier = find_barrier(step, lane_bit(lane), address);
   if (barrier == nullptr) return std::nullopt;
-  const Access signal =
-      access_by(step, lane_bit(lane), AccessKind::atomic_write, barrier->copies, Proxy::async);
+  const Access signal = access_by(step, lane_bit(lane), AccessKind::atomic_write, barrier->copies,
+                                  barrier->fenced ? Proxy::generic : proxy);
   if (touch(step, range_of(address), signal) == nullptr) return std::nullopt;
   barrier->in_flight.push_back(
       {static_cast<int64_t>(bytes), step.now(), step.instruction.location});
   return barrier->copies;
 }
 
-absl::Status decode_mbarrier(Builder& builder, Statement& statement) {
-  if (!statement.take("b64") || statement.take_space() == Space::global) {
-    return not_modelled(statement.opcode);
+bool check_same_block(Step& step, int lane, uint64_t destination, uint64_t barrier) {
+  if (locate_shared(step, destination).block == locate_shared(step, barrier).block) return true;
+  step.fail(Finding::invalid_operand, lane_bit(lane),
+            "a copy's destination and its mbarrier are in different blocks");
+  return false;
+}
+
+void fence_initializations(Step& step) {
+  for (auto& [offset, barrier] : step.block.unit<Mbarriers>().by_offset) {
+    for (int lane : step.lanes()) barrier.fenced |= barrier.initializer == step.thread(lane);
   }
+}
+
+absl::Status decode_mbarrier(Builder& builder, Statement& statement) {
+  const Space space = statement.take_space();
+  if (!statement.take("b64") || space == Space::global) return not_modelled(statement.opcode);
   statement.take_one_of({"cta", "cluster"});
   if (const std::optional<int> kind = statement.take_one_of({"test_wait", "try_wait"})) {
     return decode_wait(builder, statement, /*blocks=*/*kind == 1);
   }
   const std::optional<int> counts = statement.take_one_of({"inval", "init"});
-  if (!counts) return decode_arrive(builder, statement, statement.take("arrive"));
+  if (!counts) return decode_arrive(builder, statement, space, statement.take("arrive"));
   KILN_RETURN_IF_ERROR(statement.expect(std::vector<int>(1 + *counts, 1)));
   Registers inputs = statement.registers_from(0);
   inputs[0] = statement.address(builder, 0);

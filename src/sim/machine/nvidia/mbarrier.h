@@ -1,15 +1,28 @@
-// What the copy engine needs of an mbarrier.
+// What asynchronous copies and fences need of an mbarrier.
 #pragma once
 
 #include <cstdint>
 #include <optional>
 
-#include "sim/machine/step.h"
+#include "sim/machine/memory.h"
 
 namespace kiln::sim::nvidia {
 
-// Notes a copy of `bytes` that `lane` starts now and that will complete on the mbarrier at the
-// shared `address`. Returns the agent of its accesses, or nothing after a finding.
-std::optional<AgentId> start_transaction(Step& step, int lane, uint64_t address, uint64_t bytes);
+// An mbarrier's address. Only the spaces `cluster` and `generic` reach another block's.
+struct BarrierAddress {
+  Space space = Space::shared;
+  uint64_t address = 0;
+};
+
+// Notes a copy of `bytes` that `lane` starts now and that will complete on the mbarrier. Returns
+// the agent of its accesses, or nothing after a finding.
+std::optional<AgentId> start_transaction(Step& step, int lane, BarrierAddress barrier,
+                                         uint64_t bytes, Proxy proxy = Proxy::async);
+
+// Whether a copy's destination is in the same block as its mbarrier. It is a finding if not.
+bool check_same_block(Step& step, int lane, uint64_t destination, uint64_t barrier);
+
+// Makes the mbarriers that the active lanes have initialised ready for the copy engine.
+void fence_initializations(Step& step);
 
 }  // namespace kiln::sim::nvidia

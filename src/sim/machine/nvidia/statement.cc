@@ -91,8 +91,21 @@ std::optional<Rounding> Statement::take_rounding(absl::string_view suffix) {
 }
 
 Space Statement::take_space() {
-  if (take_one_of({"shared", "shared::cta", "shared::cluster"})) return Space::shared;
-  return take("global") ? Space::global : Space::generic;
+  struct Row {
+    const char* name;
+    Space space;
+  };
+  static constexpr Row kRows[] = {{"global", Space::global},
+                                  {"shared", Space::shared},
+                                  {"shared::cta", Space::shared},
+                                  {"shared::cluster", Space::cluster}};
+  for (const std::string& modifier : modifiers) {
+    if (const Row* row = find_row(kRows, modifier)) {
+      take(row->name);
+      return row->space;
+    }
+  }
+  return Space::generic;
 }
 
 absl::Status Statement::take_sync_aligned() {

@@ -51,7 +51,7 @@ class Statement {
   absl::StatusOr<PtxType> take_type();
   // `.rn` and its like, or with `suffix` "i", `.rni`.
   std::optional<Rounding> take_rounding(absl::string_view suffix = "");
-  // A block is its own cluster here, so `.shared::cluster` is `.shared::cta`.
+  // Takes the first state space.
   Space take_space();
   // `.sync.aligned`, which must both be there.
   absl::Status take_sync_aligned();

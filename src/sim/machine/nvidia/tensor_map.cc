@@ -11,16 +11,13 @@
 namespace kiln::sim::nvidia {
 namespace {
 
+// An encoded map is the spec with this in place of the innermost stride, which is redundant.
 constexpr uint64_t kMark = 0x7061'6d72'6f73'6e65;
 constexpr uint64_t kMaxExtent = uint64_t{1} << 32;
 constexpr uint64_t kStrideLimit = uint64_t{1} << 40;
 constexpr uint32_t kMaxBoxExtent = 256;
 
-struct Encoded {
-  uint64_t mark;
-  runtime::TensorMapSpec spec;
-};
-static_assert(sizeof(Encoded) <= sizeof(runtime::TensorMap));
+static_assert(sizeof(runtime::TensorMapSpec) <= sizeof(runtime::TensorMap));
 
 absl::Status require(bool holds, const char* rule, uint64_t value) {
   if (holds) return absl::OkStatus();
@@ -59,16 +56,18 @@ absl::Status check(const runtime::TensorMapSpec& spec) {
 
 absl::Status encode_tensor_map(const runtime::TensorMapSpec& spec, runtime::TensorMap& map) {
   KILN_RETURN_IF_ERROR(check(spec));
-  const Encoded encoded{kMark, spec};
+  runtime::TensorMapSpec encoded = spec;
+  encoded.stride_bytes[0] = kMark;
   std::memcpy(map.bytes.data(), &encoded, sizeof(encoded));
   return absl::OkStatus();
 }
 
 std::optional<runtime::TensorMapSpec> decode_tensor_map(const uint8_t* bytes) {
-  Encoded encoded{};
-  std::memcpy(static_cast<void*>(&encoded), bytes, sizeof(encoded));
-  if (encoded.mark != kMark || !check(encoded.spec).ok()) return std::nullopt;
-  return encoded.spec;
+  runtime::TensorMapSpec spec;
+  std::memcpy(static_cast<void*>(&spec), bytes, sizeof(spec));
+  if (spec.stride_bytes[0] != kMark || !check(spec).ok()) return std::nullopt;
+  spec.stride_bytes[0] = spec.element_bytes;
+  return spec;
 }
 
 }  // namespace kiln::sim::nvidia

@@ -1,13 +1,13 @@
-// cp.async.bulk.tensor in tile mode, and bulk groups (sections 5.5 and 9.7.9.25.5).
+// cp.async.bulk.tensor and its reducing form, in tile mode (sections 5.5 and 9.7.9.25.5).
 #include <algorithm>
 #include <cstring>
 
+#include <absl/algorithm/container.h>
 #include <absl/strings/str_cat.h>
+#include <absl/strings/str_split.h>
 
-#include "sim/machine/async_queue.h"
-#include "sim/machine/memory.h"
+#include "sim/machine/nvidia/bulk.h"
 #include "sim/machine/nvidia/families.h"
-#include "sim/machine/nvidia/mbarrier.h"
 #include "sim/machine/nvidia/tensor_map.h"
 #include "status_macros.h"
 
@@ -21,22 +21,59 @@ constexpr uint64_t kSharedAlignment = 128;
 constexpr uint64_t kMapAlignment = 64;
 
 // The inputs of a copy.
-enum Input : uint8_t { kSharedAddress, kBarrierAddress, kMap, kFirstCoordinate };
+enum Input : uint8_t { kSharedAddress, kBarrierAddress, kMulticastMask, kMap, kFirstCoordinate };
 
-// A store is done with shared memory before its writes are complete, and a wait can ask for either.
-struct StoreReads : QueueUnit {
-  explicit StoreReads(Block& block) : QueueUnit(block, "cp.async.bulk.tensor", /*per_lane=*/true) {}
+// What a reducing store does to elements of one type.
+struct Reduction {
+  runtime::ElementKind kind;
+  int element_bytes;
+  Merge merge;
 };
 
-struct StoreWrites : QueueUnit {
-  explicit StoreWrites(Block& block)
-      : QueueUnit(block, "cp.async.bulk.tensor", /*per_lane=*/true) {}
+// The types that have each operation (section 9.7.9.25.5.3).
+struct ReducibleType {
+  const char* name;
+  runtime::ElementKind kind;
+  const char* operations;
+};
 
-  // A block need not wait for these to exit.
-  void finish(Block& /*block*/) override {
-    for (AsyncQueue& queue : queues_) queue.flush();
+constexpr ReducibleType kReducibleTypes[] = {
+    {"u32", runtime::ElementKind::unsigned_integer, "add min max inc dec and or xor"},
+    {"s32", runtime::ElementKind::signed_integer, "add min max and or xor"},
+    {"u64", runtime::ElementKind::unsigned_integer, "add min max and or xor"},
+    {"s64", runtime::ElementKind::signed_integer, "min max and or xor"},
+    {"f16", runtime::ElementKind::ieee_float, "add min max"},
+    {"bf16", runtime::ElementKind::bfloat, "add min max"},
+    {"f32", runtime::ElementKind::ieee_float, "add"},
+};
+
+// Takes the operation, and returns its form for each type that has it.
+absl::StatusOr<std::vector<Reduction>> take_reductions(Statement& statement) {
+  if (statement.modifiers.empty()) return not_modelled(statement.opcode);
+  const std::string operation = statement.modifiers.front();
+  std::vector<Reduction> reductions;
+  for (const ReducibleType& row : kReducibleTypes) {
+    if (!absl::c_linear_search(absl::StrSplit(row.operations, ' '), operation)) continue;
+    Statement scalar{.modifiers = {operation, row.name}};
+    KILN_ASSIGN_OR_RETURN(const PtxType type, scalar.take_type());
+    const int size = type.bits() / 8;
+    const auto merge = [size, function = take_atomic_function(scalar, type)](
+                           uint8_t* destination, std::span<const uint8_t> data) {
+      for (size_t at = 0; at < data.size(); at += size) {
+        uint64_t old = 0;
+        uint64_t operand = 0;
+        std::memcpy(&old, destination + at, size);
+        std::memcpy(&operand, &data[at], size);
+        const uint64_t result = function(old, operand, 0);
+        std::memcpy(destination + at, &result, size);
+      }
+    };
+    reductions.push_back({row.kind, size, merge});
   }
-};
+  if (reductions.empty()) return not_modelled(statement.opcode);
+  statement.take(operation);
+  return reductions;
+}
 
 // One thread's copy of one box.
 struct BoxCopy {
@@ -51,9 +88,9 @@ struct BoxCopy {
     return total;
   }
 
-  // The chunk at `offset` in the box, in shared memory.
-  Range shared_chunk(uint64_t offset) const {
-    return {Space::shared, swizzle(shared_address + offset, tensor.swizzle_bytes), kChunkBytes};
+  // The chunk at `offset` in a box that starts at the shared address `start`.
+  Range shared_chunk(Space space, uint64_t start, uint64_t offset) const {
+    return {space, swizzle(start + offset, tensor.swizzle_bytes), kChunkBytes};
   }
 
   // The part of that chunk that lies inside the tensor: a prefix, as the origin is aligned.
@@ -116,93 +153,103 @@ std::optional<BoxCopy> read_operands(Step& step, int lane, bool is_store) {
   return copy;
 }
 
-void load_box(Step& step, int lane, const BoxCopy& copy) {
-  const std::optional<AgentId> agent =
-      start_transaction(step, lane, step.input(kBarrierAddress)[lane], copy.bytes());
-  if (!agent) return;
-  const Access read = access_by(step, lane_bit(lane), AccessKind::read, agent, Proxy::async);
-  const Access write = access_by(step, lane_bit(lane), AccessKind::write, agent, Proxy::async);
-  for (uint64_t offset = 0, end = copy.bytes(); offset < end; offset += kChunkBytes) {
-    uint8_t* to = touch(step, copy.shared_chunk(offset), write);
-    if (to == nullptr) return;
-    std::memset(to, 0, kChunkBytes);
-    const Range source = copy.global_chunk(offset);
-    if (source.bytes == 0) continue;
-    const uint8_t* from = touch(step, source, read);
-    if (from == nullptr) return;
-    std::memcpy(to, from, source.bytes);
-  }
-}
-
-void store_box(Step& step, int lane, const BoxCopy& copy) {
-  AsyncQueue& writes = step.block.unit<StoreWrites>().queue(step);
-  const Access read =
-      access_by(step, lane_bit(lane), AccessKind::read,
-                step.block.unit<StoreReads>().queue(step).issue(step), Proxy::async);
-  const Access write =
-      access_by(step, lane_bit(lane), AccessKind::write, writes.issue(step), Proxy::async);
-  for (uint64_t offset = 0, end = copy.bytes(); offset < end; offset += kChunkBytes) {
-    const Range destination = copy.global_chunk(offset);
-    if (destination.bytes == 0) continue;
-    Range source = copy.shared_chunk(offset);
-    source.bytes = destination.bytes;
-    const uint8_t* from = touch(step, source, read);
-    uint8_t* to = touch(step, destination, write);
-    if (step.failed()) return;
-    writes.write_later(step, lane, to, {from, destination.bytes});
-  }
-}
-
-void copy_boxes(Step& step, bool is_store) {
+void load_boxes(Step& step, Space space, bool multicasts) {
   for (int lane : step.lanes()) {
-    const std::optional<BoxCopy> copy = read_operands(step, lane, is_store);
+    const std::optional<BoxCopy> copy = read_operands(step, lane, /*is_store=*/false);
     if (!copy) return;
-    (is_store ? store_box : load_box)(step, lane, *copy);
-    // Loads complete one by one, and only their times tell them apart.
-    step.block.ordering.tick();
+    BulkLoad load{space, copy->shared_address, step.input(kBarrierAddress)[lane], copy->bytes()};
+    if (multicasts) load.multicast_mask = step.input(kMulticastMask)[lane];
+    load_in_bulk(step, lane, load, [&](uint64_t start, AgentId agent) {
+      const Access read = access_by(step, lane_bit(lane), AccessKind::read, agent, Proxy::async);
+      const Access write = access_by(step, lane_bit(lane), AccessKind::write, agent, Proxy::async);
+      for (uint64_t offset = 0; offset < load.bytes; offset += kChunkBytes) {
+        uint8_t* to = touch(step, copy->shared_chunk(space, start, offset), write);
+        if (to == nullptr) return;
+        std::memset(to, 0, kChunkBytes);
+        const Range source = copy->global_chunk(offset);
+        if (source.bytes == 0) continue;
+        const uint8_t* from = touch(step, source, read);
+        if (from == nullptr) return;
+        std::memcpy(to, from, source.bytes);
+      }
+    });
   }
+}
+
+// Without `reductions`, the store is a plain one.
+void store_boxes(Step& step, const std::vector<Reduction>& reductions) {
+  for (int lane : step.lanes()) {
+    const std::optional<BoxCopy> copy = read_operands(step, lane, /*is_store=*/true);
+    if (!copy) return;
+    Merge merge;
+    for (const auto& [kind, element_bytes, candidate] : reductions) {
+      const TensorMapSpec& tensor = copy->tensor;
+      if (kind == tensor.element_kind && element_bytes == tensor.element_bytes) merge = candidate;
+    }
+    if (!merge && !reductions.empty()) {
+      step.fail(Finding::invalid_operand, lane_bit(lane),
+                "the tensor map's element type does not have this reduction");
+    }
+    for (uint64_t offset = 0; offset < copy->bytes() && !step.failed(); offset += kChunkBytes) {
+      const Range destination = copy->global_chunk(offset);
+      if (destination.bytes == 0) continue;
+      Range source = copy->shared_chunk(Space::shared, copy->shared_address, offset);
+      source.bytes = destination.bytes;
+      store_in_bulk(step, lane, destination, source, merge);
+    }
+  }
+}
+
+// Returns the number of registers in the tensor operand: the map and the coordinates.
+absl::StatusOr<int> take_tensor_size(Statement& statement) {
+  const std::optional<int> dimensions = statement.take_one_of({"1d", "2d", "3d", "4d", "5d"});
+  if (!dimensions) return not_modelled(statement.opcode);
+  statement.take("tile");
+  return *dimensions + 2;
 }
 
 }  // namespace
 
 absl::Status decode_tensor_copy(Builder& builder, Statement& statement) {
-  const std::optional<int> dimensions = statement.take_one_of({"1d", "2d", "3d", "4d", "5d"});
-  const bool is_store = !statement.modifiers.empty() && statement.modifiers.front() == "global";
-  if (!dimensions || !statement.take("global") || statement.take_space() != Space::shared ||
-      !statement.take(is_store ? "bulk_group" : "mbarrier::complete_tx::bytes")) {
+  KILN_ASSIGN_OR_RETURN(const int tensor_size, take_tensor_size(statement));
+  const Space to = statement.take_space();
+  const Space from = statement.take_space();
+  const bool reduces = statement.family == "cp.reduce.async.bulk.tensor";
+  const bool is_store = to == Space::global && from == Space::shared;
+  const bool is_load = is_shared(to) && from == Space::global && !reduces;
+  if (!(is_store && statement.take("bulk_group")) &&
+      !(is_load && statement.take("mbarrier::complete_tx::bytes"))) {
     return not_modelled(statement.opcode);
   }
-  statement.take("tile");
-  statement.take_cache_hint();
-  const int tensor_size = *dimensions + 2;  // the map and the coordinates
+  const std::optional<Register> mask = take_multicast(statement);
+  if (mask && to != Space::cluster) return statement.malformed("needs .shared::cluster");
   KILN_RETURN_IF_ERROR(is_store ? statement.expect({tensor_size, 1})
                                 : statement.expect({1, tensor_size, 1}));
   const int tensor = is_store ? 0 : 1;
   Registers inputs = {statement.address(builder, 1 - tensor),
                       is_store ? builder.constant(0) : statement.address(builder, 2),
-                      statement.address(builder, tensor)};
+                      mask.value_or(builder.constant(0)), statement.address(builder, tensor)};
   const Registers& coordinates = statement.operands[tensor].registers;
   inputs.insert(inputs.end(), coordinates.begin() + 1, coordinates.end());
-  builder.emit({}, inputs, [is_store](Step& step) { copy_boxes(step, is_store); });
+  if (is_load) {
+    builder.emit({}, inputs, [to, mask](Step& step) { load_boxes(step, to, mask.has_value()); });
+    return absl::OkStatus();
+  }
+  std::vector<Reduction> reductions;
+  if (reduces) {
+    KILN_ASSIGN_OR_RETURN(reductions, take_reductions(statement));
+  }
+  builder.emit({}, inputs, [reductions](Step& step) { store_boxes(step, reductions); });
   return absl::OkStatus();
 }
 
-absl::Status decode_bulk_group(Builder& builder, Statement& statement) {
-  if (statement.take("commit_group")) {
-    builder.emit({}, {}, [](Step& step) {
-      step.block.unit<StoreReads>().queue(step).commit(step);
-      step.block.unit<StoreWrites>().queue(step).commit(step);
-    });
-    return statement.expect({});
-  }
-  if (!statement.take("wait_group")) return not_modelled(statement.opcode);
-  KILN_RETURN_IF_ERROR(statement.expect({1}));
-  KILN_ASSIGN_OR_RETURN(const uint64_t pending, builder.immediate(statement.scalar(0)));
-  builder.emit({}, {}, [pending, reads_only = statement.take("read")](Step& step) {
-    step.block.unit<StoreReads>().queue(step).wait(step, pending);
-    if (!reads_only) step.block.unit<StoreWrites>().queue(step).wait(step, pending);
-  });
-  return absl::OkStatus();
+// There are no caches here to fill.
+absl::Status decode_tensor_prefetch(Builder& builder, Statement& statement) {
+  KILN_ASSIGN_OR_RETURN(const int tensor_size, take_tensor_size(statement));
+  statement.take_cache_hint();
+  if (!statement.take("L2") || !statement.take("global")) return not_modelled(statement.opcode);
+  emit_nothing(builder);
+  return statement.expect({tensor_size});
 }
 
 }  // namespace kiln::sim::nvidia

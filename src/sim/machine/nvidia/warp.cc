@@ -1,6 +1,7 @@
 // Special registers, exchanges within a warp, and barriers (sections 9.7.9.6, 9.7.13 and 10).
 #include <absl/strings/match.h>
 #include <absl/strings/str_cat.h>
+#include <absl/strings/str_replace.h>
 #include <absl/strings/strip.h>
 
 #include "sim/machine/barrier.h"
@@ -70,8 +71,8 @@ void elect(Step& step) {
 void synchronize_warp(Step& step) {
   if (gather_members(step) == 0) return;
   Clock clock;
-  step.block.ordering.release(step.warp.index, step.mask, clock);
-  step.block.ordering.acquire(step.warp.index, step.mask, clock);
+  step.block.ordering.release(step.warp.id, step.mask, clock);
+  step.block.ordering.acquire(step.warp.id, step.mask, clock);
 }
 
 struct NamedBarriers : Unit {
@@ -98,7 +99,7 @@ void arrive_at_barrier(Step& step) {
   }
   if (step.failed()) return;
   Clock released;
-  step.block.ordering.release(step.warp.index, step.mask, released);
+  step.block.ordering.release(step.warp.id, step.mask, released);
   if (!step.block.unit<NamedBarriers>().barriers[number].arrive(step.warp.index, warps, released)) {
     step.fail(Finding::divergence, step.mask,
               absl::StrCat("barrier ", number,
@@ -111,7 +112,7 @@ void wait_at_barrier(Step& step) {
   const uint64_t number = step.uniform_input(0);
   Barrier& barrier = step.block.unit<NamedBarriers>().barriers[number];
   if (const Clock* clock = barrier.try_pass(step.warp.index)) {
-    step.block.ordering.acquire(step.warp.index, step.mask, *clock);
+    step.block.ordering.acquire(step.warp.id, step.mask, *clock);
   } else {
     step.stall([&] { return absl::StrCat("barrier ", number, ": ", barrier.describe()); });
   }
@@ -157,9 +158,21 @@ absl::Status emit_special_register(Builder& builder, Register output, absl::stri
     const char* name;
     Identity identity;
   };
-  static constexpr Row kRows[] = {{"tid", Identity::thread},  {"ntid", Identity::block_size},
-                                  {"ctaid", Identity::block}, {"nctaid", Identity::grid_size},
-                                  {"laneid", Identity::lane}, {"warpid", Identity::warp}};
+  static constexpr Row kRows[] = {{"tid", Identity::thread},
+                                  {"ntid", Identity::block_size},
+                                  {"ctaid", Identity::block},
+                                  {"nctaid", Identity::grid_size},
+                                  {"laneid", Identity::lane},
+                                  {"warpid", Identity::warp},
+                                  {"cluster_ctarank", Identity::rank},
+                                  {"cluster_ctaid", Identity::rank},
+                                  {"cluster_nctarank", Identity::cluster_size},
+                                  {"cluster_nctaid", Identity::cluster_size},
+                                  {"clusterid", Identity::cluster},
+                                  {"nclusterid", Identity::cluster_count}};
+  if (absl::StrContains(name, "cluster") && builder.chip().max_cluster_size == 1) {
+    return chip_lacks(builder.chip(), absl::StrCat("%", name));
+  }
   int axis = 0;
   if (absl::ConsumeSuffix(&name, ".y")) axis = 1;
   if (absl::ConsumeSuffix(&name, ".z")) axis = 2;
@@ -172,7 +185,8 @@ absl::Status emit_special_register(Builder& builder, Register output, absl::stri
 Decoded decode_warp_intrinsic(Builder& builder, const Call& call) {
   absl::string_view name = absl::StripPrefix(call.name, "nvvm.");
   if (absl::ConsumePrefix(&name, "read.ptx.sreg.")) {
-    return emit_special_register(builder, call.result(), name);
+    return emit_special_register(builder, call.result(),
+                                 absl::StrReplaceAll(name, {{"cluster.", "cluster_"}}));
   }
   if (absl::StartsWith(name, "setmaxnreg.")) {
     if (builder.chip().version < 90) return chip_lacks(builder.chip(), name);
