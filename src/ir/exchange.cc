@@ -46,8 +46,12 @@ Conversion plan_conversion(const Layout& from, const Layout& to, int element_byt
 ExchangeBuffer plan_buffer(const Exchange& exchange, int element_bytes, const Banks& banks) {
   const auto& [from, to] = exchange;
   const uint32_t common = from.registers.output_mask() & to.registers.output_mask();
-  const uint32_t vector = lowest_bits(common, ceil_log2(kWidestAccess / element_bytes));
   uint32_t stored = from.registers.output_mask() | from.thread_mask();
+  // Rounds can only take bits that are registers on both sides, which the vector wants too.
+  const int needed = std::popcount(stored) - ceil_log2(2 * kLargestBuffer / element_bytes);
+  const int spare = std::max(std::popcount(common) - std::max(needed, 0), 0);
+  const uint32_t vector =
+      lowest_bits(common, std::min(ceil_log2(kWidestAccess / element_bytes), spare));
   uint32_t round_mask = 0;
   while (element_bytes << std::popcount(stored) > kLargestBuffer &&
          (common & stored & ~vector) != 0) {

@@ -8,6 +8,7 @@
 
 #include "ir/attributes.h"
 #include "ir/matrix.h"
+#include "ir/transposing_read.h"
 
 namespace kiln::ir {
 
@@ -23,6 +24,11 @@ struct Banks {
 struct CopyEngine {
   // Whether the launch encodes its descriptors, which limits them to the kernel's arguments.
   bool takes_tensor_maps = false;
+  // Whether its copies are waited for as the threads' own are, by a count and then a barrier.
+  bool is_counted = false;
+  // If this is not 0, its buffers are row-major rather than panels. A load can pad their rows, if
+  // those have a power of two of bytes, and no more than this.
+  int longest_padded_row = 0;
 };
 
 struct Target {
@@ -37,6 +43,7 @@ struct Target {
   std::vector<MatrixInstruction> matrix_instructions;  // the best first
   // Loads and stores that move 8x8 matrices between panels and a matrix unit's registers.
   bool has_matrix_loads = false;
+  std::vector<TransposingRead> transposing_reads;
   // The narrowest copy from global to shared memory that bypasses registers, or 0.
   int async_copy_bytes = 0;
   std::optional<CopyEngine> copy_engine;

@@ -27,6 +27,13 @@ bool accesses_shared(const Op& op) {
   return op.kind == OpKind::shared_load || op.kind == OpKind::shared_store;
 }
 
+// Whether a load goes straight to a buffer whose layout is still open.
+bool fills_free_buffer(const Op& op) {
+  if (op.kind != OpKind::load || op.result()->uses.size() != 1) return false;
+  const Op* user = op.result()->uses[0].user;
+  return user->kind == OpKind::shared_store && !user->operand(0)->type.shared_layout();
+}
+
 // The dimension along which a buffer's neighbours are closest.
 int contiguous_dim(Type buffer) {
   int best = buffer.rank() - 1;
@@ -64,6 +71,30 @@ Layout LayoutCosts::blocked(const Dims& shape, int inner_dim, int vector, int le
   return Layout::blocked(shape, order, vector, wave_size_, warp_count_);
 }
 
+// Each thread takes a few neighbouring rows of its vector, so that it can store the tile to shared
+// memory in vectors along either dimension. Lanes still read whole lines.
+Layout LayoutCosts::in_patches(Type tile, const AccessAttr& access) const {
+  const Dims& shape = tile.shape();
+  const Layout plain = blocked(shape, access.axis, access.vector);
+  const Cover cover(shape);
+  if (tile.rank() != 2 || element_count(shape) != 1 << cover.bits()) return plain;
+  const int across = 1 - access.axis;
+  const int bytes = tile.element().bytes();
+  const int vector = std::min(access.vector, plain.run_length(access.axis));
+  const int rows = std::min(plain.slots() / vector, kWidestAccess / bytes);
+  uint32_t unplaced = ~(cover.position(access.axis, vector - 1) | cover.position(across, rows - 1));
+  LinearMap threads;
+  for (uint32_t part : {cover.position(access.axis, kLineBytes / bytes - 1), cover.mask(across),
+                        cover.mask(access.axis)}) {
+    threads = threads.joined(deposit_map(part & unplaced));
+    unplaced &= ~part;
+  }
+  threads.bases.resize(plain.threads().bits(), 0);
+  const auto first_warp = threads.bases.begin() + plain.lanes.bits();
+  return Layout::from_threads(shape, {{threads.bases.begin(), first_warp}},
+                              {{first_warp, threads.bases.end()}});
+}
+
 Layout LayoutCosts::default_layout(Type tile) const {
   return blocked(tile.shape(), tile.rank() - 1,
                  kWidestAccess / std::max(tile.element().bytes(), 4));
@@ -78,6 +109,7 @@ std::optional<Layout> LayoutCosts::preferred_layout(const Op& op) const {
   if (!accesses_global(op)) return std::nullopt;
   const AccessAttr access = analysis_.widest_access(op);
   if (op.kind == OpKind::atomic) return blocked(tile.shape(), access.axis, 1);
+  if (fills_free_buffer(op)) return in_patches(tile, access);
   const int least = op.kind == OpKind::copy_in ? async_copy_bytes_ / byte_width(tile.dtype()) : 1;
   return blocked(tile.shape(), access.axis, access.vector, least);
 }

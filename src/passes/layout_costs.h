@@ -24,6 +24,7 @@ class LayoutCosts {
 
  private:
   ir::Layout blocked(const ir::Dims& shape, int inner_dim, int vector, int least_vector = 1) const;
+  ir::Layout in_patches(ir::Type tile, const ir::AccessAttr& access) const;
   int global_access_cost(const ir::Op& op, const ir::Layout& layout) const;
 
   IndexAnalysis analysis_;

@@ -14,12 +14,14 @@ using namespace ir;
 
 namespace {
 
-void stage_store(Function& function, Op* store) {
+void stage_store(Function& function, const CopyEngine& engine, Op* store) {
   Builder builder = Builder::before(function, store);
   Value* block = store->operand(-1);
   Values operands = TensorOperands(*store).all();
-  operands.push_back(
-      store_in_shared(builder, block, panel_layout(block->type, block->type.rank() - 1)));
+  const std::optional<SharedLayout> layout =
+      engine.longest_padded_row != 0 ? SharedLayout::dense(block->type.shape())
+                                     : panel_layout(block->type, block->type.rank() - 1);
+  operands.push_back(store_in_shared(builder, block, layout));
   builder.effect(OpKind::tensor_copy_out, operands);
   store->erase();
 }
@@ -78,7 +80,7 @@ absl::Status plan(Function& function, const Target& target) {
   stage_loads(function, target);
   plan_dots(function, target);
   walk(function.body(), [&](Op* op) {
-    if (op->kind == OpKind::tensor_store) return stage_store(function, op);
+    if (op->kind == OpKind::tensor_store) return stage_store(function, *target.copy_engine, op);
     const bool rearranges = op->kind == OpKind::reshape || op->kind == OpKind::window;
     if (rearranges && !keeps_positions(*op)) rearrange_in_shared(function, op);
   });

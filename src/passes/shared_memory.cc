@@ -2,6 +2,7 @@
 #include "passes/shared_memory.h"
 
 #include <algorithm>
+#include <bit>
 #include <limits>
 
 #include "ir/queries.h"
@@ -47,6 +48,77 @@ const Value* moved_tile(const Op* op) {
   if (op->kind == OpKind::shared_load) return op->result();
   if (op->kind == OpKind::shared_store) return op->operand(1);
   return op->kind == OpKind::copy_in ? op->operand(0) : nullptr;
+}
+
+struct TileAccess {
+  Layout layout;
+  OpKind kind;
+};
+
+// What the banks see of an access, when the buffer's neighbours lie along `inner_dim`.
+SharedAccess as_served(const TileAccess& access, Type buffer, int inner_dim, const Target& target) {
+  const bool is_read = access.kind == OpKind::shared_load;
+  for (const TransposingRead& transposing : target.transposing_reads) {
+    if (!is_read || transposing.element_bytes != buffer.element().bytes()) continue;
+    const std::optional<Layout> read = transposing.layout_to_read(access.layout);
+    const int last = transposing.elements() - 1;
+    if (!read || read->registers.apply(last) != read->cover().position(inner_dim, last)) continue;
+    return {read->registers, read->lanes, is_read, /*must_stay_whole=*/true};
+  }
+  return {access.layout.registers, access.layout.lanes, is_read, access.kind == OpKind::copy_in};
+}
+
+SharedLayout best_swizzle(Type buffer, const Dims& inner_dims, std::span<const TileAccess> accesses,
+                          const Target& target) {
+  // The atom is the largest power of two that tiles the buffer, so that no memory is padding.
+  Dims atom;
+  for (int extent : buffer.shape()) atom.push_back(lowest_bit(extent));
+  const Cover atom_cover(atom);
+  const Cover cover(buffer.shape());
+
+  SharedLayout best;
+  int best_cost = std::numeric_limits<int>::max();
+  for (int inner_dim : inner_dims) {
+    Dims dims = row_major_order(buffer.rank());
+    dims.erase(std::ranges::find(dims, inner_dim));
+    dims.insert(dims.begin(), inner_dim);
+    LinearMap order;
+    for (int dim : dims) order = order.joined(deposit_map(cover.position(dim, atom[dim] - 1)));
+    std::vector<SharedAccess> served;
+    for (const TileAccess& access : accesses) {
+      served.push_back(as_served(access, buffer, inner_dim, target));
+    }
+    const Swizzle swizzle = choose_swizzle(order, served, buffer.element().bytes(), target.banks);
+    if (swizzle.cost >= best_cost) continue;
+    best_cost = swizzle.cost;
+    const LinearMap offsets =
+        deposit_map((1U << atom_cover.bits()) - 1).then([&](uint32_t position) {
+          return swizzle.offsets.apply(
+              order.inputs_touching(cover.position(atom_cover.coordinates(position))));
+        });
+    best = SharedLayout::tiled(buffer.shape(), dims, atom, offsets);
+  }
+  return best;
+}
+
+// For an engine that cannot swizzle. Each row starts further round the banks than the last, by as
+// much of it as the lanes that are served together read.
+SharedLayout pad_rows(Type buffer, std::span<const TileAccess> reads, const Target& target) {
+  constexpr int kChunkBytes = 16;
+  constexpr int kBanksPerChunk = 4;
+  const int inner_dim = buffer.rank() - 1;
+  const int bytes = buffer.element().bytes();
+  const int row_bytes = buffer.shape().back() * bytes;
+  Dims padded = buffer.shape();
+  if (!reads.empty() && std::has_single_bit(unsigned(row_bytes)) &&
+      row_bytes <= target.copy_engine->longest_padded_row) {
+    LinearMap together = as_served(reads[0], buffer, inner_dim, target).lanes;
+    together.bases.resize(ceil_log2(target.banks.count / kBanksPerChunk));
+    const uint32_t along_row = together.output_mask() & Cover(padded).mask(inner_dim);
+    const int read_bytes = kChunkBytes << std::popcount(along_row);
+    if (read_bytes < row_bytes) padded.back() += read_bytes / bytes;
+  }
+  return SharedLayout::dense(padded);
 }
 
 struct Lifetime {
@@ -102,46 +174,24 @@ std::vector<Op*> buffer_users(const Value* buffer) {
 void choose_shared_layout(Op* alloc, const Target& target) {
   const Type type = alloc->result()->type;
   const std::vector<View> views = views_of(alloc->result());
-  // The atom is the largest power of two that tiles the buffer, so that no memory is padding.
-  Dims atom;
-  for (int extent : type.shape()) atom.push_back(lowest_bit(extent));
-  const Cover atom_cover(atom);
-  const Cover cover(type.shape());
-
-  std::vector<SharedAccess> accesses;
+  std::vector<TileAccess> accesses;
   Dims inner_dims = row_major_order(type.rank());
+  bool engine_fills = false;
   for (const View& view : views) {
     for (const Use& use : view.value->uses) {
+      engine_fills |= use.user->kind == OpKind::tensor_copy_in;
       const Value* tile = moved_tile(use.user);
       if (!tile) continue;
-      const Layout layout = tile->type.layout()->permuted(inverse_permutation(view.order));
-      accesses.push_back({layout.registers, layout.lanes, use.user->kind == OpKind::shared_load});
+      accesses.push_back(
+          {tile->type.layout()->permuted(inverse_permutation(view.order)), use.user->kind});
       // A copy does not pass through registers, so it cannot transpose or be split.
       if (use.user->kind == OpKind::copy_in) {
         inner_dims = {view.order[use.user->attr<AccessAttr>().axis]};
-        accesses.back().must_stay_whole = true;
       }
     }
   }
-
-  SharedLayout best;
-  int best_cost = std::numeric_limits<int>::max();
-  for (int inner_dim : inner_dims) {
-    Dims dims = row_major_order(type.rank());
-    dims.erase(std::ranges::find(dims, inner_dim));
-    dims.insert(dims.begin(), inner_dim);
-    LinearMap order;
-    for (int dim : dims) order = order.joined(deposit_map(cover.position(dim, atom[dim] - 1)));
-    const Swizzle swizzle = choose_swizzle(order, accesses, type.element().bytes(), target.banks);
-    if (swizzle.cost >= best_cost) continue;
-    best_cost = swizzle.cost;
-    const LinearMap offsets =
-        deposit_map((1U << atom_cover.bits()) - 1).then([&](uint32_t position) {
-          return swizzle.offsets.apply(
-              order.inputs_touching(cover.position(atom_cover.coordinates(position))));
-        });
-    best = SharedLayout::tiled(type.shape(), dims, atom, offsets);
-  }
+  const SharedLayout best = engine_fills ? pad_rows(type, accesses, target)
+                                         : best_swizzle(type, inner_dims, accesses, target);
   for (const auto& [value, order] : views) {
     value->type = Type::shared(type.element(), value->type.shape(), best.permuted(order));
   }

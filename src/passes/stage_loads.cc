@@ -50,7 +50,11 @@ std::vector<StagedLoad> choose_loads(const Function& function, const Target& tar
   walk(function.body(), [&](Op* op) {
     const Op* dot = fed.contains(op) ? fed.at(op) : nullptr;
     if (op->kind == OpKind::tensor_load) {
-      loads.push_back({op, Transport::engine, {op->result()->type.rank() - 1}, dot});
+      const bool is_counted = target.copy_engine->is_counted;
+      loads.push_back({op,
+                       is_counted ? Transport::async_copy : Transport::engine,
+                       {op->result()->type.rank() - 1},
+                       dot});
     }
     if (op->kind != OpKind::load || !op->result()->type.is_distributed()) return;
     const Type type = op->result()->type;
@@ -115,7 +119,7 @@ Type buffer_type(const StagedLoad& load, const Target& target) {
 void fill_slot(Builder& builder, const StagedLoad& load, Value* slot) {
   const Op* op = load.op;
   builder.location = op->location;
-  if (load.transport == Transport::engine) {
+  if (op->kind == OpKind::tensor_load) {
     Values operands = op->operands();
     operands.push_back(slot);
     builder.effect(OpKind::tensor_copy_in, operands);
@@ -131,7 +135,8 @@ void read_slot(Builder& builder, const StagedLoad& load, Value* slot) {
   builder.location = op->location;
   Value* tile = builder.value(OpKind::shared_load, {slot}, op->result()->type);
   // A copy can only fill with zeros.
-  if (load.transport == Transport::async_copy && constant_bits(op->operand(2)) != 0) {
+  if (load.transport == Transport::async_copy && op->kind == OpKind::load &&
+      constant_bits(op->operand(2)) != 0) {
     tile = builder.value(OpKind::select, {op->operand(1), tile, op->operand(2)});
   }
   for (const Use& use : std::vector(op->result()->uses)) {

@@ -12,6 +12,7 @@
 #include <llvm/Target/TargetMachine.h>
 
 #include "status_macros.h"
+#include "targets/amd/architecture.h"
 #include "targets/common/llvm_backend.h"
 #include "targets/common/lower.h"
 #include "targets/nvidia/chips.h"
@@ -21,7 +22,7 @@ namespace {
 
 std::vector<Chip> list_chips() {
   std::vector<Chip> chips;
-  for (auto architecture : {nvidia::sm80_chips, nvidia::sm90_chips}) {
+  for (auto architecture : {nvidia::sm80_chips, nvidia::sm90_chips, amd::chips}) {
     for (Chip& chip : architecture()) chips.push_back(std::move(chip));
   }
   return chips;
@@ -69,6 +70,7 @@ absl::Status check_runs_on(const ir::Target& target, const std::string& chip) {
 absl::StatusOr<Code> generate_code(const ir::Function& function, const ir::Target& target,
                                    const CodeOptions& options) {
   const Chip& chip = chip_of(target);
+  const auto llvm_options = keep_llvm_options();
   KILN_ASSIGN_OR_RETURN(const auto machine, make_target_machine(chip));
   llvm::LLVMContext context;
   llvm::Module module("kiln", context);

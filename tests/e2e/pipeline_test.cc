@@ -430,8 +430,10 @@ TEST(Pipelines, AccumulateBatchedProducts) {
     const Array as = random_integers({test.batch, 32, 64}, 0);
     const Array bs = random_integers({test.batch, 64, 16}, 1);
     run_probe({.num_warps = 8, .num_stages = 2}, [&](Probe& probe) {
-      const Tile a = probe.pointer_to(as, test.dtype) + positions(as.shape)(all, all, slice(0, 16));
-      const Tile b = probe.pointer_to(bs, test.dtype) + positions(bs.shape)(all, slice(0, 16), all);
+      const Tile a = probe.pointer_to(as, test.dtype) + positions({test.batch, 32, 1}) * 64 +
+                     tl::arange(0, 16);
+      const Tile b = probe.pointer_to(bs, test.dtype) + positions({test.batch, 1, 1}) * 64 * 16 +
+                     positions({16, 16});
       Tile sum = tl::zeros({test.batch, 32, 16}, tl::float32);
       for (Tile at : tl::range(0, probe.argument(64), 16)) {
         sum = tl::dot(tl::load(a + at), tl::load(b + at * 16),

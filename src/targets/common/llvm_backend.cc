@@ -21,6 +21,15 @@
 namespace kiln::targets {
 namespace {
 
+std::shared_mutex options_mutex;
+
+void set_llvm_options() {
+  // Shared addresses take 32 bits. The option is global, but this copy of LLVM is Kiln's alone.
+  if (llvm::cl::Option* option = llvm::cl::getRegisteredOptions().lookup("nvptx-short-ptr")) {
+    option->addOccurrence(0, "nvptx-short-ptr", "true");
+  }
+}
+
 void initialize_llvm() {
   LLVMInitializeNVPTXTargetInfo();
   LLVMInitializeNVPTXTarget();
@@ -31,10 +40,7 @@ void initialize_llvm() {
   LLVMInitializeAMDGPUTargetMC();
   LLVMInitializeAMDGPUAsmPrinter();
   LLVMInitializeAMDGPUAsmParser();
-  // Shared addresses take 32 bits. The option is global, but this copy of LLVM is Kiln's alone.
-  if (llvm::cl::Option* option = llvm::cl::getRegisteredOptions().lookup("nvptx-short-ptr")) {
-    option->addOccurrence(0, "nvptx-short-ptr", "true");
-  }
+  set_llvm_options();
 }
 
 // Collects LLVM's errors, which would otherwise end the process.
@@ -71,6 +77,14 @@ const llvm::Function* first_undefined(const llvm::Module& module) {
 }
 
 }  // namespace
+
+std::shared_lock<std::shared_mutex> keep_llvm_options() { return std::shared_lock(options_mutex); }
+
+void run_resetting_llvm_options(absl::FunctionRef<void()> work) {
+  const std::unique_lock lock(options_mutex);
+  work();
+  set_llvm_options();
+}
 
 absl::StatusOr<std::unique_ptr<llvm::TargetMachine>> make_target_machine(const Chip& chip) {
   static std::once_flag initialized;

@@ -2,8 +2,10 @@
 #pragma once
 
 #include <memory>
+#include <shared_mutex>
 #include <string>
 
+#include <absl/functional/function_ref.h>
 #include <absl/status/statusor.h>
 
 #include "targets/common/chip.h"
@@ -14,6 +16,11 @@ class TargetMachine;
 }  // namespace llvm
 
 namespace kiln::targets {
+
+// LLVM's options are global, and lld resets them. All work with a target machine holds this lock.
+std::shared_lock<std::shared_mutex> keep_llvm_options();
+// Runs `work` while no thread holds that lock, and then sets Kiln's options again.
+void run_resetting_llvm_options(absl::FunctionRef<void()> work);
 
 absl::StatusOr<std::unique_ptr<llvm::TargetMachine>> make_target_machine(const Chip& chip);
 

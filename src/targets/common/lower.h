@@ -25,6 +25,9 @@ Lowering lower_mma, lower_fma_dot;
 void exchange_through_scratch(Emitter& emitter, const ir::Op& op, const ir::Exchange& exchange,
                               std::span<Slots> tiles);
 
+// Does a tensor copy with ordinary accesses, shared among `workers` threads.
+void copy_block_by_elements(Emitter& emitter, const ir::Op& op, llvm::Value* worker, int workers);
+
 // Calls visit(slots) for each vector of a load, store or copy that is not dead.
 void for_each_vector(const ir::Layout& layout, const ir::AccessAttr& access,
                      llvm::function_ref<void(llvm::ArrayRef<int> slots)> visit);

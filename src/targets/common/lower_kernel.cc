@@ -301,6 +301,7 @@ absl::Status lower_kernel(llvm::Module& module, const ir::Function& function, co
   lowering.lower(function.body());
   emitter.CreateRetVoid();
   if (!emitter.status().ok()) return emitter.status();
+  emitter.vendor->end_kernel(*kernel);
   return emitter.vendor->link_libraries(module);
 }
 

@@ -41,6 +41,7 @@ class Vendor {
   // The kernel.
   virtual std::vector<TensorMapRequest> tensor_maps() const { return {}; }
   virtual void begin_kernel(llvm::Function& kernel, int threads) = 0;
+  virtual void end_kernel(llvm::Function& /*kernel*/) {}
   // Supplies the math functions that the module calls.
   virtual absl::Status link_libraries(llvm::Module& module) = 0;
 

@@ -8,6 +8,7 @@
 #include <llvm/IR/IntrinsicsNVPTX.h>
 
 #include "ir/queries.h"
+#include "targets/common/lower.h"
 #include "targets/nvidia/families.h"
 #include "targets/nvidia/ptx.h"
 
@@ -193,31 +194,7 @@ void Tma::copy_out(const ir::Op& op) {
 // The engine faults on a store that starts at a negative coordinate. That is rare enough for the
 // smallest code to be the best: the issuing thread does it alone.
 void Tma::copy_out_by_elements(const ir::Op& op) {
-  const ir::TensorOperands tensor(op);
-  const Buffer buffer = Buffer::of(emitter_, op.operand(-1));
-  llvm::Type* element = emitter_.getIntNTy(buffer.place_bytes * 8);
-  const auto copy_one = [&](Value* rest, const Slots& /*carried*/) {
-    Slots coordinates(tensor.rank);
-    Value* inside = emitter_.getTrue();
-    Value* address = emitter_.scalar(tensor.base);
-    for (int dim : ir::row_major_order(tensor.rank)) {
-      coordinates[dim] = emitter_.CreateURem(rest, emitter_.getInt32(buffer.shape[dim]));
-      rest = emitter_.CreateUDiv(rest, emitter_.getInt32(buffer.shape[dim]));
-      Value* index = emitter_.CreateAdd(emitter_.scalar(tensor.offsets[dim]), coordinates[dim]);
-      inside = emitter_.both(inside,
-                             emitter_.CreateICmpULT(index, emitter_.scalar(tensor.extents[dim])));
-      Value* distance = emitter_.CreateMul(emitter_.CreateZExt(index, emitter_.getInt64Ty()),
-                                           emitter_.scalar(tensor.strides[dim]));
-      address = emitter_.CreateGEP(element, address, distance);
-    }
-    emitter_.when(inside, [&] {
-      emitter_.CreateStore(emitter_.CreateLoad(element, buffer.address_of(emitter_, coordinates)),
-                           address);
-    });
-    return Slots();
-  };
-  emitter_.repeat(emitter_.getInt32(ir::element_count(buffer.shape)), {}, copy_one,
-                  emitter_.loop_property("llvm.loop.unroll.disable"));
+  copy_block_by_elements(emitter_, op, emitter_.getInt32(0), 1);
   // The barriers around this op were placed for a copy by the engine.
   Ptx(emitter_).run("fence.proxy.async;");
 }

@@ -72,6 +72,10 @@ absl::Status decode_waitcnt(Builder& builder, const Call& call) {
                              ? bit_field(counts, 0, 4) | bit_field(counts, 14, 2) << 4
                              : bit_field(counts, 10, 6);
   emit_wait(builder, Counter::vector_memory, vmcnt);
+  // On gfx9, lgkmcnt(0) is the code for a release fence at the scope of the workgroup.
+  if (is_one_of(builder.chip(), kGfx9) && bit_field(counts, 8, 4) == 0) {
+    return decode_fence(builder, {.name = "fence.release", .text = "workgroup"});
+  }
   return absl::OkStatus();
 }
 

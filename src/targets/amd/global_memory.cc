@@ -1,0 +1,223 @@
+// Accesses to global memory. A masked load has no branch, so that a tile's loads are all issued
+// before the first is needed: its idle lanes get an offset past the end of a buffer resource, or
+// the address of some zeros.
+#include <optional>
+
+#include <llvm/Analysis/ValueTracking.h>
+#include <llvm/IR/IntrinsicsAMDGPU.h>
+#include <llvm/IR/Module.h>
+#include <llvm/IR/PatternMatch.h>
+#include <llvm/Support/KnownBits.h>
+
+#include "targets/amd/families.h"
+
+namespace kiln::targets::amd {
+namespace {
+
+using llvm::Value;
+
+constexpr unsigned kResourceSpace = 8;
+constexpr int kWidestAccess = 16;
+// The size that every resource is given. An access at this offset is dropped.
+constexpr uint32_t kResourceBytes = 1U << 30;
+
+llvm::Align natural_alignment(const llvm::Type* type) {
+  return llvm::Align(type->getPrimitiveSizeInBits() / 8);
+}
+
+// An address as a sum, whose parts are the same in all threads or are small.
+class AddressTerms {
+ public:
+  AddressTerms(Emitter& emitter, Uniformity& uniformity)
+      : emitter_(emitter), uniformity_(uniformity) {}
+
+  // Whether the offset that differs between threads is sure to lie within a resource.
+  bool split(Value* address) {
+    root_ = address;
+    while (uniformity_.varies(root_)) {
+      auto* step = llvm::dyn_cast<llvm::GetElementPtrInst>(root_);
+      if (!step || step->getNumIndices() != 1) return false;
+      const int64_t bytes = step->getSourceElementType()->getScalarSizeInBits() / 8;
+      if (!add(step->getOperand(1), bytes)) return false;
+      root_ = step->getPointerOperand();
+    }
+    return root_ != address;
+  }
+
+  Value* base() { return emitter_.CreatePtrAdd(root_, sum(uniform_, emitter_.getInt64Ty())); }
+  Value* offset() { return sum(bounded_, emitter_.getInt32Ty()); }
+
+ private:
+  struct Term {
+    Value* value;
+    int64_t scale;
+  };
+
+  // An int32 that feeds an address has not wrapped, so its parts can be added in any width.
+  bool add(Value* index, int64_t scale) {
+    using namespace llvm::PatternMatch;
+    Value* left = nullptr;
+    Value* right = nullptr;
+    uint64_t factor = 0;
+    if (!uniformity_.varies(index)) {
+      if (!llvm::isa<llvm::Constant>(index) || !add_bounded(index, scale)) {
+        uniform_.push_back({index, scale});
+      }
+      return true;
+    }
+    if (index->getType()->getIntegerBitWidth() >= 32) {
+      if (match(index, m_SExt(m_Value(left)))) return add(left, scale);
+      if (match(index, m_Add(m_Value(left), m_Value(right)))) {
+        return add(left, scale) && add(right, scale);
+      }
+      if (match(index, m_Mul(m_Value(left), m_ConstantInt(factor))) && factor != 0 &&
+          factor < kResourceBytes / scale) {
+        return add(left, scale * static_cast<int64_t>(factor));
+      }
+    }
+    return add_bounded(index, scale);
+  }
+
+  bool add_bounded(Value* index, int64_t scale) {
+    const llvm::KnownBits bits = llvm::computeKnownBits(index, emitter_.module().getDataLayout());
+    if (!bits.isNonNegative() || bits.getMaxValue().ugt(room_ / scale)) return false;
+    room_ -= bits.getMaxValue().getSExtValue() * scale;
+    bounded_.push_back({index, scale});
+    return true;
+  }
+
+  // From the innermost term outwards, which leaves a slot's constant last.
+  Value* sum(llvm::ArrayRef<Term> terms, llvm::IntegerType* type) {
+    Value* total = llvm::ConstantInt::get(type, 0);
+    for (const auto& [value, scale] : llvm::reverse(terms)) {
+      total = emitter_.CreateAdd(total, emitter_.CreateMul(emitter_.CreateSExtOrTrunc(value, type),
+                                                           llvm::ConstantInt::get(type, scale)));
+    }
+    return total;
+  }
+
+  Emitter& emitter_;
+  Uniformity& uniformity_;
+  Value* root_ = nullptr;
+  llvm::SmallVector<Term> uniform_;
+  llvm::SmallVector<Term> bounded_;
+  int64_t room_ = kResourceBytes - kWidestAccess;
+};
+
+// The last arguments of a buffer access: resource, lane's offset, wave's offset and cache policy.
+std::optional<Slots> buffer_arguments(Emitter& emitter, Uniformity& uniformity, Value* address,
+                                      Value* mask) {
+  const std::optional<uint32_t> flags = architecture_of(emitter.chip).buffer_flags;
+  AddressTerms terms(emitter, uniformity);
+  if (!flags || !terms.split(address)) return std::nullopt;
+  Value* resource =
+      emitter.call(llvm::Intrinsic::amdgcn_make_buffer_rsrc, emitter.getPtrTy(kResourceSpace),
+                   {terms.base(), /*stride=*/emitter.getInt16(0), emitter.getInt64(kResourceBytes),
+                    emitter.getInt32(*flags)});
+  Value* offset = emitter.CreateSelect(mask, terms.offset(), emitter.getInt32(kResourceBytes));
+  return Slots{resource, offset, emitter.getInt32(0), emitter.getInt32(0)};
+}
+
+// Buffer accesses are selected for bytes, shorts and vectors of words.
+llvm::Type* buffer_type(Emitter& emitter, const Value* value) {
+  const unsigned bits = value->getType()->getPrimitiveSizeInBits();
+  if (bits <= 32) return emitter.getIntNTy(bits);
+  return llvm::FixedVectorType::get(emitter.getInt32Ty(), bits / 32);
+}
+
+llvm::AtomicRMWInst::BinOp atomic_operation(ir::AtomicKind kind, DType dtype) {
+  using Atomic = llvm::AtomicRMWInst;
+  switch (kind) {
+    case ir::AtomicKind::add: return ir::is_float(dtype) ? Atomic::FAdd : Atomic::Add;
+    case ir::AtomicKind::min: return ir::is_signed(dtype) ? Atomic::Min : Atomic::UMin;
+    case ir::AtomicKind::max: return ir::is_signed(dtype) ? Atomic::Max : Atomic::UMax;
+    case ir::AtomicKind::bit_and: return Atomic::And;
+    case ir::AtomicKind::bit_or: return Atomic::Or;
+    case ir::AtomicKind::bit_xor: return Atomic::Xor;
+    default: return Atomic::Xchg;
+  }
+}
+
+Value* unmasked_atomic(Emitter& emitter, const ir::AtomicAttr& attr, DType dtype, Value* address,
+                       Value* value, Value* expected) {
+  using enum llvm::AtomicOrdering;
+  // In the order of ir::Ordering and of ir::Scope.
+  constexpr std::array kOrderings = {Monotonic, Acquire, Release, AcquireRelease};
+  constexpr std::array kScopes = {"workgroup", "agent", ""};
+  const llvm::AtomicOrdering ordering = kOrderings[static_cast<size_t>(attr.ordering)];
+  const llvm::SyncScope::ID scope =
+      emitter.getContext().getOrInsertSyncScopeID(kScopes[static_cast<size_t>(attr.scope)]);
+  const llvm::Align alignment = natural_alignment(value->getType());
+  if (expected) {
+    llvm::Type* integer = emitter.getIntNTy(ir::bit_width(dtype));
+    Value* outcome = emitter.CreateAtomicCmpXchg(
+        address, emitter.CreateBitCast(expected, integer), emitter.CreateBitCast(value, integer),
+        alignment, ordering, ir::acquires(attr.ordering) ? Acquire : Monotonic, scope);
+    return emitter.CreateBitCast(emitter.CreateExtractValue(outcome, 0), value->getType());
+  }
+  llvm::Instruction* old = emitter.CreateAtomicRMW(atomic_operation(attr.kind, dtype), address,
+                                                   value, alignment, ordering, scope);
+  // Most atomic instructions do not work on memory that the host shares. Without these promises
+  // the back end makes loops of compare-and-swap, as system scope needs.
+  if (attr.scope != ir::Scope::sys) {
+    for (const char* promise : {"amdgpu.no.fine.grained.memory", "amdgpu.no.remote.memory",
+                                "amdgpu.ignore.denormal.mode"}) {
+      old->setMetadata(promise, llvm::MDNode::get(emitter.getContext(), {}));
+    }
+  }
+  return old;
+}
+
+}  // namespace
+
+Value* address_or_zeros(Emitter& emitter, Value* address, Value* mask) {
+  if (Emitter::is_true(mask)) return address;
+  llvm::Type* type = llvm::ArrayType::get(emitter.getInt8Ty(), kWidestAccess);
+  Value* zeros = emitter.module().getOrInsertGlobal("zeros", type, [&] {
+    auto* global = new llvm::GlobalVariable(emitter.module(), type, /*isConstant=*/true,
+                                            llvm::GlobalValue::InternalLinkage,
+                                            llvm::Constant::getNullValue(type), "zeros", nullptr,
+                                            llvm::GlobalValue::NotThreadLocal, kGlobalSpace);
+    global->setAlignment(llvm::Align(kWidestAccess));
+    return global;
+  });
+  return emitter.CreateSelect(mask, address, zeros);
+}
+
+Value* load_global(Emitter& emitter, Uniformity& uniformity, Value* address, Value* mask,
+                   Value* other) {
+  llvm::Type* type = other->getType();
+  Value* loaded = nullptr;
+  if (const auto arguments = buffer_arguments(emitter, uniformity, address, mask)) {
+    loaded = emitter.CreateBitCast(emitter.call(llvm::Intrinsic::amdgcn_raw_ptr_buffer_load,
+                                                buffer_type(emitter, other), *arguments),
+                                   type);
+  } else {
+    loaded = emitter.CreateAlignedLoad(type, address_or_zeros(emitter, address, mask),
+                                       natural_alignment(type));
+  }
+  const auto* constant = llvm::dyn_cast<llvm::Constant>(other);
+  return constant && constant->isNullValue() ? loaded : emitter.CreateSelect(mask, loaded, other);
+}
+
+void store_global(Emitter& emitter, Uniformity& uniformity, Value* address, Value* mask,
+                  Value* value) {
+  if (auto arguments = buffer_arguments(emitter, uniformity, address, mask)) {
+    arguments->insert(arguments->begin(),
+                      emitter.CreateBitCast(value, buffer_type(emitter, value)));
+    emitter.call(llvm::Intrinsic::amdgcn_raw_ptr_buffer_store, emitter.getVoidTy(), *arguments);
+    return;
+  }
+  emitter.when(mask, [&] {
+    emitter.CreateAlignedStore(value, address, natural_alignment(value->getType()));
+  });
+}
+
+Value* atomic(Emitter& emitter, const ir::AtomicAttr& attr, DType dtype, Value* address,
+              Value* mask, Value* value, Value* expected) {
+  return emitter.choose(
+      mask, [&] { return unmasked_atomic(emitter, attr, dtype, address, value, expected); },
+      llvm::Constant::getNullValue(value->getType()));
+}
+
+}  // namespace kiln::targets::amd

@@ -1,0 +1,182 @@
+// Assembles with LLVM's MC layer, links with lld, and finds ocml.
+#include "targets/amd/toolchain.h"
+
+#include <glob.h>
+
+#include <array>
+#include <cstdlib>
+#include <fstream>
+
+#include <absl/strings/match.h>
+#include <absl/strings/str_cat.h>
+#include <absl/strings/str_split.h>
+#include <absl/strings/strip.h>
+#include <lld/Common/Driver.h>
+#include <llvm/ADT/ScopeExit.h>
+#include <llvm/IR/Constants.h>
+#include <llvm/IR/Module.h>
+#include <llvm/MC/MCAsmBackend.h>
+#include <llvm/MC/MCCodeEmitter.h>
+#include <llvm/MC/MCContext.h>
+#include <llvm/MC/MCObjectFileInfo.h>
+#include <llvm/MC/MCObjectWriter.h>
+#include <llvm/MC/MCParser/MCAsmParser.h>
+#include <llvm/MC/MCParser/MCTargetAsmParser.h>
+#include <llvm/MC/MCStreamer.h>
+#include <llvm/MC/TargetRegistry.h>
+#include <llvm/Support/FileSystem.h>
+#include <llvm/Support/MemoryBuffer.h>
+#include <llvm/Support/Signals.h>
+#include <llvm/Support/SourceMgr.h>
+#include <llvm/Target/TargetMachine.h>
+
+#include "status_macros.h"
+#include "targets/common/llvm_backend.h"
+
+LLD_HAS_DRIVER(elf)
+
+namespace kiln::targets::amd {
+namespace {
+
+absl::Status write_object(const std::string& assembly, const Chip& chip,
+                          llvm::raw_pwrite_stream& object) {
+  const auto options = keep_llvm_options();
+  KILN_ASSIGN_OR_RETURN(const auto machine, make_target_machine(chip));
+  const llvm::Target& backend = machine->getTarget();
+  const llvm::MCSubtargetInfo& subtarget = *machine->getMCSubtargetInfo();
+  const llvm::MCTargetOptions& settings = machine->Options.MCOptions;
+
+  std::string problems;
+  llvm::raw_string_ostream log(problems);
+  llvm::SourceMgr sources;
+  sources.AddNewSourceBuffer(llvm::MemoryBuffer::getMemBuffer(assembly, "kernel.s"), {});
+  sources.setDiagHandler(
+      [](const llvm::SMDiagnostic& problem, void* stream) {
+        problem.print(nullptr, *static_cast<llvm::raw_ostream*>(stream), /*ShowColors=*/false);
+      },
+      &log);
+  llvm::MCContext context(machine->getTargetTriple(), machine->getMCAsmInfo(),
+                          machine->getMCRegisterInfo(), &subtarget, &sources, &settings);
+  context.setDiagnosticHandler(
+      [&](const llvm::SMDiagnostic& problem, auto&&...) { sources.PrintMessage(log, problem); });
+  const std::unique_ptr<llvm::MCObjectFileInfo> sections(
+      backend.createMCObjectFileInfo(context, /*PIC=*/true));
+  context.setObjectFileInfo(sections.get());
+
+  std::unique_ptr<llvm::MCAsmBackend> encoder(
+      backend.createMCAsmBackend(subtarget, *machine->getMCRegisterInfo(), settings));
+  std::unique_ptr<llvm::MCObjectWriter> writer = encoder->createObjectWriter(object);
+  std::unique_ptr<llvm::MCCodeEmitter> code(
+      backend.createMCCodeEmitter(*machine->getMCInstrInfo(), context));
+  const std::unique_ptr<llvm::MCStreamer> streamer(
+      backend.createMCObjectStreamer(machine->getTargetTriple(), context, std::move(encoder),
+                                     std::move(writer), std::move(code), subtarget));
+  const std::unique_ptr<llvm::MCAsmParser> parser(
+      llvm::createMCAsmParser(sources, context, *streamer, *machine->getMCAsmInfo()));
+  const std::unique_ptr<llvm::MCTargetAsmParser> instructions(
+      backend.createMCAsmParser(subtarget, *parser, *machine->getMCInstrInfo(), settings));
+  parser->setTargetParser(*instructions);
+  if (parser->Run(/*NoInitialTextSection=*/false)) {
+    return absl::InternalError("LLVM's assembler failed: " + problems);
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::string> link(const std::string& object, const std::string& output) {
+  std::string problems;
+  llvm::raw_string_ostream log(problems);
+  int exit_code = 0;
+  run_resetting_llvm_options([&] {
+    const std::array arguments = {"ld.lld",       "--shared", "--threads=1",
+                                  object.c_str(), "-o",       output.c_str()};
+    exit_code = lld::lldMain(arguments, log, log, {{lld::Gnu, &lld::elf::link}}).retCode;
+    // lld hooks the process's signals, to delete its output if one comes.
+    llvm::sys::unregisterHandlers();
+  });
+  const auto linked = llvm::MemoryBuffer::getFile(output);
+  if (exit_code != 0 || !linked) return absl::InternalError("lld failed: " + problems);
+  return (*linked)->getBuffer().str();
+}
+
+// The lines of the code object's metadata that count registers, spills and scratch memory.
+std::string resource_report(const std::string& assembly) {
+  std::string report;
+  for (absl::string_view line : absl::StrSplit(assembly, '\n')) {
+    line = absl::StripPrefix(absl::StripLeadingAsciiWhitespace(line), "- ");
+    for (const char* field : {".agpr_", ".sgpr_", ".vgpr_", ".private_segment_fixed_size"}) {
+      if (absl::StartsWith(line, field)) absl::StrAppend(&report, line.substr(1), "\n");
+    }
+  }
+  return report;
+}
+
+absl::StatusOr<Binary> make_code_object(const std::string& assembly, const Chip& chip,
+                                        const std::string& /*present*/) {
+  llvm::SmallString<0> object;
+  llvm::raw_svector_ostream stream(object);
+  KILN_RETURN_IF_ERROR(write_object(assembly, chip, stream));
+
+  // lld works only on files.
+  llvm::SmallString<128> folder;
+  if (const std::error_code error = llvm::sys::fs::createUniqueDirectory("kiln", folder)) {
+    return absl::UnavailableError("cannot make a temporary folder for lld: " + error.message());
+  }
+  const llvm::scope_exit remove_folder([&] { (void)llvm::sys::fs::remove_directories(folder); });
+  const std::string input = (folder + "/kernel.o").str();
+  if (!std::ofstream(input, std::ios::binary).write(object.data(), std::ssize(object)).flush()) {
+    return absl::UnavailableError("cannot write " + input);
+  }
+  KILN_ASSIGN_OR_RETURN(std::string bytes, link(input, (folder + "/kernel.hsaco").str()));
+  return Binary{std::move(bytes), resource_report(assembly)};
+}
+
+bool runs_on(const Chip& chip, const std::string& present) { return chip.name == present; }
+
+std::vector<std::string> ocml_paths() {
+  constexpr const char* kFile = "/amdgcn/bitcode/ocml.bc";
+  std::vector<std::string> paths;
+  const char* home = std::getenv("ROCM_PATH");
+  if (home && *home != '\0') paths.push_back(absl::StrCat(home, kFile));
+  for (const char* folder : {"/opt/rocm", "/usr/lib/*", "/usr/lib/llvm-*/lib/clang/*"}) {
+    glob_t found{};
+    if (glob(absl::StrCat(folder, kFile).c_str(), 0, nullptr, &found) == 0) {
+      paths.insert(paths.end(), found.gl_pathv, found.gl_pathv + found.gl_pathc);
+    }
+    globfree(&found);
+  }
+  return paths;
+}
+
+}  // namespace
+
+const Toolchain kToolchain = {.triple = "amdgcn-amd-amdhsa",
+                              .assembly_stage = "amdgcn",
+                              .library_passes = "",
+                              .make_vendor = make_vendor,
+                              .assemble = make_code_object,
+                              .runs_on = runs_on};
+
+absl::Status link_ocml(llvm::Module& module, const Chip& chip) {
+  KILN_RETURN_IF_ERROR(link_math_library(
+      module, ocml_paths(),
+      "ocml, which was not found: install ROCm's rocm-device-libs, or set ROCM_PATH"));
+  // The library is specialised by constants that its user defines.
+  const int major = (chip.version >> 12) * 10 + (chip.version >> 8 & 15);
+  const int isa_version = major * 1000 + (chip.version >> 4 & 15) * 100 + (chip.version & 15);
+  const std::pair<const char*, int> settings[] = {
+      {"__oclc_ISA_version", isa_version},    {"__oclc_wavefrontsize64", chip.wave_size == 64},
+      {"__oclc_correctly_rounded_sqrt32", 1}, {"__oclc_daz_opt", 0},
+      {"__oclc_finite_only_opt", 0},          {"__oclc_unsafe_math_opt", 0},
+  };
+  for (const auto& [name, value] : settings) {
+    llvm::GlobalVariable* setting = module.getGlobalVariable(name);
+    if (!setting) continue;
+    setting->setInitializer(llvm::ConstantInt::get(setting->getValueType(), value));
+  }
+  for (llvm::GlobalVariable& table : module.globals()) {
+    if (table.hasInitializer()) table.setLinkage(llvm::GlobalValue::InternalLinkage);
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace kiln::targets::amd

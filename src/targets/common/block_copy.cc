@@ -1,0 +1,47 @@
+// What a tensor copy does, one element at a time, for the rare blocks that an engine cannot take.
+#include "ir/queries.h"
+#include "targets/common/lower.h"
+#include "targets/common/shared_access.h"
+
+namespace kiln::targets {
+
+using llvm::Value;
+
+void copy_block_by_elements(Emitter& emitter, const ir::Op& op, Value* worker, int workers) {
+  const ir::TensorOperands tensor(op);
+  const Buffer buffer = Buffer::of(emitter, op.operand(-1));
+  llvm::Type* element = emitter.getIntNTy(buffer.place_bytes * 8);
+  const auto copy_one = [&](Value* trip, const Slots& /*carried*/) {
+    Value* rest = emitter.CreateAdd(emitter.CreateMul(trip, emitter.getInt32(workers)), worker);
+    Slots coordinates(tensor.rank);
+    Value* inside = emitter.getTrue();
+    Value* address = emitter.scalar(tensor.base);
+    for (int dim : ir::row_major_order(tensor.rank)) {
+      coordinates[dim] = emitter.CreateURem(rest, emitter.getInt32(buffer.shape[dim]));
+      rest = emitter.CreateUDiv(rest, emitter.getInt32(buffer.shape[dim]));
+      Value* index = emitter.CreateAdd(emitter.scalar(tensor.offsets[dim]), coordinates[dim]);
+      inside = emitter.both(inside, emitter.CreateIsNotNeg(index));
+      inside =
+          emitter.both(inside, emitter.CreateICmpSLT(index, emitter.scalar(tensor.extents[dim])));
+      Value* distance = emitter.CreateMul(emitter.CreateZExt(index, emitter.getInt64Ty()),
+                                          emitter.scalar(tensor.strides[dim]));
+      address = emitter.CreateGEP(element, address, distance);
+    }
+    Value* place = buffer.address_of(emitter, coordinates);
+    // Something is left of the element's number only past the end of the block.
+    emitter.when(emitter.CreateIsNull(rest), [&] {
+      if (op.kind == ir::OpKind::tensor_copy_out) {
+        return emitter.when(
+            inside, [&] { emitter.CreateStore(emitter.CreateLoad(element, place), address); });
+      }
+      const auto load = [&] { return emitter.CreateLoad(element, address); };
+      emitter.CreateStore(emitter.choose(inside, load, llvm::Constant::getNullValue(element)),
+                          place);
+    });
+    return Slots();
+  };
+  emitter.repeat(emitter.getInt32(ir::ceil_div(ir::element_count(buffer.shape), workers)), {},
+                 copy_one, emitter.loop_property("llvm.loop.unroll.disable"));
+}
+
+}  // namespace kiln::targets
