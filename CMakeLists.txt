@@ -25,11 +25,15 @@ set(CMAKE_INSTALL_RPATH $ORIGIN $ORIGIN/../${CMAKE_INSTALL_LIBDIR})
 # Leaving out a field of an options aggregate is how Kiln spells a default argument.
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers)
 if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
-  # g++ reports every move of an empty absl::InlinedVector.
-  add_compile_options(-Wno-maybe-uninitialized)
+  # g++ reports every move of an empty absl::InlinedVector, and mixes up their sizes.
+  add_compile_options(-Wno-maybe-uninitialized -Wno-array-bounds)
+else()
+  # clang reports what libstdc++ 12 does inside std::stable_sort.
+  add_compile_options(-Wno-deprecated-declarations)
 endif()
 
 include(cmake/Dependencies.cmake)
+include(cmake/KilnExport.cmake)
 
 add_subdirectory(src)
 add_subdirectory(kernels)

@@ -16,6 +16,9 @@ target_include_directories(kiln_llvm SYSTEM INTERFACE ${LLVM_INCLUDE_DIRS} ${LLD
 target_link_libraries(kiln_llvm INTERFACE
   $<TARGET_FILE:lldELF> $<TARGET_FILE:lldCommon> ${llvm_libraries})
 
+# The disk cache tells builds of the compiler apart by this.
+add_link_options(LINKER:--build-id=sha1)
+
 # The default linker needs a minute for LLVM's archives; lld needs a second.
 if(EXISTS ${LLVM_TOOLS_BINARY_DIR}/ld.lld)
   add_link_options(-fuse-ld=lld -B${LLVM_TOOLS_BINARY_DIR})

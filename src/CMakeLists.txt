@@ -1,14 +1,31 @@
 # One object library a room. tests/unit/rooms_test.cc holds each to what it may include.
 
+set(abseil absl::flat_hash_map absl::flat_hash_set absl::inlined_vector absl::node_hash_set
+  absl::statusor absl::str_format absl::strings)
+
+# Parsing other projects' headers is half of a file's compile time, so the rooms share them
+# precompiled. Kiln's own are left out: an edit to one rebuilds only the files that include it.
+set(common_headers <algorithm> <array> <cmath> <deque> <functional> <map> <memory> <mutex>
+  <optional> <ranges> <span> <string> <variant> <vector> <absl/container/flat_hash_map.h>
+  <absl/container/inlined_vector.h> <absl/functional/function_ref.h> <absl/status/statusor.h>
+  <absl/strings/str_cat.h> <absl/strings/str_format.h>)
+file(GENERATE OUTPUT empty.cc CONTENT "")
+add_library(kiln_precompiled OBJECT ${CMAKE_CURRENT_BINARY_DIR}/empty.cc)
+target_link_libraries(kiln_precompiled PRIVATE ${abseil})
+target_precompile_headers(kiln_precompiled PRIVATE ${common_headers})
+
 function(kiln_room name)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${name}/*.cc)
-  list(FILTER sources EXCLUDE REGEX "/main\\.cc$")
+  list(FILTER sources EXCLUDE REGEX "/(main|standalone/[a-z_]*)\\.cc$")
   add_library(kiln_${name} OBJECT ${sources})
   target_include_directories(kiln_${name} PUBLIC
     ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
-  target_link_libraries(kiln_${name} PUBLIC
-    absl::flat_hash_map absl::flat_hash_set absl::inlined_vector absl::node_hash_set absl::statusor
-    absl::str_format absl::strings ${ARGN})
+  target_link_libraries(kiln_${name} PUBLIC ${abseil} ${ARGN})
+  if(name STREQUAL targets)
+    target_precompile_headers(kiln_${name} PRIVATE ${common_headers} <llvm/IR/IRBuilder.h>)
+  else()
+    target_precompile_headers(kiln_${name} REUSE_FROM kiln_precompiled)
+  endif()
 endfunction()
 
 kiln_room(ir)
@@ -25,8 +42,9 @@ set(rooms kiln_ir kiln_frontend kiln_passes kiln_targets kiln_runtime kiln_sim k
 add_library(kiln SHARED)
 add_library(Kiln::kiln ALIAS kiln)
 target_link_libraries(kiln PUBLIC absl::statusor PRIVATE ${rooms})
-target_include_directories(kiln PUBLIC
+set(public_headers
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+target_include_directories(kiln PUBLIC ${public_headers})
 target_compile_features(kiln PUBLIC cxx_std_20)
 target_compile_options(kiln INTERFACE $<$<COMPILE_LANGUAGE:CXX>:-Wno-missing-field-initializers>)
 # Only Kiln's own symbols are exported, so that the process may hold another LLVM.
@@ -35,7 +53,24 @@ target_link_options(kiln PRIVATE
   LINKER:--as-needed LINKER:--no-undefined)
 set_target_properties(kiln PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
 
+# The runtime once more, behind a C interface and with stand-ins for the little it uses of Abseil's
+# libraries, so that a program with exported kernels needs this one file.
+file(GLOB runtime_sources CONFIGURE_DEPENDS runtime/*.cc runtime/standalone/*.cc)
+list(FILTER runtime_sources EXCLUDE REGEX "/device\\.cc$")
+add_library(kiln_runtime_library SHARED ${runtime_sources})
+add_library(Kiln::runtime ALIAS kiln_runtime_library)
+target_include_directories(kiln_runtime_library
+  PUBLIC ${public_headers}
+  PRIVATE runtime/standalone . $<TARGET_PROPERTY:absl::base,INTERFACE_INCLUDE_DIRECTORIES>)
+target_link_libraries(kiln_runtime_library PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+target_link_options(kiln_runtime_library PRIVATE
+  LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/runtime/standalone/exports.map
+  LINKER:--no-undefined)
+set_target_properties(kiln_runtime_library PROPERTIES
+  OUTPUT_NAME kiln_runtime EXPORT_NAME runtime VERSION ${PROJECT_VERSION} SOVERSION 0)
+
 add_executable(kiln_command driver/main.cc)
+add_executable(Kiln::command ALIAS kiln_command)
 target_include_directories(kiln_command PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(kiln_command PRIVATE kiln)
 set_target_properties(kiln_command PROPERTIES OUTPUT_NAME kiln EXPORT_NAME command)

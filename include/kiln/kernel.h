@@ -132,11 +132,14 @@ class KILN_API UntypedKernel {
 
   absl::Status launch(const Stream& stream, const Grid& grid,
                       std::span<const RawArgument> arguments) const;
+  absl::Status preload(const Stream& stream, std::span<const RawArgument> arguments) const;
   absl::StatusOr<CompiledKernel> compile(std::string_view target,
                                          std::span<const RawArgument> arguments) const;
   absl::StatusOr<std::string> ir() const;
+  absl::StatusOr<std::string> variant_ir(std::span<const RawArgument> arguments) const;
 
  private:
+  friend struct Access;
   std::shared_ptr<driver::KernelState> state_;
 };
 
@@ -163,6 +166,11 @@ class Kernel {
     return untyped_.launch(stream, grid, Arguments{arguments...});
   }
 
+  // Compiles and loads what a launch with such arguments would, so that the launch does not stall.
+  absl::Status preload(const Stream& stream, detail::Argument<Parameters>... arguments) const {
+    return untyped_.preload(stream, Arguments{arguments...});
+  }
+
   // Compiles the variant that these arguments would get on `target`. It needs no GPU.
   absl::StatusOr<CompiledKernel> compile(std::string_view target,
                                          detail::Argument<Parameters>... arguments) const {
@@ -173,6 +181,9 @@ class Kernel {
   absl::StatusOr<std::string> ir() const { return untyped_.ir(); }
 
  private:
+  friend class Export;
+  template <class Config, class KernelType>
+  friend class Autotuner;
   using Arguments = std::array<detail::RawArgument, sizeof...(Parameters)>;
 
   template <class Body, size_t... Index>

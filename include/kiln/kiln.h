@@ -1,8 +1,11 @@
 // Kiln's whole public API.
 #pragma once
 
+#include <kiln/autotune.h>
 #include <kiln/device.h>
 #include <kiln/dtype.h>
+#include <kiln/dynamic_kernel.h>
+#include <kiln/export.h>
 #include <kiln/kernel.h>
 #include <kiln/lang/arithmetic.h>
 #include <kiln/lang/control.h>

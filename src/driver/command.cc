@@ -1,5 +1,7 @@
-// `kiln devices`, `kiln opt` and `kiln compile`.
+// `kiln devices`, `kiln opt`, `kiln compile` and `kiln export`.
 #include "driver/command.h"
+
+#include <kiln/export.h>
 
 #include <iostream>
 #include <ranges>
@@ -9,7 +11,7 @@
 #include <llvm/Support/MemoryBuffer.h>
 
 #include "driver/compile.h"
-#include "driver/dump.h"
+#include "driver/files.h"
 #include "ir/text.h"
 #include "status_macros.h"
 
@@ -27,6 +29,11 @@ struct Request {
   passes::RunOptions run{.verify_each = true};
 };
 
+struct ExportRequest {
+  ExportOptions options;
+  std::string folder = ".";
+};
+
 absl::Status list_devices() {
   for (const std::string& name : Device::available()) {
     KILN_ASSIGN_OR_RETURN(const Device device, Device::open(name));
@@ -35,13 +42,18 @@ absl::Status list_devices() {
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::unique_ptr<ir::Function>> read_function(const std::string& path) {
+absl::StatusOr<std::string> read_text(const std::string& path) {
   const auto buffer = llvm::MemoryBuffer::getFileOrSTDIN(path);
   if (!buffer) {
     return absl::NotFoundError(
         absl::StrCat("cannot read ", path, ": ", buffer.getError().message()));
   }
-  return ir::parse({(*buffer)->getBufferStart(), (*buffer)->getBufferSize()}, path);
+  return (*buffer)->getBuffer().str();
+}
+
+absl::StatusOr<std::unique_ptr<ir::Function>> read_function(const std::string& path) {
+  KILN_ASSIGN_OR_RETURN(const std::string text, read_text(path));
+  return ir::parse(text, path);
 }
 
 absl::Status optimise(const Request& request) {
@@ -82,6 +94,35 @@ absl::Status compile(const Request& request) {
   return driver::write_file(request.output, text);
 }
 
+void add_export_options(CLI::App& command, ExportRequest& request) {
+  command.add_option("--name", request.options.name, "Of the two files, and the functions' prefix")
+      ->required();
+  command.add_option("--target", request.options.targets, "Such as sm80,sm90,gfx942")
+      ->required()
+      ->delimiter(',')
+      ->allow_extra_args(false);
+  command.add_option("--folder", request.folder, "Where to write NAME.o and NAME.h")
+      ->capture_default_str();
+}
+
+absl::Status write_export(const Export& kernels, const ExportRequest& request) {
+  KILN_ASSIGN_OR_RETURN(const ExportedFiles files, kernels.build(request.options));
+  const std::string stem = absl::StrCat(request.folder, "/", request.options.name);
+  KILN_RETURN_IF_ERROR(driver::write_file(stem + ".o", files.object));
+  return driver::write_file(stem + ".h", files.header);
+}
+
+absl::Status export_files(const std::vector<std::string>& paths, const ExportRequest& request) {
+  Export kernels;
+  for (const std::string& path : paths) kernels.add_ir(read_text(path), path);
+  return write_export(kernels, request);
+}
+
+int exit_status(const absl::Status& status) {
+  if (!status.ok()) std::cerr << "kiln: " << status.message() << "\n";
+  return status.ok() ? 0 : 1;
+}
+
 }  // namespace
 
 int run_command(int argc, char** argv) {
@@ -110,14 +151,27 @@ int run_command(int argc, char** argv) {
       ->allow_extra_args(false);
   build->add_option("--bisect", request.run.optional_limit, "Run only the first N optional passes");
   build->add_flag("--time", request.time_passes, "Print how long each pass took");
+  CLI::App* pack = app.add_subcommand("export", "Compile traced IR text to an object and a header");
+  std::vector<std::string> variants;
+  ExportRequest export_request;
+  pack->add_option("files", variants, "IR text, a file for each variant")->required();
+  add_export_options(*pack, export_request);
   CLI11_PARSE(app, argc, argv);
 
   absl::Status status;
   if (*devices) status = list_devices();
   if (*opt) status = optimise(request);
   if (*build) status = compile(request);
-  if (!status.ok()) std::cerr << "kiln: " << status.message() << "\n";
-  return status.ok() ? 0 : 1;
+  if (*pack) status = export_files(variants, export_request);
+  return exit_status(status);
 }
 
 }  // namespace kiln::detail
+
+int kiln::Export::run_main(int argc, char** argv) const {
+  CLI::App app("Exports this program's Kiln kernels");
+  detail::ExportRequest request;
+  detail::add_export_options(app, request);
+  CLI11_PARSE(app, argc, argv);
+  return detail::exit_status(detail::write_export(*this, request));
+}

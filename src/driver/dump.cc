@@ -7,10 +7,9 @@
 #include <absl/strings/ascii.h>
 #include <absl/strings/match.h>
 #include <absl/strings/str_format.h>
-#include <llvm/Support/Error.h>
-#include <llvm/Support/raw_ostream.h>
 #include <llvm/Support/xxhash.h>
 
+#include "driver/files.h"
 #include "status_macros.h"
 
 namespace kiln::driver {
@@ -37,15 +36,6 @@ const char* extension_of(const std::string& stage) {
 std::string dump_folder_from_environment() {
   const char* folder = std::getenv("KILN_DUMP");
   return folder ? folder : "";
-}
-
-absl::Status write_file(const std::string& path, const std::string& contents) {
-  llvm::Error error = llvm::writeToOutput(path, [&](llvm::raw_ostream& stream) {
-    stream << contents;
-    return llvm::Error::success();
-  });
-  if (!error) return absl::OkStatus();
-  return absl::UnavailableError("cannot write " + llvm::toString(std::move(error)));
 }
 
 absl::Status write_dump(const std::string& folder, const Compilation& compilation) {

@@ -13,6 +13,4 @@ std::string dump_folder_from_environment();
 // Writes one numbered file for each stage, under FOLDER/KERNEL-TARGET-HASH.
 absl::Status write_dump(const std::string& folder, const Compilation& compilation);
 
-absl::Status write_file(const std::string& path, const std::string& contents);
-
 }  // namespace kiln::driver

@@ -17,16 +17,6 @@ namespace {
 
 using BackendOr = absl::StatusOr<std::shared_ptr<runtime::Backend>>;
 
-struct Driver {
-  const char* name;
-  int (*count)();
-  BackendOr (*open)(int ordinal);
-};
-
-constexpr Driver kDrivers[] = {
-    {"cuda", runtime::count_cuda_devices, runtime::open_cuda_device},
-};
-
 BackendOr open_backend(const std::string& name, const DeviceOptions& options) {
   if (options.resident_blocks < 1) {
     return absl::InvalidArgumentError("resident_blocks must be at least 1");
@@ -38,13 +28,9 @@ BackendOr open_backend(const std::string& name, const DeviceOptions& options) {
     KILN_ASSIGN_OR_RETURN(const ir::Target* target, targets::find_target(detail));
     return sim::open_simulator(target->name, options);
   }
-  for (const Driver& driver : kDrivers) {
-    int ordinal = 0;
-    const bool numbered = name == kind || (absl::SimpleAtoi(detail, &ordinal) && ordinal >= 0);
-    if (kind == driver.name && numbered) return driver.open(ordinal);
-  }
-  return absl::InvalidArgumentError(
-      absl::StrCat("unknown device `", name, "`: use cuda[:N], hip[:N], cpu or sim:TARGET"));
+  BackendOr gpu = runtime::open_gpu(name);
+  if (!absl::IsInvalidArgument(gpu.status())) return gpu;
+  return absl::InvalidArgumentError(absl::StrCat(gpu.status().message(), ", cpu or sim:TARGET"));
 }
 
 }  // namespace
@@ -65,12 +51,7 @@ absl::StatusOr<Device> Device::open(std::string_view name, const DeviceOptions& 
 }
 
 std::vector<std::string> Device::available() {
-  std::vector<std::string> names;
-  for (const Driver& driver : kDrivers) {
-    for (int ordinal = 0; ordinal < driver.count(); ++ordinal) {
-      names.push_back(absl::StrCat(driver.name, ":", ordinal));
-    }
-  }
+  std::vector<std::string> names = runtime::list_gpus();
   names.emplace_back("cpu");
   return names;
 }

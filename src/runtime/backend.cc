@@ -2,6 +2,7 @@
 #include "runtime/backend.h"
 
 #include <atomic>
+#include <chrono>
 #include <utility>
 
 #include "status_macros.h"
@@ -15,22 +16,41 @@ std::atomic<uint64_t> next_backend_id = 1;
 
 Backend::Backend(DeviceInfo info) : info_(std::move(info)), id_(next_backend_id++) {}
 
+absl::Status Backend::copy_on_device(void* /*destination*/, const void* /*source*/,
+                                     size_t /*bytes*/, void* /*stream*/) {
+  return absl::FailedPreconditionError(info_.name + " cannot copy within its memory");
+}
+
+std::optional<Allocation> Backend::find_allocation(uint64_t /*address*/) const {
+  return std::nullopt;
+}
+
+absl::StatusOr<double> Backend::time(void* stream, absl::FunctionRef<absl::Status()> queue_work) {
+  KILN_RETURN_IF_ERROR(synchronize_stream(stream));
+  const auto start = std::chrono::steady_clock::now();
+  KILN_RETURN_IF_ERROR(queue_work());
+  KILN_RETURN_IF_ERROR(synchronize_stream(stream));
+  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+}
+
 absl::Status Backend::encode_tensor_map(const TensorMapSpec& /*spec*/, TensorMap& /*map*/) {
   return absl::FailedPreconditionError(info_.name + " has no copy engine that takes tensor maps");
 }
 
 absl::StatusOr<const Program*> Backend::load_once(
     const std::string& key, absl::FunctionRef<absl::StatusOr<KernelImage>()> build) {
-  {
-    std::lock_guard lock(programs_mutex_);
-    if (auto found = programs_.find(key); found != programs_.end()) return &found->second;
+  std::unique_lock table_lock(programs_mutex_);
+  Slot& slot = programs_[key];
+  table_lock.unlock();
+
+  const std::lock_guard lock(slot.mutex);
+  if (!slot.program.kernel) {
+    KILN_ASSIGN_OR_RETURN(KernelImage image, build());
+    KILN_ASSIGN_OR_RETURN(slot.program.kernel, load(image));
+    slot.program.recipe = std::move(image.recipe);
+    slot.program.cluster_size = image.cluster_size;
   }
-  // Without the lock, so that threads compile side by side. Of two equal programs the first stays.
-  KILN_ASSIGN_OR_RETURN(KernelImage image, build());
-  KILN_ASSIGN_OR_RETURN(std::unique_ptr<LoadedKernel> kernel, load(image));
-  Program program{std::move(kernel), std::move(image.recipe)};
-  std::lock_guard lock(programs_mutex_);
-  return &programs_.try_emplace(key, std::move(program)).first->second;
+  return &slot.program;
 }
 
 }  // namespace kiln::runtime

@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <span>
 #include <string>
 #include <unordered_map>
@@ -63,6 +64,17 @@ class LoadedKernel {
 struct Program {
   std::unique_ptr<LoadedKernel> kernel;
   LaunchRecipe recipe;
+  int cluster_size = 1;
+};
+
+// The bytes of one allocation.
+struct Allocation {
+  uint64_t begin = 0;
+  uint64_t end = 0;
+
+  bool contains(uint64_t address, uint64_t bytes) const {
+    return address >= begin && address <= end && bytes <= end - address;
+  }
 };
 
 class Backend {
@@ -79,11 +91,20 @@ class Backend {
   virtual void release(void* address) = 0;
   virtual absl::Status copy_to_device(void* destination, const void* source, size_t bytes) = 0;
   virtual absl::Status copy_to_host(void* destination, const void* source, size_t bytes) = 0;
+  // This copy is queued like a launch.
+  virtual absl::Status copy_on_device(void* destination, const void* source, size_t bytes,
+                                      void* stream);
+  // The allocation that holds `address`, whoever made it.
+  virtual std::optional<Allocation> find_allocation(uint64_t address) const;
 
   virtual absl::StatusOr<void*> create_stream() = 0;
   virtual void destroy_stream(void* stream) = 0;
   virtual absl::Status synchronize_stream(void* stream) = 0;
   virtual absl::Status synchronize() = 0;
+  // Whether work on the stream goes into a graph, so that nothing may wait for it.
+  virtual bool is_capturing(void* /*stream*/) const { return false; }
+  // The seconds that the stream spends on what `queue_work` adds to it.
+  virtual absl::StatusOr<double> time(void* stream, absl::FunctionRef<absl::Status()> queue_work);
 
   virtual absl::StatusOr<std::unique_ptr<LoadedKernel>> load(const KernelImage& image) = 0;
   virtual absl::Status encode_tensor_map(const TensorMapSpec& spec, TensorMap& map);
@@ -98,10 +119,16 @@ class Backend {
   void unload_kernels() { programs_.clear(); }
 
  private:
+  // Threads that want the same program wait for the first, and others compile side by side.
+  struct Slot {
+    std::mutex mutex;
+    Program program;
+  };
+
   DeviceInfo info_;
   uint64_t id_;
   std::mutex programs_mutex_;
-  std::unordered_map<std::string, Program> programs_;
+  std::unordered_map<std::string, Slot> programs_;
 };
 
 }  // namespace kiln::runtime

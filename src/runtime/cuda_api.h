@@ -7,10 +7,12 @@
 namespace kiln::runtime::cuda {
 
 using Result = int;
-using Handle = void*;  // a context, module, function or stream
+using Handle = void*;  // a context, module, function, stream or event
 using Address = unsigned long long;
 
 inline constexpr Result kOutOfMemory = 2;
+inline constexpr Result kLaunchOutOfResources = 701;
+inline constexpr Result kImplicitCapture = 906;
 
 inline constexpr int kMultiprocessorCount = 16;
 inline constexpr int kComputeCapabilityMajor = 75;
@@ -19,6 +21,8 @@ inline constexpr int kMaxDynamicSharedBytes = 8;
 inline constexpr int kJitErrorLogBuffer = 5;
 inline constexpr int kJitErrorLogBufferBytes = 6;
 inline constexpr unsigned kStreamNonBlocking = 1;
+inline constexpr int kPointerRangeStart = 11;
+inline constexpr int kPointerRangeBytes = 12;
 
 inline constexpr int kTensorMapUint8 = 0;
 inline constexpr int kTensorMapUint16 = 1;
@@ -53,9 +57,17 @@ inline constexpr int kTensorMapFillZero = 0;
   FUNCTION(free,             cuMemFree_v2,                 Address) \
   FUNCTION(copy_to_device,   cuMemcpyHtoD_v2,              Address, const void*, size_t) \
   FUNCTION(copy_to_host,     cuMemcpyDtoH_v2,              void*, Address, size_t) \
+  FUNCTION(copy_on_device,   cuMemcpyDtoDAsync_v2,         Address, Address, size_t, Handle) \
+  FUNCTION(find_mapping,     cuMemGetAddressRange_v2,      Address*, size_t*, Address) \
+  FUNCTION(query_pointer,    cuPointerGetAttribute,        void*, int, Address) \
   FUNCTION(create_stream,    cuStreamCreate,               Handle*, unsigned) \
   FUNCTION(destroy_stream,   cuStreamDestroy_v2,           Handle) \
   FUNCTION(wait_for_stream,  cuStreamSynchronize,          Handle) \
+  FUNCTION(capture_status,   cuStreamIsCapturing,          Handle, int*) \
+  FUNCTION(create_event,     cuEventCreate,                Handle*, unsigned) \
+  FUNCTION(destroy_event,    cuEventDestroy_v2,            Handle) \
+  FUNCTION(record_event,     cuEventRecord,                Handle, Handle) \
+  FUNCTION(milliseconds,     cuEventElapsedTime,           float*, Handle, Handle) \
   FUNCTION(load_module,      cuModuleLoadDataEx,           Handle*, const void*, unsigned, int*, \
                                                            void**) \
   FUNCTION(unload_module,    cuModuleUnload,               Handle) \

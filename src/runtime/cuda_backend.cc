@@ -20,8 +20,9 @@ absl::Status check(const Api& api, Result result, const char* action) {
   if (result == 0) return absl::OkStatus();
   const char* text = nullptr;
   api.error_text(result, &text);
+  const bool is_exhausted = result == kOutOfMemory || result == kLaunchOutOfResources;
   return {
-      result == kOutOfMemory ? absl::StatusCode::kResourceExhausted : absl::StatusCode::kInternal,
+      is_exhausted ? absl::StatusCode::kResourceExhausted : absl::StatusCode::kInternal,
       absl::StrCat("CUDA cannot ", action, ": ", text ? text : "unknown error", " (", result, ")")};
 }
 
@@ -140,6 +141,34 @@ class CudaBackend : public Backend {
                 std::bit_cast<Address>(source), bytes);
   }
 
+  absl::Status copy_on_device(void* destination, const void* source, size_t bytes,
+                              void* stream) override {
+    return call(context_, "copy within the device", api_.copy_on_device,
+                std::bit_cast<Address>(destination), std::bit_cast<Address>(source), bytes, stream);
+  }
+
+  // An allocator that maps memory on demand, as PyTorch's can, lays an array over several mappings
+  // of one reserved range.
+  std::optional<Allocation> find_allocation(uint64_t address) const override {
+    const ContextScope scope(context_);
+    std::optional<Allocation> found = find_mapping(address);
+    Address start = 0;
+    size_t bytes = 0;
+    if (!found || api_.query_pointer(&start, kPointerRangeStart, address) != 0 ||
+        api_.query_pointer(&bytes, kPointerRangeBytes, address) != 0) {
+      return found;
+    }
+    while (const auto below =
+               found->begin > start ? find_mapping(found->begin - 1) : std::nullopt) {
+      found->begin = below->begin;
+    }
+    while (const auto above =
+               found->end < start + bytes ? find_mapping(found->end) : std::nullopt) {
+      found->end = above->end;
+    }
+    return found;
+  }
+
   absl::StatusOr<void*> create_stream() override {
     Handle stream = nullptr;
     KILN_RETURN_IF_ERROR(
@@ -157,6 +186,27 @@ class CudaBackend : public Backend {
 
   absl::Status synchronize() override {
     return call(context_, "finish the device's work", api_.wait_for_context);
+  }
+
+  bool is_capturing(void* stream) const override {
+    int status = 0;
+    // The default stream gives an error while another that it would wait for is captured.
+    const ContextScope scope(context_);
+    return api_.capture_status(stream, &status) == kImplicitCapture || status != 0;
+  }
+
+  absl::StatusOr<double> time(void* stream, absl::FunctionRef<absl::Status()> queue_work) override {
+    const ContextScope scope(context_);
+    KILN_ASSIGN_OR_RETURN(const Event start, make_event());
+    KILN_ASSIGN_OR_RETURN(const Event end, make_event());
+    KILN_RETURN_IF_ERROR(check(api_, api_.record_event(start.get(), stream), "start a timer"));
+    KILN_RETURN_IF_ERROR(queue_work());
+    KILN_RETURN_IF_ERROR(check(api_, api_.record_event(end.get(), stream), "stop a timer"));
+    KILN_RETURN_IF_ERROR(synchronize_stream(stream));
+    float milliseconds = 0;
+    KILN_RETURN_IF_ERROR(
+        check(api_, api_.milliseconds(&milliseconds, start.get(), end.get()), "read a timer"));
+    return milliseconds / 1e3;
   }
 
   absl::StatusOr<std::unique_ptr<LoadedKernel>> load(const KernelImage& image) override {
@@ -182,6 +232,22 @@ class CudaBackend : public Backend {
   }
 
  private:
+  using Event = std::unique_ptr<void, Result (*)(Handle)>;
+
+  // These two need the context to be current.
+  absl::StatusOr<Event> make_event() const {
+    Handle event = nullptr;
+    KILN_RETURN_IF_ERROR(check(api_, api_.create_event(&event, 0), "create an event"));
+    return Event(event, api_.destroy_event);
+  }
+
+  std::optional<Allocation> find_mapping(uint64_t address) const {
+    Address begin = 0;
+    size_t bytes = 0;
+    if (api_.find_mapping(&begin, &bytes, address) != 0) return std::nullopt;
+    return Allocation{begin, begin + bytes};
+  }
+
   const Api& api_ = *driver();
   Handle context_;
 };

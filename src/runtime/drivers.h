@@ -2,10 +2,17 @@
 #pragma once
 
 #include <memory>
+#include <string>
+#include <vector>
 
 #include "runtime/backend.h"
 
 namespace kiln::runtime {
+
+// Such as "cuda:0" and "cuda:1".
+std::vector<std::string> list_gpus();
+// The error is InvalidArgument if `name` is not a GPU's.
+absl::StatusOr<std::shared_ptr<Backend>> open_gpu(const std::string& name);
 
 // Zero when there is no driver.
 int count_cuda_devices();

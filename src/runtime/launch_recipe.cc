@@ -16,9 +16,10 @@ Wide wrap(const RecipeStep& step, Wide value) {
 }
 
 Wide compute(const RecipeStep& step, std::span<const uint64_t> arguments,
-             std::span<const Wide> earlier) {
+             std::span<const uint32_t> grid, std::span<const Wide> earlier) {
   using enum RecipeStep::Kind;
   if (step.kind == argument) return arguments[step.left];
+  if (step.kind == programs) return grid[step.left];
   if (step.kind == constant) return step.constant;
   const Wide left = earlier[step.left];
   const Wide right = earlier[step.right];
@@ -36,10 +37,11 @@ Wide compute(const RecipeStep& step, std::span<const uint64_t> arguments,
 
 }  // namespace
 
-bool LaunchRecipe::evaluate(std::span<const uint64_t> arguments, TensorMapSpecs& specs) const {
+bool LaunchRecipe::evaluate(std::span<const uint64_t> arguments, std::span<const uint32_t> grid,
+                            TensorMapSpecs& specs) const {
   absl::InlinedVector<Wide, 64> values;
   for (const RecipeStep& step : steps)
-    values.push_back(wrap(step, compute(step, arguments, values)));
+    values.push_back(wrap(step, compute(step, arguments, grid, values)));
 
   for (const TensorMapRecipe& map : maps) {
     TensorMapSpec& spec = specs.emplace_back(map.fixed);

@@ -15,12 +15,24 @@ namespace kiln::runtime {
 
 // Integer arithmetic as in the kernel: the result wraps to `bits`, and is then extended to 64.
 struct RecipeStep {
-  enum class Kind : uint8_t { argument, constant, convert, add, sub, mul, div, rem, min, max };
+  enum class Kind : uint8_t {
+    argument,
+    programs,
+    constant,
+    convert,
+    add,
+    sub,
+    mul,
+    div,
+    rem,
+    min,
+    max
+  };
 
   Kind kind;
   int bits = 64;
   bool is_signed = true;
-  int left = 0;  // earlier steps, or for `argument` its index
+  int left = 0;  // earlier steps, or the index of an argument or of an axis of the grid
   int right = 0;
   uint64_t constant = 0;
 };
@@ -33,17 +45,18 @@ struct TensorMapRecipe {
   std::array<int, kMaxTensorRank> strides{};  // in elements
 };
 
-using TensorMapSpecs = absl::InlinedVector<TensorMapSpec, 4>;
+// A launch with no more maps than this allocates nothing.
+inline constexpr size_t kInlineTensorMaps = 8;
+using TensorMapSpecs = absl::InlinedVector<TensorMapSpec, kInlineTensorMaps>;
 
 struct LaunchRecipe {
-  static constexpr int kVersion = 1;
-
   std::vector<RecipeStep> steps;
   std::vector<TensorMapRecipe> maps;  // in the order of the kernel's hidden parameters
 
   // False if a tensor is one that a map cannot describe, such as an empty one or one with a
   // negative stride. The launch then needs the kernel's variant with ordinary copies.
-  bool evaluate(std::span<const uint64_t> arguments, TensorMapSpecs& specs) const;
+  bool evaluate(std::span<const uint64_t> arguments, std::span<const uint32_t> grid,
+                TensorMapSpecs& specs) const;
 };
 
 }  // namespace kiln::runtime

@@ -13,15 +13,8 @@
 
 namespace kiln::sim {
 
-// The bytes of one allocation. Device addresses are host addresses.
-struct Allocation {
-  uint64_t begin = 0;
-  uint64_t end = 0;
-
-  bool contains(uint64_t address, uint64_t bytes) const {
-    return address >= begin && address <= end && bytes <= end - address;
-  }
-};
+// Device addresses are host addresses.
+using runtime::Allocation;
 
 class HostBackend : public runtime::Backend {
  public:
@@ -29,12 +22,16 @@ class HostBackend : public runtime::Backend {
 
   const DeviceOptions& options() const { return options_; }
   // The allocation that holds `address`, or ends at it.
-  std::optional<Allocation> find_allocation(uint64_t address) const;
+  std::optional<Allocation> find_allocation(uint64_t address) const override;
 
   absl::StatusOr<void*> allocate(size_t bytes) override;
   void release(void* address) override;
   absl::Status copy_to_device(void* destination, const void* source, size_t bytes) override;
   absl::Status copy_to_host(void* destination, const void* source, size_t bytes) override;
+  absl::Status copy_on_device(void* destination, const void* source, size_t bytes,
+                              void* /*stream*/) override {
+    return copy_to_device(destination, source, bytes);
+  }
 
   absl::StatusOr<void*> create_stream() override { return nullptr; }
   void destroy_stream(void* /*stream*/) override {}

@@ -98,6 +98,10 @@ absl::StatusOr<Code> generate_code(const ir::Function& function, const ir::Targe
   return code;
 }
 
+std::vector<std::string> toolchain_files(const ir::Target& target) {
+  return chip_of(target).toolchain->files();
+}
+
 absl::StatusOr<Binary> assemble(const std::string& assembly, const ir::Target& target,
                                 const std::string& chip) {
   return chip_of(target).toolchain->assemble(assembly, chip_of(target), chip);

@@ -44,6 +44,9 @@ struct CodeOptions {
 absl::StatusOr<Code> generate_code(const ir::Function& function, const ir::Target& target,
                                    const CodeOptions& options);
 
+// Each place where an assembler or a library that shapes the target's code is looked for.
+std::vector<std::string> toolchain_files(const ir::Target& target);
+
 struct Binary {
   std::string bytes;
   std::string report;

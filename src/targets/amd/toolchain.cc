@@ -5,14 +5,12 @@
 
 #include <array>
 #include <cstdlib>
-#include <fstream>
 
 #include <absl/strings/match.h>
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_split.h>
 #include <absl/strings/strip.h>
 #include <lld/Common/Driver.h>
-#include <llvm/ADT/ScopeExit.h>
 #include <llvm/IR/Constants.h>
 #include <llvm/IR/Module.h>
 #include <llvm/MC/MCAsmBackend.h>
@@ -24,7 +22,6 @@
 #include <llvm/MC/MCParser/MCTargetAsmParser.h>
 #include <llvm/MC/MCStreamer.h>
 #include <llvm/MC/TargetRegistry.h>
-#include <llvm/Support/FileSystem.h>
 #include <llvm/Support/MemoryBuffer.h>
 #include <llvm/Support/Signals.h>
 #include <llvm/Support/SourceMgr.h>
@@ -32,6 +29,7 @@
 
 #include "status_macros.h"
 #include "targets/common/llvm_backend.h"
+#include "targets/common/scratch_folder.h"
 
 LLD_HAS_DRIVER(elf)
 
@@ -116,17 +114,9 @@ absl::StatusOr<Binary> make_code_object(const std::string& assembly, const Chip&
   llvm::raw_svector_ostream stream(object);
   KILN_RETURN_IF_ERROR(write_object(assembly, chip, stream));
 
-  // lld works only on files.
-  llvm::SmallString<128> folder;
-  if (const std::error_code error = llvm::sys::fs::createUniqueDirectory("kiln", folder)) {
-    return absl::UnavailableError("cannot make a temporary folder for lld: " + error.message());
-  }
-  const llvm::scope_exit remove_folder([&] { (void)llvm::sys::fs::remove_directories(folder); });
-  const std::string input = (folder + "/kernel.o").str();
-  if (!std::ofstream(input, std::ios::binary).write(object.data(), std::ssize(object)).flush()) {
-    return absl::UnavailableError("cannot write " + input);
-  }
-  KILN_ASSIGN_OR_RETURN(std::string bytes, link(input, (folder + "/kernel.hsaco").str()));
+  const ScratchFolder folder;
+  KILN_ASSIGN_OR_RETURN(const std::string input, folder.write("kernel.o", object.str()));
+  KILN_ASSIGN_OR_RETURN(std::string bytes, link(input, folder.path_of("kernel.hsaco")));
   return Binary{std::move(bytes), resource_report(assembly)};
 }
 
@@ -154,7 +144,8 @@ const Toolchain kToolchain = {.triple = "amdgcn-amd-amdhsa",
                               .library_passes = "",
                               .make_vendor = make_vendor,
                               .assemble = make_code_object,
-                              .runs_on = runs_on};
+                              .runs_on = runs_on,
+                              .files = ocml_paths};
 
 absl::Status link_ocml(llvm::Module& module, const Chip& chip) {
   KILN_RETURN_IF_ERROR(link_math_library(

@@ -3,6 +3,7 @@
 
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "ir/target.h"
 #include "targets/targets.h"
@@ -22,6 +23,7 @@ struct Toolchain {
   absl::StatusOr<Binary> (*assemble)(const std::string& assembly, const Chip& chip,
                                      const std::string& present);
   bool (*runs_on)(const Chip& chip, const std::string& present);
+  std::vector<std::string> (*files)();  // see toolchain_files
 };
 
 struct Chip : ir::Target {

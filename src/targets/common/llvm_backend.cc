@@ -18,6 +18,8 @@
 #include <llvm/Support/TargetSelect.h>
 #include <llvm/Target/TargetMachine.h>
 
+#include "status_macros.h"
+
 namespace kiln::targets {
 namespace {
 
@@ -40,6 +42,8 @@ void initialize_llvm() {
   LLVMInitializeAMDGPUTargetMC();
   LLVMInitializeAMDGPUAsmPrinter();
   LLVMInitializeAMDGPUAsmParser();
+  llvm::InitializeNativeTarget();
+  llvm::InitializeNativeTargetAsmPrinter();
   set_llvm_options();
 }
 
@@ -86,13 +90,18 @@ void run_resetting_llvm_options(absl::FunctionRef<void()> work) {
   set_llvm_options();
 }
 
-absl::StatusOr<std::unique_ptr<llvm::TargetMachine>> make_target_machine(const Chip& chip) {
+absl::StatusOr<const llvm::Target*> find_backend(const llvm::Triple& triple) {
   static std::once_flag initialized;
   std::call_once(initialized, initialize_llvm);
-  const llvm::Triple triple(chip.toolchain->triple);
   std::string error;
   const llvm::Target* backend = llvm::TargetRegistry::lookupTarget(triple, error);
   if (!backend) return absl::InternalError(error);
+  return backend;
+}
+
+absl::StatusOr<std::unique_ptr<llvm::TargetMachine>> make_target_machine(const Chip& chip) {
+  const llvm::Triple triple(chip.toolchain->triple);
+  KILN_ASSIGN_OR_RETURN(const llvm::Target* backend, find_backend(triple));
   llvm::TargetOptions options;
   // AMD's back end reports registers and spills in comments.
   options.MCOptions.AsmVerbose = triple.isAMDGCN();

@@ -12,7 +12,9 @@
 
 namespace llvm {
 class Module;
+class Target;
 class TargetMachine;
+class Triple;
 }  // namespace llvm
 
 namespace kiln::targets {
@@ -22,6 +24,8 @@ std::shared_lock<std::shared_mutex> keep_llvm_options();
 // Runs `work` while no thread holds that lock, and then sets Kiln's options again.
 void run_resetting_llvm_options(absl::FunctionRef<void()> work);
 
+// For a GPU or for the host.
+absl::StatusOr<const llvm::Target*> find_backend(const llvm::Triple& triple);
 absl::StatusOr<std::unique_ptr<llvm::TargetMachine>> make_target_machine(const Chip& chip);
 
 absl::Status optimize(llvm::Module& module, llvm::TargetMachine& machine, const Chip& chip);

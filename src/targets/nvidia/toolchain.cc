@@ -6,17 +6,20 @@
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_cat.h>
 #include <absl/strings/strip.h>
-#include <llvm/ADT/ScopeExit.h>
 #include <llvm/Support/FileSystem.h>
 #include <llvm/Support/MemoryBuffer.h>
 #include <llvm/Support/Path.h>
 #include <llvm/Support/Program.h>
-#include <llvm/Support/raw_ostream.h>
+
+#include "status_macros.h"
+#include "targets/common/scratch_folder.h"
 
 namespace kiln::targets::nvidia {
 namespace {
 
 namespace fs = llvm::sys::fs;
+
+constexpr const char* kPtxas = "bin/ptxas";
 
 std::string contents_of(const std::string& path) {
   const auto buffer = llvm::MemoryBuffer::getFile(path);
@@ -25,27 +28,17 @@ std::string contents_of(const std::string& path) {
 
 absl::StatusOr<Binary> run_ptxas(const std::string& ptx, const Chip& chip,
                                  const std::string& present) {
-  const std::vector<std::string> candidates = toolkit_paths("bin/ptxas");
+  const std::vector<std::string> candidates = toolkit_paths(kPtxas);
   const auto ptxas =
       llvm::find_if(candidates, [](const std::string& path) { return fs::can_execute(path); });
   if (ptxas == candidates.end()) {
     return absl::NotFoundError(
         "ptxas was not found: install the CUDA toolkit, or set KILN_CUDA_HOME");
   }
-  llvm::SmallString<128> folder;
-  if (const std::error_code error = fs::createUniqueDirectory("kiln", folder)) {
-    return absl::UnavailableError("cannot make a temporary folder for ptxas: " + error.message());
-  }
-  const llvm::scope_exit remove_folder([&] { (void)fs::remove_directories(folder); });
-  const std::string input = (folder + "/kernel.ptx").str();
-  const std::string output = (folder + "/kernel.cubin").str();
-  const std::string log = (folder + "/log").str();
-  if (llvm::Error error = llvm::writeToOutput(input, [&](llvm::raw_ostream& stream) {
-        stream << ptx;
-        return llvm::Error::success();
-      })) {
-    return absl::UnavailableError("cannot write " + llvm::toString(std::move(error)));
-  }
+  const ScratchFolder folder;
+  KILN_ASSIGN_OR_RETURN(const std::string input, folder.write("kernel.ptx", ptx));
+  const std::string output = folder.path_of("kernel.cubin");
+  const std::string log = folder.path_of("log");
 
   const std::string architecture = present == chip.name ? chip.llvm_cpu : "sm_" + present.substr(2);
   std::string failure;
@@ -68,6 +61,12 @@ bool runs_on(const Chip& chip, const std::string& present) {
   return chip.llvm_cpu.ends_with('a') ? version == chip.version : version >= chip.version;
 }
 
+std::vector<std::string> toolkit_files() {
+  std::vector<std::string> files = toolkit_paths(kPtxas);
+  llvm::append_range(files, toolkit_paths(kLibdevice));
+  return files;
+}
+
 }  // namespace
 
 const Toolchain kToolchain = {.triple = "nvptx64-nvidia-cuda",
@@ -75,7 +74,8 @@ const Toolchain kToolchain = {.triple = "nvptx64-nvidia-cuda",
                               .library_passes = "nvvm-reflect,",
                               .make_vendor = make_vendor,
                               .assemble = run_ptxas,
-                              .runs_on = runs_on};
+                              .runs_on = runs_on,
+                              .files = toolkit_files};
 
 std::vector<std::string> toolkit_paths(const std::string& relative_path) {
   std::vector<std::string> paths;

@@ -10,6 +10,8 @@ namespace kiln::targets::nvidia {
 
 extern const Toolchain kToolchain;
 
+inline constexpr const char* kLibdevice = "nvvm/libdevice/libdevice.10.bc";
+
 // Where a file of the CUDA toolkit may be, in the order of preference.
 std::vector<std::string> toolkit_paths(const std::string& relative_path);
 

@@ -36,7 +36,7 @@ class Nvidia : public Vendor {
   }
 
   absl::Status link_libraries(llvm::Module& module) override {
-    return link_math_library(module, toolkit_paths("nvvm/libdevice/libdevice.10.bc"),
+    return link_math_library(module, toolkit_paths(kLibdevice),
                              "libdevice, which was not found: install the CUDA toolkit (its nvvm "
                              "package), or set KILN_CUDA_HOME");
   }

@@ -1,0 +1,79 @@
+// The C interface of libkiln_runtime.so, which launches exported kernels and holds no compiler.
+// Any thread may call any function.
+#ifndef KILN_RUNTIME_H_
+#define KILN_RUNTIME_H_
+
+#include <kiln/api.h>
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef enum KilnStatus {
+  KILN_OK = 0,
+  KILN_INVALID_ARGUMENT = 1,
+  KILN_NO_DEVICE = 2,      // no driver, no such GPU, or no current context
+  KILN_NO_VARIANT = 3,     // none was exported for this chip and these arguments
+  KILN_BAD_PACKAGE = 4,    // the kernel was exported in another format, or is damaged
+  KILN_OUT_OF_MEMORY = 5,  // or of another resource of the GPU
+  KILN_DRIVER_ERROR = 6,
+} KilnStatus;
+
+// The text of this thread's latest error. It lasts until the next one.
+KILN_API const char* kiln_last_error(void);
+
+// The bits of floats that C has no type for.
+// clang-format off
+typedef struct KilnFloat16     { uint16_t bits; } KilnFloat16;
+typedef struct KilnBFloat16    { uint16_t bits; } KilnBFloat16;
+typedef struct KilnFloat8      { uint8_t bits; }  KilnFloat8;
+// clang-format on
+
+typedef struct KilnDevice KilnDevice;
+
+// Opens `cuda[:N]` or `hip[:N]`. Null stands for the first GPU.
+KILN_API KilnStatus kiln_device_open(const char* name, KilnDevice** device);
+// Works in a CUcontext that the caller owns; null stands for this thread's current one.
+KILN_API KilnStatus kiln_device_adopt_cuda_context(void* context, KilnDevice** device);
+// Waits for the device's work and unloads its kernels.
+KILN_API void kiln_device_close(KilnDevice* device);
+// Such as "sm90".
+KILN_API const char* kiln_device_target(const KilnDevice* device);
+KILN_API int kiln_device_multiprocessors(const KilnDevice* device);
+
+// For a program that has no other use of the driver. Freeing and copying wait for earlier work.
+KILN_API KilnStatus kiln_allocate(KilnDevice* device, size_t bytes, void** address);
+KILN_API void kiln_free(KilnDevice* device, void* address);
+KILN_API KilnStatus kiln_upload(KilnDevice* device, void* to, const void* from, size_t bytes);
+KILN_API KilnStatus kiln_download(KilnDevice* device, void* to, const void* from, size_t bytes);
+KILN_API KilnStatus kiln_synchronize(KilnDevice* device);
+
+// How many programs to run along each axis. If any is zero, nothing runs.
+typedef struct KilnGrid {
+  int64_t x, y, z;
+} KilnGrid;
+
+// An exported object file defines one of these for each kernel. The fields are the runtime's.
+typedef struct KilnKernel {
+  const char* package;
+  uint64_t package_bytes;
+  void* state;
+} KilnKernel;
+
+// An exported header wraps these two in typed functions.
+
+// Loads all of the kernel's variants for the device, so that no launch has to.
+KILN_API KilnStatus kiln_preload(KilnKernel* kernel, KilnDevice* device);
+// Queues the kernel on a CUstream or hipStream_t; null is the default stream. Each argument's bits
+// are zero-extended to a word.
+KILN_API KilnStatus kiln_launch(KilnKernel* kernel, KilnDevice* device, void* stream, KilnGrid grid,
+                                const uint64_t* arguments, size_t count);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif  // KILN_RUNTIME_H_

@@ -1,0 +1,88 @@
+// Checks at run time what Kernel's types check at compile time.
+#include <kiln/dynamic_kernel.h>
+
+#include <absl/container/inlined_vector.h>
+
+#include "driver/kernel_state.h"
+#include "ir/scalar.h"
+#include "runtime/access.h"
+#include "status_macros.h"
+
+namespace kiln {
+namespace {
+
+using RawArguments = absl::InlinedVector<detail::RawArgument, runtime::kInlineArguments>;
+
+bool is_negative(DType dtype, uint64_t bits) {
+  return ir::is_signed(dtype) && ir::decode_integer(dtype, bits) < 0;
+}
+
+// The bits that `bits` of `given` have as `wanted`, if it can stand for that.
+std::optional<uint64_t> converted(ir::Element given, uint64_t bits, ir::Element wanted) {
+  if (given.is_pointer != wanted.is_pointer) return std::nullopt;
+  if (given.is_pointer) {
+    const bool suits = given.dtype == wanted.dtype && (wanted.is_const || !given.is_const);
+    return suits ? std::optional(bits) : std::nullopt;
+  }
+  if (given.dtype == wanted.dtype) return bits;
+  if (ir::is_float(given.dtype) != ir::is_float(wanted.dtype)) return std::nullopt;
+  const uint64_t result = ir::cast_scalar(given.dtype, wanted.dtype, bits);
+  if (ir::is_float(wanted.dtype)) return result;
+  const bool keeps_value = ir::cast_scalar(wanted.dtype, given.dtype, result) == bits &&
+                           is_negative(given.dtype, bits) == is_negative(wanted.dtype, result);
+  return keeps_value ? std::optional(result) : std::nullopt;
+}
+
+}  // namespace
+
+struct DynamicKernel::Converted : RawArguments {};
+
+absl::Status DynamicKernel::convert(const Arguments& arguments, Converted& raw) const {
+  const driver::KernelState& state = detail::Access::state(untyped_);
+  KILN_RETURN_IF_ERROR(state.status());
+  const ir::Values& parameters = state.function().parameters();
+  if (arguments.size() != parameters.size()) {
+    return state.signature().error("it takes ", parameters.size(), " arguments, not ",
+                                   arguments.size());
+  }
+  for (const DynamicArgument& argument : arguments) {
+    const ir::Element wanted = parameters[raw.size()]->type.element();
+    const ParameterType type = argument.type_.value_or(ParameterType{wanted.dtype, true});
+    const ir::Element given{type.dtype, type.is_pointer, type.is_const};
+    const std::optional<uint64_t> bits = converted(given, argument.raw_.bits, wanted);
+    if (!bits) {
+      return state.signature().error("argument ", raw.size(), " is a ", given.text(),
+                                     " that cannot stand for a ", wanted.text());
+    }
+    raw.push_back({*bits, argument.raw_.owner});
+  }
+  return absl::OkStatus();
+}
+
+absl::Status DynamicKernel::launch(const Stream& stream, const Grid& grid,
+                                   const Arguments& arguments) const {
+  Converted raw;
+  KILN_RETURN_IF_ERROR(convert(arguments, raw));
+  return untyped_.launch(stream, grid, raw);
+}
+
+absl::Status DynamicKernel::preload(const Stream& stream, const Arguments& arguments) const {
+  Converted raw;
+  KILN_RETURN_IF_ERROR(convert(arguments, raw));
+  return untyped_.preload(stream, raw);
+}
+
+absl::StatusOr<CompiledKernel> DynamicKernel::compile(std::string_view target,
+                                                      const Arguments& arguments) const {
+  Converted raw;
+  KILN_RETURN_IF_ERROR(convert(arguments, raw));
+  return untyped_.compile(target, raw);
+}
+
+absl::StatusOr<std::string> DynamicKernel::ir(const Arguments& arguments) const {
+  Converted raw;
+  KILN_RETURN_IF_ERROR(convert(arguments, raw));
+  return untyped_.variant_ir(raw);
+}
+
+}  // namespace kiln

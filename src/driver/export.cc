@@ -1,0 +1,153 @@
+// Turns a list of variants into one package for each kernel, an object file and a header.
+#include <kiln/export.h>
+
+#include <algorithm>
+#include <bit>
+#include <map>
+
+#include <absl/strings/ascii.h>
+#include <llvm/Support/ThreadPool.h>
+
+#include "driver/c_header.h"
+#include "driver/compile.h"
+#include "driver/kernel_state.h"
+#include "ir/builder.h"
+#include "ir/text.h"
+#include "runtime/formats.h"
+#include "status_macros.h"
+#include "targets/host_object.h"
+
+namespace kiln {
+namespace {
+
+using Function = std::shared_ptr<const ir::Function>;
+// One kernel's, the most specialised first.
+using Variants = std::vector<Function>;
+
+bool is_c_identifier(const std::string& name) {
+  const auto is_allowed = [](char c) { return absl::ascii_isalnum(c) || c == '_'; };
+  return !name.empty() && !absl::ascii_isdigit(name[0]) && std::ranges::all_of(name, is_allowed);
+}
+
+absl::StatusOr<runtime::Facts> facts_of(const ir::Function& function) {
+  runtime::Facts facts;
+  const runtime::Signature signature = driver::signature_of(function);
+  for (const ir::ArgumentFacts& known : function.facts) {
+    using Kind = runtime::Parameter::Kind;
+    const Kind kind = signature.parameters[facts.size()].kind;
+    if (known.divisor > (kind == Kind::other ? 1 : runtime::kMaxDivisor) ||
+        (known.is_one && kind != Kind::integer)) {
+      return signature.error("a launch cannot check the facts of parameter ", facts.size(),
+                             ": it knows of divisors up to ", int{runtime::kMaxDivisor},
+                             " and of integers that are 1");
+    }
+    facts.push_back(known.is_one ? runtime::kEqualsOne : known.divisor);
+  }
+  return facts;
+}
+
+// A variant that assumes all that another does, and more, has a greater one.
+int specialisation(const Function& function) {
+  int total = 0;
+  for (const ir::ArgumentFacts& known : function->facts) {
+    total += std::bit_width(unsigned(known.is_one ? 2 * runtime::kMaxDivisor : known.divisor));
+  }
+  return total;
+}
+
+std::string text_without_facts(const ir::Function& function) {
+  const std::unique_ptr<ir::Function> copy = ir::clone(function);
+  std::ranges::fill(copy->facts, ir::ArgumentFacts());
+  return ir::print(*copy, {.locations = false});
+}
+
+absl::Status add_variant(Variants& variants, const Function& function) {
+  const std::string& name = function->name;
+  if (!is_c_identifier(name) || name == "preload") {
+    return ir::error_at(function->location, "kernel `", name, "` cannot name a C function: ",
+                        "use letters, digits and _, and not `preload`");
+  }
+  if (!variants.empty() && text_without_facts(*variants[0]) != text_without_facts(*function)) {
+    return ir::error_at(function->location, "another kernel, from ", variants[0]->location.text(),
+                        ", is also named `", name, "`: give each its own name");
+  }
+  KILN_ASSIGN_OR_RETURN(const runtime::Facts facts, facts_of(*function));
+  for (const Function& other : variants) {
+    if (*facts_of(*other) == facts) return absl::OkStatus();
+  }
+  const auto place =
+      std::ranges::upper_bound(variants, specialisation(function), std::greater(), specialisation);
+  variants.insert(place, function);
+  return absl::OkStatus();
+}
+
+// The variant, and if it has tensor maps, its twin for the tensors that a map cannot describe.
+absl::StatusOr<std::vector<runtime::PackagedVariant>> compile_variant(const Function& function,
+                                                                      const ir::Target& target) {
+  std::vector<runtime::PackagedVariant> packaged;
+  for (const bool use_copy_engine : {true, false}) {
+    KILN_ASSIGN_OR_RETURN(const driver::Compilation compilation,
+                          driver::compile(function, target, {.use_copy_engine = use_copy_engine}));
+    KILN_ASSIGN_OR_RETURN(runtime::KernelImage image,
+                          driver::make_image(compilation, {.target = target.name}));
+    packaged.push_back({target.name, {*facts_of(*function), use_copy_engine}, std::move(image)});
+    if (compilation.recipe.maps.empty()) break;
+  }
+  return packaged;
+}
+
+absl::StatusOr<runtime::Package> make_package(const Variants& variants,
+                                              const std::vector<const ir::Target*>& targets) {
+  llvm::DefaultThreadPool pool;
+  std::vector<std::shared_future<absl::StatusOr<std::vector<runtime::PackagedVariant>>>> jobs;
+  for (const ir::Target* target : targets) {
+    for (const Function& function : variants) {
+      jobs.push_back(pool.async([=] { return compile_variant(function, *target); }));
+    }
+  }
+  runtime::Package package{.signature = driver::signature_of(*variants.front())};
+  for (const auto& job : jobs) {
+    KILN_ASSIGN_OR_RETURN(const auto packaged, job.get());
+    package.variants.insert(package.variants.end(), packaged.begin(), packaged.end());
+  }
+  return package;
+}
+
+}  // namespace
+
+absl::StatusOr<ExportedFiles> Export::build(const ExportOptions& options) const {
+  if (!is_c_identifier(options.name) || options.name == "kiln") {
+    return absl::InvalidArgumentError(absl::StrCat(
+        "`", options.name, "` cannot name an export: use letters, digits and _, and not `kiln`"));
+  }
+  if (options.targets.empty()) return absl::InvalidArgumentError("an export needs a target");
+  if (sources_.empty()) return absl::InvalidArgumentError("an export needs a kernel");
+
+  std::vector<const ir::Target*> targets;
+  std::vector<std::string> target_names;
+  for (const std::string& spelling : options.targets) {
+    KILN_ASSIGN_OR_RETURN(const ir::Target* target, targets::find_target(spelling));
+    if (std::ranges::count(targets, target) != 0) continue;
+    targets.push_back(target);
+    target_names.push_back(target->name);
+  }
+
+  std::map<std::string, Variants> kernels;
+  for (const Source& source : sources_) {
+    KILN_RETURN_IF_ERROR(source.text.status());
+    KILN_ASSIGN_OR_RETURN(const Function function, ir::parse(*source.text, source.file));
+    KILN_RETURN_IF_ERROR(add_variant(kernels[function->name], function));
+  }
+
+  std::vector<const ir::Function*> functions;
+  std::vector<targets::HostSymbol> symbols;
+  for (const auto& [name, variants] : kernels) {
+    KILN_ASSIGN_OR_RETURN(const runtime::Package package, make_package(variants, targets));
+    functions.push_back(variants.front().get());
+    symbols.push_back({driver::exported_symbol(options.name, *variants.front()), encode(package)});
+  }
+  KILN_ASSIGN_OR_RETURN(std::string object, targets::make_host_object(symbols));
+  return ExportedFiles{std::move(object), driver::c_header(options.name, target_names, functions)};
+}
+
+}  // namespace kiln

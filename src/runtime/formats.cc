@@ -1,0 +1,173 @@
+// Writes and reads structs field by field: "KILN", the version, then each number as it lies in a
+// little-endian host's memory, and each string or list after its length.
+#include "runtime/formats.h"
+
+#include <cstring>
+#include <type_traits>
+
+#include <absl/strings/str_cat.h>
+
+namespace kiln::runtime {
+namespace {
+
+constexpr uint32_t kMagic = 0x4e4c494b;
+
+template <class Struct, class Wanted>
+concept Is = std::is_same_v<std::remove_const_t<Struct>, Wanted>;
+
+// A binding must name every field, so a struct that gains one stops compiling here. List the field,
+// and raise kFormatVersion.
+
+void fields(Is<RecipeStep> auto& step, auto& visit) {
+  auto& [kind, bits, is_signed, left, right, constant] = step;
+  visit(kind, bits, is_signed, left, right, constant);
+}
+
+void fields(Is<TensorMapSpec> auto& spec, auto& visit) {
+  auto& [address, element_bytes, rank, extents, stride_bytes, box, swizzle_bytes, kind] = spec;
+  visit(address, element_bytes, rank, extents, stride_bytes, box, swizzle_bytes, kind);
+}
+
+void fields(Is<TensorMapRecipe> auto& map, auto& visit) {
+  auto& [fixed, address, extents, strides] = map;
+  visit(fixed, address, extents, strides);
+}
+
+void fields(Is<LaunchRecipe> auto& recipe, auto& visit) {
+  auto& [steps, maps] = recipe;
+  visit(steps, maps);
+}
+
+void fields(Is<KernelImage> auto& image, auto& visit) {
+  auto& [entry, code, threads, shared_bytes, cluster_size, recipe] = image;
+  visit(entry, code, threads, shared_bytes, cluster_size, recipe);
+}
+
+void fields(Is<Parameter> auto& parameter, auto& visit) {
+  auto& [kind, pointee_bytes, type] = parameter;
+  visit(kind, pointee_bytes, type);
+}
+
+void fields(Is<Signature> auto& signature, auto& visit) {
+  auto& [label, parameters] = signature;
+  visit(label, parameters);
+}
+
+void fields(Is<Variant> auto& variant, auto& visit) {
+  auto& [facts, use_copy_engine] = variant;
+  visit(facts, use_copy_engine);
+}
+
+void fields(Is<PackagedVariant> auto& packaged, auto& visit) {
+  auto& [target, variant, image] = packaged;
+  visit(target, variant, image);
+}
+
+void fields(Is<Package> auto& package, auto& visit) {
+  auto& [signature, variants] = package;
+  visit(signature, variants);
+}
+
+template <class T>
+concept List = requires(T list) { list.data(); };
+
+template <class T>
+concept ListOfScalars = List<T> && std::is_scalar_v<typename T::value_type>;
+
+struct Writer {
+  std::string bytes;
+
+  void operator()(const auto&... values) { (write(values), ...); }
+
+  template <class T>
+  void write(const T& value) {
+    if constexpr (List<T>) write(uint64_t{value.size()});
+    if constexpr (std::is_scalar_v<T>) {
+      bytes.append(reinterpret_cast<const char*>(&value), sizeof value);
+    } else if constexpr (ListOfScalars<T>) {
+      bytes.append(reinterpret_cast<const char*>(value.data()), value.size() * sizeof value[0]);
+    } else if constexpr (List<T>) {
+      for (const auto& item : value) write(item);
+    } else {
+      fields(value, *this);
+    }
+  }
+};
+
+// After it has run out of bytes it leaves values as they are.
+struct Reader {
+  std::string_view rest;
+  bool ok = true;
+
+  void operator()(auto&... values) { (read(values), ...); }
+
+  void take(void* destination, size_t bytes) {
+    ok = ok && bytes <= rest.size();
+    if (!ok || bytes == 0) return;
+    std::memcpy(destination, rest.data(), bytes);
+    rest.remove_prefix(bytes);
+  }
+
+  void read_length(List auto& list) {
+    uint64_t length = 0;
+    read(length);
+    if constexpr (requires { list.resize(0); }) {
+      if (length <= rest.size()) list.resize(length);
+    }
+    ok = ok && length == list.size();
+  }
+
+  template <class T>
+  void read(T& value) {
+    if constexpr (List<T>) read_length(value);
+    if constexpr (std::is_scalar_v<T>) {
+      take(&value, sizeof value);
+    } else if constexpr (ListOfScalars<T>) {
+      take(value.data(), value.size() * sizeof value[0]);
+    } else if constexpr (List<T>) {
+      for (auto& item : value) read(item);
+    } else {
+      fields(value, *this);
+    }
+  }
+};
+
+std::string encode_struct(const auto& value) {
+  Writer writer;
+  writer(kMagic, kFormatVersion, value);
+  return std::move(writer.bytes);
+}
+
+template <class Struct>
+absl::StatusOr<Struct> decode_struct(std::string_view bytes) {
+  Reader reader{bytes};
+  uint32_t magic = 0;
+  uint32_t version = 0;
+  reader(magic, version);
+  if (!reader.ok || magic != kMagic) return absl::DataLossError("this is not Kiln's compiled code");
+  if (version != kFormatVersion) {
+    return absl::DataLossError(absl::StrCat("the compiled code has format ", version,
+                                            ", and this runtime reads format ", kFormatVersion,
+                                            ": export it with the same release of Kiln"));
+  }
+  Struct value;
+  reader(value);
+  if (!reader.ok || !reader.rest.empty())
+    return absl::DataLossError("the compiled code is damaged");
+  return value;
+}
+
+}  // namespace
+
+std::string encode(const KernelImage& image) { return encode_struct(image); }
+std::string encode(const Package& package) { return encode_struct(package); }
+
+absl::StatusOr<KernelImage> decode_image(std::string_view bytes) {
+  return decode_struct<KernelImage>(bytes);
+}
+
+absl::StatusOr<Package> decode_package(std::string_view bytes) {
+  return decode_struct<Package>(bytes);
+}
+
+}  // namespace kiln::runtime

@@ -1,0 +1,38 @@
+// The stored forms of compiled code: an image in the disk cache, a package in an exported object.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include <absl/status/statusor.h>
+
+#include "runtime/backend.h"
+#include "runtime/signature.h"
+
+namespace kiln::runtime {
+
+// Rises with every change to a struct that formats.cc lists, or to what a field of one means.
+inline constexpr uint32_t kFormatVersion = 1;
+
+struct PackagedVariant {
+  std::string target;
+  Variant variant;
+  KernelImage image;
+};
+
+// All that was exported of one kernel.
+struct Package {
+  Signature signature;
+  std::vector<PackagedVariant> variants;  // of those that fit a launch, the first is the best
+};
+
+std::string encode(const KernelImage& image);
+std::string encode(const Package& package);
+
+// The error is DataLoss.
+absl::StatusOr<KernelImage> decode_image(std::string_view bytes);
+absl::StatusOr<Package> decode_package(std::string_view bytes);
+
+}  // namespace kiln::runtime

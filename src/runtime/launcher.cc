@@ -1,0 +1,81 @@
+// The path from a launch's arguments to the driver.
+#include "runtime/launcher.h"
+
+#include <algorithm>
+
+#include "status_macros.h"
+
+namespace kiln::runtime {
+namespace {
+
+constexpr std::array<int64_t, 3> kMaxGrid = {INT32_MAX, 65535, 65535};
+
+}  // namespace
+
+absl::StatusOr<const Program*> Launcher::find_or_load(Backend& backend, const Variant& variant) {
+  {
+    const std::lock_guard lock(mutex_);
+    for (const Loaded& loaded : loaded_) {
+      if (loaded.backend_id == backend.id() && loaded.variant == variant) return loaded.program;
+    }
+  }
+  // Without the lock, so that a compilation does not hold up other threads' warm launches.
+  KILN_ASSIGN_OR_RETURN(const Program* program, load(backend, variant));
+  const std::lock_guard lock(mutex_);
+  loaded_.push_back({backend.id(), variant, program});
+  return program;
+}
+
+absl::StatusOr<const Program*> Launcher::choose(Backend& backend, Facts facts,
+                                                std::span<const uint64_t> arguments,
+                                                std::span<const uint32_t> grid,
+                                                TensorMapSpecs& specs) {
+  Variant variant{.facts = std::move(facts)};
+  KILN_ASSIGN_OR_RETURN(const Program* program, find_or_load(backend, variant));
+  if (program->recipe.evaluate(arguments, grid, specs)) return program;
+  specs.clear();
+  variant.use_copy_engine = false;
+  return find_or_load(backend, variant);
+}
+
+absl::Status Launcher::preload(Backend& backend, std::span<const uint64_t> arguments) {
+  KILN_ASSIGN_OR_RETURN(Facts facts, signature_.facts_of(arguments));
+  TensorMapSpecs specs;
+  return choose(backend, std::move(facts), arguments, Launch().grid, specs).status();
+}
+
+absl::Status Launcher::launch(Backend& backend, void* stream, const std::array<int64_t, 3>& grid,
+                              std::span<const uint64_t> arguments) {
+  Launch launch{.stream = stream};
+  for (size_t axis = 0; axis < grid.size(); ++axis) {
+    if (grid[axis] < 0 || grid[axis] > kMaxGrid[axis]) {
+      return signature_.error("axis ", axis, " of the grid is ", grid[axis], ", but must be 0 to ",
+                              kMaxGrid[axis]);
+    }
+    launch.grid[axis] = static_cast<uint32_t>(grid[axis]);
+  }
+  KILN_ASSIGN_OR_RETURN(Facts facts, signature_.facts_of(arguments));
+  if (std::ranges::count(launch.grid, 0U) != 0) return absl::OkStatus();
+
+  TensorMapSpecs specs;
+  KILN_ASSIGN_OR_RETURN(const Program* program,
+                        choose(backend, std::move(facts), arguments, launch.grid, specs));
+  if (grid[0] * program->cluster_size > kMaxGrid[0]) {
+    return signature_.error("axis 0 of the grid times num_ctas must be at most ", kMaxGrid[0]);
+  }
+  launch.grid[0] *= program->cluster_size;
+
+  // Every host that has a GPU driver is little-endian, so a value starts where its word does. The
+  // drivers only read their parameters.
+  absl::InlinedVector<void*, kInlineArguments + kInlineTensorMaps> parameters;
+  for (const uint64_t& value : arguments) parameters.push_back(const_cast<uint64_t*>(&value));
+  absl::InlinedVector<TensorMap, kInlineTensorMaps> maps(specs.size());
+  for (size_t index = 0; index < specs.size(); ++index) {
+    KILN_RETURN_IF_ERROR(backend.encode_tensor_map(specs[index], maps[index]));
+    parameters.push_back(&maps[index]);
+  }
+  launch.parameters = parameters;
+  return program->kernel->launch(launch);
+}
+
+}  // namespace kiln::runtime

@@ -1,0 +1,55 @@
+// What a launch must know of a kernel's parameters, and what it learns from its arguments.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <vector>
+
+#include <absl/container/inlined_vector.h>
+#include <absl/status/statusor.h>
+#include <absl/strings/str_cat.h>
+
+namespace kiln::runtime {
+
+// So many arguments fit on the stack, and a launch with no more allocates nothing.
+inline constexpr size_t kInlineArguments = 48;
+
+// The bits of each argument, zero-extended.
+using Arguments = absl::InlinedVector<uint64_t, kInlineArguments>;
+
+// For each argument, the largest power of two up to kMaxDivisor that divides it, or kEqualsOne.
+using Facts = absl::InlinedVector<uint8_t, kInlineArguments>;
+inline constexpr uint8_t kEqualsOne = 0;
+// No access or copy needs more than 16 bytes' alignment, so no larger divisor is worth a variant.
+inline constexpr uint8_t kMaxDivisor = 16;
+
+struct Parameter {
+  enum class Kind : uint8_t { pointer, integer, other };
+
+  Kind kind = Kind::other;
+  int pointee_bytes = 1;
+  std::string type;  // for messages
+};
+
+struct Signature {
+  std::string label;  // such as "add.cc:12: kernel `add`"
+  std::vector<Parameter> parameters;
+
+  absl::StatusOr<Facts> facts_of(std::span<const uint64_t> arguments) const;
+
+  template <class... Pieces>
+  absl::Status error(const Pieces&... pieces) const {
+    return absl::InvalidArgumentError(absl::StrCat(label, ": ", pieces...));
+  }
+};
+
+// One of the ways in which a kernel is compiled for a chip.
+struct Variant {
+  Facts facts;
+  bool use_copy_engine = true;
+
+  bool operator==(const Variant&) const = default;
+};
+
+}  // namespace kiln::runtime

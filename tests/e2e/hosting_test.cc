@@ -1,0 +1,176 @@
+// Tuning, signatures that are known only at run time, threads and graphs, on a device that
+// computes.
+#include <dlfcn.h>
+
+#include <thread>
+
+#include "harness.h"
+
+namespace kiln::e2e {
+namespace {
+
+const std::vector<int> kBlocks = {32, 64, 128, 256};
+
+// A choice that an earlier run saved would spare the trials that these tests are about.
+class Autotuning : public testing::Test {
+ protected:
+  Autotuning() { setenv(kVariable, "0", 1); }
+  ~Autotuning() override { earlier_ ? setenv(kVariable, earlier_, 1) : unsetenv(kVariable); }
+
+ private:
+  static constexpr const char* kVariable = "KILN_CACHE_BYTES";
+  const char* earlier_ = std::getenv(kVariable);
+};
+
+TEST_F(Autotuning, AddsToASumOnlyOnce) {
+  const auto tuner = autotune(
+      [](int block) {
+        return kernel("sum", [=](tl::Ptr<const float> x, tl::Ptr<float> total, tl::I32 n) {
+          Tile at = tl::program_id(0) * block + tl::arange(0, block);
+          tl::atomic_add(total, tl::sum(tl::load(x + at, {.mask = at < n, .other = 0})));
+        });
+      },
+      kBlocks, {.key = {2}});
+  const auto x = upload<float>(filled({120}, 1));
+  const auto total = upload<float>({5});
+  for (const double expected : {125, 245}) {
+    ASSERT_OK(tuner.launch(device(), [](int block) { return cdiv(120, block); }, x, total, 120));
+    EXPECT_TRUE(holds(total, {expected}));
+  }
+}
+
+TEST_F(Autotuning, DoublesInPlaceOnlyOnceThroughRawPointers) {
+  const auto tuner = autotune(
+      [](int block) {
+        return kernel("twice", [=](tl::Ptr<const int> x, tl::Ptr<int> out, tl::I32 n) {
+          Tile at = tl::program_id(0) * block + tl::arange(0, block);
+          tl::store(out + at, tl::load(x + at, {.mask = at < n}) * 2, {.mask = at < n});
+        });
+      },
+      kBlocks);
+  const auto data = upload<int>({1, 2, 3, 4, 5, 6});
+  int* const middle = data.data() + 1;
+  const auto grid = [](int /*block*/) { return 1; };
+  const Stream stream = must(device().create_stream());
+  ASSERT_OK(tuner.choose(stream, grid, middle, middle, 4).status());
+  EXPECT_TRUE(holds(data, {1, 2, 3, 4, 5, 6}));
+  ASSERT_OK(tuner.launch(stream, grid, middle, middle, 4));
+  EXPECT_TRUE(holds(data, {1, 4, 6, 8, 10, 6}));
+}
+
+TEST_F(Autotuning, StartsEachTrialFromTheUsersData) {
+  // A second run on the same memory would store far outside it.
+  const auto tuner = autotune(
+      [](int block) {
+        return kernel("jump", [=](tl::Ptr<int> cursor, tl::Ptr<int> out) {
+          tl::store(out + tl::atomic_add(cursor, 1 << 28), block > 0);
+        });
+      },
+      kBlocks);
+  const auto out = upload<int>({0});
+  ASSERT_OK(tuner.launch(device(), [](int /*block*/) { return 1; }, upload<int>({0}), out));
+  EXPECT_TRUE(holds(out, {1}));
+}
+
+DynamicKernel scale_by(DType data, DType factor) {
+  return {"scale",
+          {},
+          {{.dtype = data, .is_pointer = true}, {.dtype = factor}},
+          [](const std::vector<Tile>& parameters) {
+            store_dense(parameters[0], load_dense(parameters[0], {3}) * parameters[1]);
+          }};
+}
+
+TEST(DynamicKernels, TakeBuffersPointersAndNumbersThatKeepTheirValue) {
+  const auto integers = upload<int64_t>({1, 2, 3});
+  const DynamicKernel narrow = scale_by(DType::int64, DType::int8);
+  ASSERT_OK(narrow.launch(device(), 1, {integers, -2}));
+  ASSERT_OK(narrow.launch(device(), 1, {integers.data(), uint64_t{100}}));
+  ASSERT_OK(narrow.launch(device(), 1, {static_cast<void*>(integers.data()), true}));
+  EXPECT_TRUE(holds(integers, {-200, -400, -600}));
+
+  const auto halves = upload<Float16>({1, 2, 3});
+  ASSERT_OK(scale_by(DType::float16, DType::float16).launch(device(), 1, {halves, 0.5}));
+  EXPECT_TRUE(holds(halves, {0.5, 1, 1.5}));
+  EXPECT_TRUE(narrow.compile("sm90", {nullptr, 1}).ok());
+}
+
+TEST(DynamicKernels, RefuseWhatATypedLaunchWouldNotCompile) {
+  const auto data = upload<int>({1, 2, 3});
+  const int* const read_only = data.data();
+  const DynamicKernel scale = scale_by(DType::int32, DType::uint8);
+  const auto launch = [&](const DynamicKernel::Arguments& arguments) {
+    return scale.launch(device(), 1, arguments);
+  };
+  EXPECT_TRUE(fails_with(launch({data}), {"takes 2 arguments, not 1"}));
+  for (const DynamicArgument& pointer :
+       DynamicKernel::Arguments{read_only, sentinels<float>(3), 7}) {
+    EXPECT_TRUE(fails_with(launch({pointer, 2}), {"argument 0", "*i32"}));
+  }
+  for (const DynamicArgument& number : DynamicKernel::Arguments{256, int8_t{-1}, 2.0, nullptr}) {
+    EXPECT_TRUE(fails_with(launch({data, number}), {"argument 1", "u8"}));
+  }
+  EXPECT_TRUE(holds(data, {1, 2, 3}));
+}
+
+auto add_constant(int constant) {
+  return kernel("add", [=](tl::Ptr<int> total, tl::I32 x) { tl::atomic_add(total, x + constant); });
+}
+
+TEST(Hosting, SixteenThreadsCompileAndLaunchOnTheirOwnStreams) {
+  const auto shared = add_constant(0);
+  std::vector<std::jthread> threads(16);
+  for (int index = 0; index < std::ssize(threads); ++index) {
+    threads[index] = std::jthread([&, index] {
+      const Stream stream = must(device().create_stream());
+      const auto total = upload<int>({0});
+      ASSERT_OK(shared.preload(stream, total, index));
+      ASSERT_OK(shared.launch(stream, 2, total, index));
+      ASSERT_OK(add_constant(100 * index).launch(stream, 1, total, 3));
+      EXPECT_TRUE(holds(total, {102.0 * index + 3}));
+    });
+  }
+}
+
+TEST(Hosting, ADeviceStaysUsableAfterRunningOutOfMemory) {
+  EXPECT_TRUE(absl::IsResourceExhausted(device().allocate<char>(size_t{1} << 50).status()));
+  const auto total = upload<int>({1});
+  ASSERT_OK(add_constant(2).launch(device(), 1, total, 4));
+  EXPECT_TRUE(holds(total, {7}));
+}
+
+// The test plays a caller that has its own use of the driver.
+template <class... Arguments>
+int call_cuda(const char* name, Arguments... arguments) {
+  void* const function = dlsym(dlopen("libcuda.so.1", RTLD_NOW), name);
+  return reinterpret_cast<int (*)(Arguments...)>(function)(arguments...);
+}
+
+TEST(Hosting, LaunchesAreCapturedIntoACudaGraph) {
+  if (device().name() != "cuda:0") GTEST_SKIP() << "needs the first NVIDIA GPU";
+  void* context = nullptr;
+  ASSERT_EQ(call_cuda("cuDevicePrimaryCtxRetain", &context, 0), 0);
+  ASSERT_EQ(call_cuda("cuCtxSetCurrent", context), 0);
+  const auto increment = kernel("increment", [](tl::Ptr<int> x, tl::I32 rows) {
+    const auto blocks = tl::make_tensor_descriptor(x, {rows, 32}, {32, 1}, {32, 32});
+    blocks.store({0, 0}, blocks.load({0, 0}) + 1);
+  });
+  const auto data = upload<int>(counting({16, 32}));
+  const Stream stream = must(device().create_stream());
+  ASSERT_OK(increment.preload(stream, data, 16));
+
+  constexpr int kGlobalCapture = 0;
+  void* graph = nullptr;
+  void* executable = nullptr;
+  ASSERT_EQ(call_cuda("cuStreamBeginCapture_v2", stream.native_handle(), kGlobalCapture), 0);
+  EXPECT_TRUE(is_ok(increment.launch(stream, 1, data, 16)));
+  ASSERT_EQ(call_cuda("cuStreamEndCapture", stream.native_handle(), &graph), 0);
+  ASSERT_EQ(call_cuda("cuGraphInstantiateWithFlags", &executable, graph, 0ULL), 0);
+  for (int replay = 0; replay < 3; ++replay) {
+    ASSERT_EQ(call_cuda("cuGraphLaunch", executable, stream.native_handle()), 0);
+  }
+  EXPECT_TRUE(holds(data, plus(counting({16, 32}), {3})));
+}
+
+}  // namespace
+}  // namespace kiln::e2e
