@@ -230,12 +230,23 @@ TEST(Scheduler, TheSeedDecidesTheOrder) {
   EXPECT_NE(tickets(1), tickets(2));
 }
 
+TEST(Core, LooksBitsUpInATruthTable) {
+  Machine machine;
+  const auto out = machine.zeros<uint32_t>(1);
+  // (0xf0 & 0xcc) ^ 0xaa is the table of (a & b) ^ c.
+  ASSERT_TRUE(succeeds(
+      machine.run(ptx("{ .reg .b32 d; lop3.b32 d, 0xff00ff00, 0xffff0000, 0x0ff00ff0, 0x6a;"
+                      "st.global.b32 [$0], d; }",
+                      "l", "ptr addrspace(1) %p0"))));
+  EXPECT_EQ(out[0], (0xff00ff00 & 0xffff0000) ^ 0x0ff00ff0);
+}
+
 TEST(Core, RefusesWhatItCannotRun) {
   EXPECT_TRUE(reports(open_simulator("sm35", {}).status(), {"does not model the target sm35"}));
   EXPECT_TRUE(reports(Machine().run("%x = add i32"), {"not valid LLVM IR"}));
   EXPECT_TRUE(
       reports(Machine().run(ptx("nanosleep.u32 1;")), {"body:1", "not model nanosleep.u32"}));
-  EXPECT_TRUE(reports(Machine().run(ptx("st.shared.mmio.b32 [0], 1;")), {"not model .mmio"}));
+  EXPECT_TRUE(reports(Machine().run(ptx("st.shared.weird.b32 [0], 1;")), {"not model .weird"}));
   EXPECT_TRUE(reports(Machine().run(ptx("st.shared.v2.b32 [0], 1;")), {"takes 2 registers"}));
   EXPECT_TRUE(reports(Machine().run(ptx("{ bra nowhere; }")), {"'nowhere' is not defined"}));
   EXPECT_TRUE(reports(Machine().run(ptx("mov.b32 x, 1;")), {"'x' is not declared"}));

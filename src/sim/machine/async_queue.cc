@@ -61,6 +61,10 @@ void AsyncQueue::wait(const Step& step, uint64_t pending) {
   }
 }
 
+void AsyncQueue::hand_over(const Step& step) {
+  for (int lane : streams_of(step)) streams_[lane].last_issue = 0;
+}
+
 void AsyncQueue::check_drained(Block& block) const {
   for (int lane = 0; lane < static_cast<int>(streams_.size()); ++lane) {
     const Stream& stream = streams_[lane];

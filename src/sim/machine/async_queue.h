@@ -38,6 +38,9 @@ class AsyncQueue {
   // The time up to which the operations of `lane` have been waited for.
   Time completed(int lane) const { return streams_[per_lane_ ? lane : 0].completed; }
 
+  // The active lanes leave their operations so far to a barrier, on which others wait for them.
+  void hand_over(const Step& step);
+
   // Reports an operation that no wait has covered.
   void check_drained(Block& block) const;
   // Carries out the writes that are still held back.

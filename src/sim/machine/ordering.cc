@@ -45,9 +45,9 @@ void Ordering::complete(AgentId id, LaneMask lanes, Time time) {
   }
 }
 
-void Ordering::publish(AgentId id, Time time, Clock& clock) const {
+void Ordering::publish(AgentId id, Time time, Clock& clock, int lane) const {
   clock.complete_.resize(entry_count_);
-  Time& known = clock.complete_[agents_[id].first_entry];
+  Time& known = clock.complete_[agents_[id].first_entry + agents_[id].entry_of(lane)];
   known = std::max(known, time);
 }
 

@@ -79,7 +79,7 @@ class Ordering {
   // The owner's `lanes` have waited for what they issued to the agent up to `time`.
   void complete(AgentId id, LaneMask lanes, Time time);
   // Whoever acquires `clock` will know that the agent's accesses up to `time` are complete.
-  void publish(AgentId id, Time time, Clock& clock) const;
+  void publish(AgentId id, Time time, Clock& clock, int lane = 0) const;
 
   // Adds to `clock` all that these lanes have done or know to be complete.
   void release(int warp, LaneMask lanes, Clock& clock) const;

@@ -1,6 +1,8 @@
 // The ways in which an instruction can wait or fail.
 #include "sim/machine/step.h"
 
+#include <numeric>
+
 #include <absl/strings/str_cat.h>
 
 namespace kiln::sim {
@@ -8,6 +10,7 @@ namespace {
 
 uint64_t identify(const Step& step, int lane, Identity identity, int axis) {
   const int cluster_size = axis == 0 ? step.grid.cluster_size : 1;
+  const int multiprocessors = step.grid.device.info().multiprocessors;
   switch (identity) {
     case Identity::thread: return axis == 0 ? step.thread(lane) : 0;
     case Identity::lane: return lane;
@@ -19,6 +22,9 @@ uint64_t identify(const Step& step, int lane, Identity identity, int axis) {
     case Identity::cluster: return step.block.index[axis] / cluster_size;
     case Identity::cluster_size: return cluster_size;
     case Identity::cluster_count: return step.grid.size[axis] / cluster_size;
+    case Identity::multiprocessor: return step.block.index[0] % multiprocessors;
+    case Identity::multiprocessor_count: return multiprocessors;
+    case Identity::time: return std::reduce(step.grid.executed.begin(), step.grid.executed.end());
   }
   return 0;
 }

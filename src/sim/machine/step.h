@@ -108,6 +108,9 @@ enum class Identity : uint8_t {
   cluster,
   cluster_size,
   cluster_count,
+  multiprocessor,
+  multiprocessor_count,
+  time,  // in instructions that the launch has executed
 };
 
 void emit_identity(Builder& builder, Register output, Identity identity, int axis = 0);

@@ -141,7 +141,19 @@ absl::Status decode_hint(Builder& builder, const Call& /*call*/) {
   return absl::OkStatus();
 }
 
+// From gfx11 on, a message fetches the clock.
+absl::Status decode_clock(Builder& builder, const Call& call) {
+  constexpr uint64_t kGetRealtime = 0x83;
+  if (!call.arguments.empty() && builder.constant_value(call.argument(0)) != kGetRealtime) {
+    return not_modelled("a message other than MSG_RTN_GET_REALTIME");
+  }
+  emit_identity(builder, call.result(), Identity::time);
+  return absl::OkStatus();
+}
+
 constexpr Intrinsic kIntrinsics[] = {
+    {"s.memrealtime", decode_clock, kGfx9},
+    {"s.sendmsg.rtn", decode_clock, kGfx11 | kGfx12 | kGfx1250},
     {"workitem.id.", decode_position<Identity::thread>},
     {"workgroup.id.", decode_position<Identity::block>},
     {"wave.id", decode_position<Identity::warp>, kGfx12 | kGfx1250},

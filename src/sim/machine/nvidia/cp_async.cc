@@ -6,6 +6,7 @@
 #include "sim/machine/async_queue.h"
 #include "sim/machine/memory.h"
 #include "sim/machine/nvidia/families.h"
+#include "sim/machine/nvidia/mbarrier.h"
 #include "status_macros.h"
 
 namespace kiln::sim::nvidia {
@@ -71,6 +72,18 @@ absl::Status decode_cp_async(Builder& builder, Statement& statement) {
   if (statement.take("commit_group")) {
     builder.emit({}, {}, [](Step& step) { queue_of(step).commit(step); });
     return statement.expect({});
+  }
+  if (statement.take("mbarrier") && statement.take("arrive") && statement.take("b64")) {
+    statement.take_space();
+    KILN_RETURN_IF_ERROR(statement.expect({1}));
+    builder.emit(
+        {}, {statement.address(builder, 0)}, [counts = statement.take("noinc")](Step& step) {
+          for (int lane : step.lanes()) {
+            arrive_after_copies(step, lane, step.input(0)[lane], queue_of(step).agent(), counts);
+          }
+          queue_of(step).hand_over(step);
+        });
+    return absl::OkStatus();
   }
   if (statement.take("wait_all")) {
     builder.emit({}, {}, [](Step& step) {

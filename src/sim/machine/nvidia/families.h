@@ -20,10 +20,12 @@ absl::Status decode_assembly(Builder& builder, const Call& call);
 // families.cc: hands a statement, of which only the opcode and operands are set, to its decoder.
 absl::Status decode_statement(Builder& builder, Statement& statement);
 
+// special_registers.cc: `name` is as in "tid.x".
+absl::Status emit_special_register(Builder& builder, Register output, absl::string_view name);
+
 // warp.cc
 Decoded decode_warp_intrinsic(Builder& builder, const Call& call);
-// `name` is as in "tid.x".
-absl::Status emit_special_register(Builder& builder, Register output, absl::string_view name);
+absl::Status decode_grid_dependency(Builder& builder, Statement& statement);
 absl::Status decode_barrier(Builder& builder, Statement& statement);
 absl::Status decode_warp_barrier(Builder& builder, Statement& statement);
 absl::Status decode_elect(Builder& builder, Statement& statement);
@@ -36,6 +38,7 @@ Decoded decode_math_intrinsic(Builder& builder, const Call& call);
 absl::Status decode_arithmetic_statement(Builder& builder, Statement& statement);
 absl::Status decode_mov(Builder& builder, Statement& statement);
 absl::Status decode_setp(Builder& builder, Statement& statement);
+absl::Status decode_lop3(Builder& builder, Statement& statement);
 absl::Status decode_selp(Builder& builder, Statement& statement);
 
 // convert.cc
@@ -48,6 +51,7 @@ absl::Status decode_load_store(Builder& builder, Statement& statement);
 absl::Status decode_atomic(Builder& builder, Statement& statement);
 absl::Status decode_fence(Builder& builder, Statement& statement);
 absl::Status decode_proxy_fence(Builder& builder, Statement& statement);
+absl::Status decode_cvta(Builder& builder, Statement& statement);
 absl::Status decode_prefetch(Builder& builder, Statement& statement);
 absl::Status decode_createpolicy(Builder& builder, Statement& statement);
 

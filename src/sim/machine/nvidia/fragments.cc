@@ -35,7 +35,7 @@ Fragment make_fragment(const ElementType& type, int rows, int columns, int run) 
 bool can_multiply(const ElementType& accumulator, const ElementType& a, const ElementType& b) {
   if (a.bits != b.bits || (a.format == nullptr) != (b.format == nullptr)) return false;
   if (a.format == nullptr) {
-    return a.bits == 8 && accumulator.format == nullptr && accumulator.bits == 32;
+    return a.bits <= 8 && accumulator.format == nullptr && accumulator.bits == 32;
   }
   if (a.format == &kFloat || (a.bits > 8 && a.format != b.format)) return false;
   if (a.format == &kDouble) return accumulator.format == &kDouble;

@@ -2,6 +2,7 @@
 #include <absl/strings/str_cat.h>
 
 #include "sim/machine/arithmetic.h"
+#include "sim/machine/memory.h"
 #include "sim/machine/nvidia/families.h"
 #include "sim/machine/step.h"
 #include "sim/machine/transfers.h"
@@ -13,6 +14,7 @@ namespace {
 // Takes the semantics and the scope, and returns whether the operation is a strong one (8.4).
 bool take_memory_order(Statement& statement) {
   statement.take("weak");
+  statement.take("mmio");
   statement.take_one_of({"cta", "cluster", "gpu", "sys"});
   return statement.take_one_of({"volatile", "relaxed", "acquire", "release", "acq_rel", "sc"})
       .has_value();
@@ -141,6 +143,18 @@ absl::Status decode_proxy_fence(Builder& builder, Statement& statement) {
     if (!is_shared(space)) ordering.fence_proxies(step.warp.id, step.mask, Region::global);
   });
   return statement.expect({});
+}
+
+absl::Status decode_cvta(Builder& builder, Statement& statement) {
+  const bool to_space = statement.take("to");
+  const Space space = statement.take_space();
+  if (space == Space::generic || !statement.take("u64")) return not_modelled(statement.opcode);
+  KILN_RETURN_IF_ERROR(statement.expect({1, 1}));
+  emit_lanewise(builder, statement.scalar(0), {statement.scalar(1)},
+                [to_space, space](uint64_t address, uint64_t, uint64_t) {
+                  return to_space ? from_generic(space, address) : to_generic(space, address);
+                });
+  return absl::OkStatus();
 }
 
 absl::Status decode_prefetch(Builder& builder, Statement& statement) {

@@ -40,7 +40,7 @@ constexpr Spelling kTypeNames[] = {
 // By their whole name.
 constexpr Spelling kIntegerOperations[] = {
     {"mulhi.i", "mul.hi.s32"},   {"mulhi.ui", "mul.hi.u32"}, {"mulhi.ll", "mul.hi.s64"},
-    {"mulhi.ull", "mul.hi.u64"}, {"prmt", "prmt.b32"},
+    {"mulhi.ull", "mul.hi.u64"}, {"prmt", "prmt.b32"},       {"fns", "fns.b32"},
 };
 
 const char* type_name(const ScalarType& type) {

@@ -211,12 +211,16 @@ absl::Status decode_arrive(Builder& builder, Statement& statement, Space space, 
 }
 
 // try_wait may block for a time that the system chooses; here it blocks until the phase ends.
+// With a time limit of the program's, it does not block at all.
 absl::Status decode_wait(Builder& builder, Statement& statement, bool blocks) {
   if (blocks && builder.chip().version < 90) return chip_lacks(builder.chip(), statement.opcode);
   const bool acquires = !statement.take("relaxed");
   statement.take("acquire");
   statement.take("parity");
-  if (blocks && statement.operands.size() == 4) statement.operands.pop_back();  // the time limit
+  if (blocks && statement.operands.size() == 4) {
+    statement.operands.pop_back();
+    blocks = false;
+  }
   KILN_RETURN_IF_ERROR(statement.expect({1, 1, 1}));
   builder.emit({statement.scalar(0)}, {statement.address(builder, 1), statement.scalar(2)},
                [blocks, acquires](Step& step) { wait(step, blocks, acquires); });
@@ -242,6 +246,20 @@ bool check_same_block(Step& step, int lane, uint64_t destination, uint64_t barri
   step.fail(Finding::invalid_operand, lane_bit(lane),
             "a copy's destination and its mbarrier are in different blocks");
   return false;
+}
+
+void arrive_after_copies(Step& step, int lane, uint64_t address, AgentId copies, bool counts) {
+  Mbarrier* barrier = find_barrier(step, lane_bit(lane), {.address = address});
+  if (barrier == nullptr) return;
+  if (counts && barrier->pending == 0) {
+    step.fail(Finding::invalid_operand, lane_bit(lane),
+              absl::StrCat("the mbarrier at byte ", barrier->offset, " expects no more arrivals"));
+    return;
+  }
+  step.block.ordering.publish(copies, step.now(), barrier->arrivals, lane);
+  if (!counts) return;
+  --barrier->pending;
+  barrier->end_phase_if_done();
 }
 
 void fence_initializations(Step& step) {

@@ -22,6 +22,10 @@ std::optional<AgentId> start_transaction(Step& step, int lane, BarrierAddress ba
 // Whether a copy's destination is in the same block as its mbarrier. It is a finding if not.
 bool check_same_block(Step& step, int lane, uint64_t destination, uint64_t barrier);
 
+// Adds the copies that `lane` has issued to the agent to the current phase. If it `counts`, that is
+// one of the phase's arrivals.
+void arrive_after_copies(Step& step, int lane, uint64_t address, AgentId copies, bool counts);
+
 // Makes the mbarriers that the active lanes have initialised ready for the copy engine.
 void fence_initializations(Step& step);
 

@@ -19,6 +19,13 @@ struct MmaShape {
 
 // N is always 8.
 constexpr MmaShape kShapes[] = {
+    {.m = 8, .k = 128, .operand_bits = 1},
+    {.m = 16, .k = 128, .operand_bits = 1},
+    {.m = 16, .k = 256, .operand_bits = 1},
+    {.m = 8, .k = 32, .operand_bits = 4},
+    {.m = 16, .k = 32, .operand_bits = 4},
+    {.m = 16, .k = 64, .operand_bits = 4},
+    {.m = 8, .k = 16, .operand_bits = 8},
     {.m = 16, .k = 16, .operand_bits = 8},
     {.m = 16, .k = 32, .operand_bits = 8},
     {.m = 16, .k = 8, .operand_bits = 16},
@@ -71,9 +78,25 @@ void move_matrices(Step& step, int count, bool is_store, bool transposes) {
   }
 }
 
+Registers inverted(Builder& builder, const Registers& words) {
+  const Registers results = builder.fresh(words.size());
+  for (size_t index = 0; index < words.size(); ++index) {
+    emit_lanewise(builder, results[index], {words[index]},
+                  [](uint64_t word, uint64_t, uint64_t) { return bit_field(~word, 0, 32); });
+  }
+  return results;
+}
+
+Registers joined(std::initializer_list<Registers> lists) {
+  Registers all;
+  for (const Registers& list : lists) all.insert(all.end(), list.begin(), list.end());
+  return all;
+}
+
 }  // namespace
 
 absl::Status decode_mma(Builder& builder, Statement& statement) {
+  if (statement.take("sp")) return not_modelled(statement.opcode);
   KILN_ASSIGN_OR_RETURN(const MultiplyForm form, take_multiply_form(statement));
   KILN_ASSIGN_OR_RETURN(const PtxType c, statement.take_type());
   const MmaShape* shape = std::ranges::find_if(kShapes, [&](const MmaShape& row) {
@@ -93,8 +116,20 @@ absl::Status decode_mma(Builder& builder, Statement& statement) {
   const Fragment sum = accumulator_fragment(form.d, form.m, form.n);
   KILN_RETURN_IF_ERROR(
       statement.expect({sum.registers, left.registers, right.registers, sum.registers}));
-  emit_matrix_multiply(builder, statement.operands[0].registers, statement.registers_from(1), left,
-                       right, sum);
+  const Registers& results = statement.operands[0].registers;
+  Registers inputs = statement.registers_from(1);
+  // Of bits, `and` is the product. `xor` is a and not b, plus b and not a.
+  if (form.a.bits == 1 && statement.take("popc") && !statement.take("and") &&
+      statement.take("xor")) {
+    const Registers partial = builder.fresh(results.size());
+    const Registers& a = statement.operands[1].registers;
+    const Registers& b = statement.operands[2].registers;
+    emit_matrix_multiply(builder, partial,
+                         joined({a, inverted(builder, b), statement.operands[3].registers}), left,
+                         right, sum);
+    inputs = joined({inverted(builder, a), b, partial});
+  }
+  emit_matrix_multiply(builder, results, inputs, left, right, sum);
   return absl::OkStatus();
 }
 

@@ -1,5 +1,6 @@
 // PTX's moves, comparisons and arithmetic (sections 9.7.1 to 9.7.8). An approximate instruction
 // gives the correctly rounded result, which is within its stated error.
+#include <algorithm>
 #include <cfenv>
 #include <cmath>
 
@@ -64,6 +65,7 @@ absl::Status emit_float_operation(Builder& builder, Statement& statement, const 
   const FloatFormat* format = type.element.format;
   const Rounding rounding = statement.take_rounding().value_or(Rounding::nearest_even);
   const bool flushes = statement.take("ftz");
+  const bool saturates = statement.take("sat");
   statement.take_one_of({"approx", "full"});
   const FloatFunction function = name == "abs"
                                      ? [](double a, double, double) { return std::fabs(a); }
@@ -83,7 +85,10 @@ absl::Status emit_float_operation(Builder& builder, Statement& statement, const 
         rounding == Rounding::nearest_even
             ? format->encode(function(x, y, z))
             : format->round(call_rounding(directed, x, y, z, rounding), rounding);
-    return flushes ? format->encode(flush(format->decode(result))) : result;
+    if (!flushes && !saturates) return result;
+    const double value = flush(format->decode(result));
+    if (!saturates) return format->encode(value);
+    return format->encode(value > 0 ? std::min(value, 1.0) : 0);
   };
   emit_lanewise(builder, statement.scalar(0), statement.registers_from(1),
                 [=, packed = type.count == 2](uint64_t a, uint64_t b, uint64_t c) {
@@ -141,6 +146,17 @@ uint64_t permute_bytes(uint64_t low, uint64_t high, uint64_t selector, int /*bit
   return result;
 }
 
+// Counts set bits from `base`, upwards for a positive offset. An offset of 0 looks only there.
+uint64_t find_set_bit(uint64_t mask, uint64_t base, uint64_t offset, int bits) {
+  const int64_t signed_offset = sign_extend(offset, bits);
+  int64_t wanted = std::max<int64_t>(std::abs(signed_offset), 1);
+  for (uint64_t position = base; position < 32; position += signed_offset > 0 ? 1 : -1) {
+    if (has_lane(mask, position) && --wanted == 0) return position;
+    if (signed_offset == 0) break;
+  }
+  return low_bits(bits);
+}
+
 uint64_t invert(uint64_t a, uint64_t /*b*/, uint64_t /*c*/, int /*bits*/) { return ~a; }
 
 }  // namespace
@@ -154,8 +170,8 @@ absl::Status decode_arithmetic_statement(Builder& builder, Statement& statement)
   }
   IntegerFunction function = nullptr;
   int operands = 0;
-  if (family == "prmt") {
-    function = permute_bytes;
+  if (family == "prmt" || family == "fns") {
+    function = family == "prmt" ? permute_bytes : find_set_bit;
     operands = 3;
   } else if (family == "not") {
     function = invert;
@@ -222,6 +238,23 @@ absl::Status decode_setp(Builder& builder, Statement& statement) {
                   if (std::is_eq(order)) relation = kEqual;
                   if (std::is_gt(order)) relation = kGreater;
                   return (relations & relation) != 0;
+                });
+  return absl::OkStatus();
+}
+
+// Bit 4a + 2b + c of the table is the result for those three bits.
+absl::Status decode_lop3(Builder& builder, Statement& statement) {
+  if (!statement.take("b32")) return not_modelled(statement.opcode);
+  KILN_RETURN_IF_ERROR(statement.expect({1, 1, 1, 1, 1}));
+  KILN_ASSIGN_OR_RETURN(const uint64_t table, builder.immediate(statement.scalar(4)));
+  emit_lanewise(builder, statement.scalar(0), statement.registers_from(1),
+                [table](uint64_t a, uint64_t b, uint64_t c) {
+                  uint64_t result = 0;
+                  for (int row : Lanes(bit_field(table, 0, 8))) {
+                    result |= ((row & 4) != 0 ? a : ~a) & ((row & 2) != 0 ? b : ~b) &
+                              ((row & 1) != 0 ? c : ~c);
+                  }
+                  return bit_field(result, 0, 32);
                 });
   return absl::OkStatus();
 }

@@ -13,6 +13,9 @@ constexpr ElementType unsigned_type(int bits) { return {.bits = bits, .is_signed
 
 constexpr PtxType kTypes[] = {
     {"pred", unsigned_type(1)},
+    {"b1", unsigned_type(1)},
+    {"u4", unsigned_type(4)},
+    {"s4", {4}},
     {"b8", unsigned_type(8)},
     {"b16", unsigned_type(16)},
     {"b32", unsigned_type(32)},

@@ -1,4 +1,7 @@
-// Special registers, exchanges within a warp, and barriers (sections 9.7.9.6, 9.7.13 and 10).
+// Exchanges within a warp, and barriers (sections 9.7.9.6 and 9.7.13).
+#include <algorithm>
+#include <array>
+
 #include <absl/strings/match.h>
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_replace.h>
@@ -14,10 +17,10 @@ namespace {
 
 constexpr uint64_t kBarrierCount = 16;
 
-// Waits for the lanes that the member mask in input 0 names, and returns those of them that have
+// Waits for the lanes that the member mask in that input names, and returns those of them that have
 // not exited. Returns none if the instruction cannot go on.
-LaneMask gather_members(Step& step) {
-  const LaneMask members = step.uniform_input(0) & step.warp.live;
+LaneMask gather_members(Step& step, size_t input = 0) {
+  const LaneMask members = step.uniform_input(input) & step.warp.live;
   if (const LaneMask outsiders = step.mask & ~members; outsiders != 0) {
     step.fail(Finding::divergence, outsiders, "executing with a member mask that leaves them out");
   }
@@ -58,6 +61,14 @@ void vote(Step& step, Vote mode) {
   for (int lane : step.lanes()) step.output(0)[lane] = result;
 }
 
+// The inputs are the value and the member mask.
+void reduce(Step& step, uint32_t (*combine)(uint32_t a, uint32_t b)) {
+  if (gather_members(step, 1) == 0) return;
+  uint32_t result = step.input(0)[first_lane(step.mask)];
+  for (int lane : Lanes(step.mask & (step.mask - 1))) result = combine(result, step.input(0)[lane]);
+  for (int lane : step.lanes()) step.output(0)[lane] = result;
+}
+
 void elect(Step& step) {
   if (gather_members(step) == 0) return;
   const int leader = first_lane(step.mask);
@@ -76,9 +87,16 @@ void synchronize_warp(Step& step) {
 }
 
 struct NamedBarriers : Unit {
-  explicit NamedBarriers(Block& block) : barriers(kBarrierCount, Barrier(block)) {}
+  explicit NamedBarriers(Block& block)
+      : barriers(kBarrierCount, Barrier(block)), votes(block.warps.size()) {}
 
   std::vector<Barrier> barriers;
+  // Each warp's predicates in its last two reductions. None can be a whole one ahead of another.
+  struct Votes {
+    size_t count = 0;
+    std::array<LaneMask, 2> ballots{};
+  };
+  std::vector<Votes> votes;
 };
 
 // The inputs are the barrier's number and, if not the whole block takes part, a thread count.
@@ -123,6 +141,32 @@ void emit_barrier(Builder& builder, const Registers& operands, bool waits) {
   if (waits) builder.emit({}, {operands[0]}, wait_at_barrier);
 }
 
+// bar.red over the whole block. An `and` is the opposite of an `or` of the opposites.
+absl::Status decode_reducing_barrier(Builder& builder, Statement& statement) {
+  const std::optional<int> operation = statement.take_one_of({"or", "and"});
+  if (!operation || !statement.take("pred") || statement.operands.size() != 3) {
+    return not_modelled(statement.opcode);
+  }
+  const bool inverts = *operation == 1;
+  builder.emit({}, {statement.scalar(2)}, [inverts](Step& step) {
+    if (!step.converge(step.warp.launched)) return;
+    auto& [count, ballots] = step.block.unit<NamedBarriers>().votes[step.warp.index];
+    LaneMask& ballot = ballots[++count % 2] = 0;
+    for (int lane : step.lanes())
+      ballot |= (step.input(0)[lane] != 0) != inverts ? lane_bit(lane) : 0;
+  });
+  emit_barrier(builder, {statement.scalar(1)}, /*waits=*/true);
+  builder.emit({statement.scalar(0)}, {}, [inverts](Step& step) {
+    const auto& votes = step.block.unit<NamedBarriers>().votes;
+    const size_t round = votes[step.warp.index].count;
+    const bool any = std::ranges::any_of(votes, [&](const NamedBarriers::Votes& other) {
+      return other.count >= round && other.ballots[round % 2] != 0;
+    });
+    for (int lane : step.lanes()) step.output(0)[lane] = any != inverts;
+  });
+  return absl::OkStatus();
+}
+
 // Registers are not scarce here, so only the instruction's own rules are checked (9.7.19.5).
 absl::Status emit_setmaxnreg(Builder& builder, Register operand) {
   KILN_ASSIGN_OR_RETURN(const uint64_t count, builder.immediate(operand));
@@ -147,46 +191,23 @@ constexpr WarpIntrinsic kWarpIntrinsics[] = {
     {"vote.ballot.sync", [](Step& step) { vote(step, Vote::ballot); }},
     {"vote.any.sync", [](Step& step) { vote(step, Vote::any); }},
     {"vote.all.sync", [](Step& step) { vote(step, Vote::all); }},
+    {"redux.sync.add",
+     [](Step& step) { reduce(step, [](uint32_t a, uint32_t b) { return a + b; }); }},
+    {"redux.sync.umin",
+     [](Step& step) { reduce(step, [](uint32_t a, uint32_t b) { return std::min(a, b); }); }},
+    {"nanosleep", [](Step& /*step*/) {}},
     {"bar.warp.sync", synchronize_warp},
     {"elect.sync", elect, 90},
 };
 
 }  // namespace
 
-absl::Status emit_special_register(Builder& builder, Register output, absl::string_view name) {
-  struct Row {
-    const char* name;
-    Identity identity;
-  };
-  static constexpr Row kRows[] = {{"tid", Identity::thread},
-                                  {"ntid", Identity::block_size},
-                                  {"ctaid", Identity::block},
-                                  {"nctaid", Identity::grid_size},
-                                  {"laneid", Identity::lane},
-                                  {"warpid", Identity::warp},
-                                  {"cluster_ctarank", Identity::rank},
-                                  {"cluster_ctaid", Identity::rank},
-                                  {"cluster_nctarank", Identity::cluster_size},
-                                  {"cluster_nctaid", Identity::cluster_size},
-                                  {"clusterid", Identity::cluster},
-                                  {"nclusterid", Identity::cluster_count}};
-  if (absl::StrContains(name, "cluster") && builder.chip().max_cluster_size == 1) {
-    return chip_lacks(builder.chip(), absl::StrCat("%", name));
-  }
-  int axis = 0;
-  if (absl::ConsumeSuffix(&name, ".y")) axis = 1;
-  if (absl::ConsumeSuffix(&name, ".z")) axis = 2;
-  const Row* row = find_row(kRows, absl::StripSuffix(name, ".x"));
-  if (row == nullptr) return not_modelled(absl::StrCat("the special register %", name));
-  emit_identity(builder, output, row->identity, axis);
-  return absl::OkStatus();
-}
-
 Decoded decode_warp_intrinsic(Builder& builder, const Call& call) {
   absl::string_view name = absl::StripPrefix(call.name, "nvvm.");
   if (absl::ConsumePrefix(&name, "read.ptx.sreg.")) {
-    return emit_special_register(builder, call.result(),
-                                 absl::StrReplaceAll(name, {{"cluster.", "cluster_"}}));
+    return emit_special_register(
+        builder, call.result(),
+        absl::StrReplaceAll(name, {{"cluster.", "cluster_"}, {"lanemask.", "lanemask_"}}));
   }
   if (absl::StartsWith(name, "setmaxnreg.")) {
     if (builder.chip().version < 90) return chip_lacks(builder.chip(), name);
@@ -208,6 +229,7 @@ Decoded decode_warp_intrinsic(Builder& builder, const Call& call) {
 absl::Status decode_barrier(Builder& builder, Statement& statement) {
   statement.take("cta");
   statement.take("aligned");
+  if (statement.take("red")) return decode_reducing_barrier(builder, statement);
   const bool waits = statement.take("sync");
   if (!waits && !statement.take("arrive")) return not_modelled(statement.opcode);
   KILN_RETURN_IF_ERROR(waits && statement.operands.size() == 1 ? statement.expect({1})
@@ -220,6 +242,13 @@ absl::Status decode_warp_barrier(Builder& builder, Statement& statement) {
   KILN_RETURN_IF_ERROR(statement.expect({1}));
   builder.emit({}, {statement.scalar(0)}, synchronize_warp);
   return absl::OkStatus();
+}
+
+// Launches here run one after another, so there is never an earlier grid to wait for.
+absl::Status decode_grid_dependency(Builder& builder, Statement& statement) {
+  if (!statement.take_one_of({"wait", "launch_dependents"})) return not_modelled(statement.opcode);
+  emit_nothing(builder);
+  return statement.expect({});
 }
 
 absl::Status decode_elect(Builder& builder, Statement& statement) {

@@ -185,6 +185,7 @@ absl::Status decode_wgmma(Builder& builder, Statement& statement) {
       form.k != kDepthBits / form.a.bits || form.a.bits > 32) {
     return chip_lacks(builder.chip(), statement.opcode);
   }
+  if (form.a.bits < 8) return not_modelled(statement.opcode);
 
   Multiply multiply{.d = accumulator_fragment(form.d, kRowsPerWarp, form.n),
                     .a = {form.a, kRows},
