@@ -134,6 +134,8 @@ class KILN_API Device {
   const std::string& description() const;  // such as "NVIDIA H100 80GB HBM3"
   const std::string& target() const;       // such as "sm90"; empty for `cpu`
   int multiprocessors() const;
+  // Whether one is a copy of the other.
+  bool operator==(const Device& other) const { return stream_.backend_ == other.stream_.backend_; }
 
   // The contents are unspecified.
   template <Element T>

@@ -31,6 +31,8 @@ constexpr T cdiv(T x, U divisor) {
 struct KernelOptions {
   int num_warps = 4;   // a power of two
   int num_stages = 3;  // how many trips' loads a loop keeps in flight for its dots
+  // How many blocks share each program's tiles, on chips that have clusters. A power of two.
+  int num_ctas = 1;
 };
 
 // How many programs to run along each axis. If any is zero, nothing runs.

@@ -47,6 +47,7 @@ absl::StatusOr<Compilation> compile(std::shared_ptr<const ir::Function> source,
     result.bitcode = std::move(code.bitcode);
     result.threads = code.threads;
     result.shared_bytes = function->attr.shared_bytes;
+    result.cluster_size = function->attr.num_ctas;
     result.recipe = make_recipe(code.tensor_maps);
     return absl::OkStatus();
   };
@@ -62,6 +63,7 @@ absl::StatusOr<runtime::KernelImage> make_image(const Compilation& compilation,
   runtime::KernelImage image{.entry = compilation.entry,
                              .threads = compilation.threads,
                              .shared_bytes = compilation.shared_bytes,
+                             .cluster_size = compilation.cluster_size,
                              .recipe = compilation.recipe};
   // A simulated kernel is assembled too, so that code which only simulates does not pass.
   absl::StatusOr<targets::Binary> binary =

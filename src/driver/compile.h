@@ -30,6 +30,7 @@ struct Compilation {
   std::string assembly;
   std::string bitcode;
   int threads = 0;
+  int cluster_size = 1;
   int shared_bytes = 0;
   runtime::LaunchRecipe recipe;
   std::vector<std::string> remarks;

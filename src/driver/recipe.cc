@@ -12,6 +12,7 @@ using Kind = runtime::RecipeStep::Kind;
 Kind step_kind(OpKind kind) {
   switch (kind) {
     case OpKind::constant: return Kind::constant;
+    case OpKind::num_programs: return Kind::programs;
     case OpKind::sub: return Kind::sub;
     case OpKind::mul: return Kind::mul;
     case OpKind::div: return Kind::div;
@@ -65,6 +66,8 @@ class RecipeWriter {
                              .is_signed = ir::is_signed(dtype)};
     if (!op) {
       step.left = value->index();
+    } else if (op->kind == OpKind::num_programs) {
+      step.left = op->attr<ir::AxisAttr>().axis;
     } else if (op->kind == OpKind::constant) {
       step.constant = op->attr<ir::ConstantAttr>().bits;
     } else {

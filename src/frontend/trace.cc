@@ -125,6 +125,7 @@ absl::StatusOr<std::unique_ptr<ir::Function>> trace_kernel(
     SourceLine line) {
   Trace trace(name, line);
   trace.function().attr.num_warps = options.num_warps;
+  trace.function().attr.num_ctas = options.num_ctas;
   trace.function().attr.num_stages = options.num_stages;
   std::vector<Tile> tiles;
   tiles.reserve(parameters.size());

@@ -183,8 +183,11 @@ struct AllocAttr {
 struct ChannelAttr {
   Transport transport = Transport::registers;
   int signals = -1;  // the byte offset of its mbarriers, if it has any, once allocated
+  // A bit for each buffer that all blocks of a cluster fill alike, and so fill together.
+  int multicast = 0;
   void fields(auto&& visit) {
     visit("transport", transport);
+    visit("multicast", multicast);
     visit("signals", signals);
   }
   bool operator==(const ChannelAttr&) const = default;
@@ -203,6 +206,23 @@ struct SpaceAttr {
   bool operator==(const SpaceAttr&) const = default;
 };
 
+// A round of turns starts with the first group. Each `take`s its turn and `pass`es it on, and the
+// round must `end` before the next begins.
+enum class TurnStep : uint8_t { take, pass, end };
+constexpr auto spellings(TurnStep) { return std::array{"take", "pass", "end"}; }
+
+struct TurnAttr {
+  TurnStep step = TurnStep::take;
+  void fields(auto&& visit) { visit("step", step); }
+  bool operator==(const TurnAttr&) const = default;
+};
+
+struct RelaxedAttr {
+  bool relaxed = false;  // it orders no accesses to memory
+  void fields(auto&& visit) { visit("relaxed", relaxed); }
+  bool operator==(const RelaxedAttr&) const = default;
+};
+
 // One entry for each region. A register count of 0 leaves that to the assembler.
 struct PartitionAttr {
   Dims warps;
@@ -217,6 +237,6 @@ struct PartitionAttr {
 using Attribute =
     std::variant<NoAttr, ConstantAttr, AxisAttr, ScanAttr, OrderAttr, OriginAttr, CompareAttr,
                  MinMaxAttr, MathAttr, AccessAttr, AtomicAttr, DotAttr, MmaAttr, LoopAttr,
-                 AllocAttr, ChannelAttr, WaitAttr, SpaceAttr, PartitionAttr>;
+                 AllocAttr, ChannelAttr, WaitAttr, SpaceAttr, TurnAttr, RelaxedAttr, PartitionAttr>;
 
 }  // namespace kiln::ir

@@ -127,11 +127,13 @@ struct FunctionAttr {
   Level level = Level::traced;
   int num_warps = 4;
   int num_stages = 3;
+  int num_ctas = 1;      // the blocks that run one program
   int shared_bytes = 0;  // once allocated
   void fields(auto&& visit) {
     visit("level", level);
     visit("num_warps", num_warps);
     visit("num_stages", num_stages);
+    visit("num_ctas", num_ctas);
     visit("shared_bytes", shared_bytes);
   }
 };

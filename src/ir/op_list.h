@@ -104,6 +104,19 @@
   /* (a, b, accumulator, whether to add it). Only a like op may use the result before mma_wait. */ \
   OP(mma_async, MmaAttr,  4, 0, dot, given, matrix, kMatrixUnitReads) \
   OP(mma_wait,  WaitAttr, 1, 0, mma_wait, first, elementwise, kPinned) \
+  /* (base, extents, strides, offsets, value, buffer). Each warp stores its own boxes. */ \
+  OP(warp_copy_out, NoAttr, -1, 0, warp_copy_out, none, elementwise, kWarpsCopyOut) \
+  /* A tile whose elements are never used. */ \
+  OP(undefined, NoAttr,   0, 0, undefined, given, elementwise, kPure) \
+  /* Groups of warps take turns with the matrix unit. */ \
+  OP(turn,      TurnAttr, 0, 0, no_values, none,  none, kPinned) \
+  \
+  /* This block's number within its cluster. */ \
+  OP(block_rank,      NoAttr,      0,  0, block_rank,    int32, none, kPure) \
+  OP(cluster_barrier, RelaxedAttr, 0,  0, no_values,     none,  none, kPinned) \
+  /* Combines the blocks' values of each element, in their order, as `reduce` does along an axis. */ \
+  OP(reduce_blocks,   NoAttr,      -1, 1, reduce_blocks, given, elementwise, kPure) \
+  \
   /* Runs each region on warps of its own. It is the last op of a kernel. */ \
   OP(partitions, PartitionAttr, 0, -1, partitions, none, none, kPure)
 // clang-format on

@@ -29,6 +29,8 @@ std::vector<OpInfo> make_table() {
       {{global, kRead, 0, Proxy::async, kAsync}, {shared, kWrite, -1, Proxy::async, kAsync}}};
   const Effects kEngineCopiesOut{
       {{global, kWrite, 0, Proxy::async, kAsync}, {shared, kRead, -1, Proxy::async, kAsync}}};
+  const Effects kWarpsCopyOut{
+      {{global, kWrite, 0, Proxy::async, kAsync}, {shared, kWrite, -1, Proxy::async, kAsync}}};
   const Effects kMatrixUnitReads{
       {{shared, kRead, 0, Proxy::async, kAsync}, {shared, kRead, 1, Proxy::async, kAsync}}, true};
 

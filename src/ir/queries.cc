@@ -20,6 +20,7 @@ bool launch_can_evaluate(const Op* op) {
   if (op->results.size() != 1 || op->result()->type.is_float()) return false;
   switch (op->kind) {
     case OpKind::constant:
+    case OpKind::num_programs:
     case OpKind::add:
     case OpKind::sub:
     case OpKind::mul:

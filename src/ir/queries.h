@@ -29,7 +29,7 @@ Op* allocation_of(const Value* view);
 Op* channel_of(const Value* view);
 int channel_depth(const Op* channel);
 
-// The operands that the four tensor ops start with. Extents and offsets are int32, strides int64.
+// The operands that the tensor ops start with. Extents and offsets are int32, strides int64.
 struct TensorOperands {
   explicit TensorOperands(const Op& op);
 
@@ -40,6 +40,7 @@ struct TensorOperands {
   std::span<Value* const> offsets;
 
   Values all() const;
+  int offset_index(int dim) const { return 1 + 2 * rank + dim; }
 };
 
 // Whether a launch can compute this scalar from the kernel's arguments.

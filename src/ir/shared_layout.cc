@@ -145,4 +145,15 @@ std::optional<Dims> engine_box(const Dims& shape, int element_bytes, const Panel
   return box;
 }
 
+std::optional<Dims> multicast_share(const Dims& shape, int element_bytes, const Panels& panels,
+                                    int blocks) {
+  Dims share = shape;
+  const auto outermost = std::ranges::find_if(share, [](int extent) { return extent > 1; });
+  if (outermost >= share.end() - 1 || *outermost % blocks != 0) return std::nullopt;
+  *outermost /= blocks;
+  const bool whole_atoms = element_count(share) / share.back() % kSwizzleRows == 0;
+  if (!whole_atoms || !engine_box(share, element_bytes, panels)) return std::nullopt;
+  return share;
+}
+
 }  // namespace kiln::ir

@@ -61,4 +61,8 @@ std::optional<Panels> widest_panels(const Dims& shape, int element_bytes, int in
 // engine can fill the buffer with a few of them.
 std::optional<Dims> engine_box(const Dims& shape, int element_bytes, const Panels& panels);
 
+// The part of such a buffer that each of `blocks` blocks copies for all of them, if it splits so.
+std::optional<Dims> multicast_share(const Dims& shape, int element_bytes, const Panels& panels,
+                                    int blocks);
+
 }  // namespace kiln::ir

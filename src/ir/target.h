@@ -29,6 +29,8 @@ struct CopyEngine {
   // If this is not 0, its buffers are row-major rather than panels. A load can pad their rows, if
   // those have a power of two of bytes, and no more than this.
   int longest_padded_row = 0;
+  // Whether each warp can wait for its own stores alone.
+  bool stores_by_warp = false;
 };
 
 struct Target {
@@ -51,6 +53,8 @@ struct Target {
   bool has_async_proxy = false;
   // Whether groups of this many warps can take different roles and trade registers, or 0.
   int partition_warps = 0;
+  // The most blocks that can run together, reach each other's shared memory and share copies.
+  int cluster_blocks = 1;
 
   const MatrixInstruction* find_matrix_instruction(const std::string& instruction) const {
     for (const MatrixInstruction& candidate : matrix_instructions) {

@@ -7,6 +7,7 @@
 
 #include "ir/carry.h"
 #include "ir/queries.h"
+#include "ir/warp_boxes.h"
 
 // Returns the message unless the condition holds.
 #define KILN_REQUIRE(condition, ...) \
@@ -19,6 +20,7 @@ namespace {
 
 constexpr int kMaxTensorRank = 5;
 constexpr int kMaxStages = 16;
+constexpr int kMaxSlots = 512;
 
 Type type_of(const Op& op, int operand) { return op.operand(operand)->type; }
 
@@ -112,15 +114,15 @@ bool may_be_in_combiner(const Op* op) {
          std::ranges::all_of(op->results, [](Value* result) { return result->type.is_scalar(); });
 }
 
-std::string combines(const Op& op, int axis, bool keeps_axis) {
+std::string combines(const Op& op, std::optional<int> axis, bool keeps_axis) {
   const auto inputs = op.operands_without_scratch();
   const size_t count = inputs.size();
   KILN_REQUIRE(count > 0 && op.results.size() == count, "it has one result for each input");
   const Type first = inputs[0]->type;
-  KILN_REQUIRE(axis >= 0 && axis < first.rank(), "axis ", axis, " is out of range for ",
-               first.text());
+  KILN_REQUIRE(!axis || (*axis >= 0 && *axis < first.rank()), "axis ", *axis,
+               " is out of range for ", first.text());
   Dims shape = first.shape();
-  if (!keeps_axis) shape.erase(shape.begin() + axis);
+  if (!keeps_axis) shape.erase(shape.begin() + *axis);
   const Region& combiner = *op.regions[0];
   KILN_REQUIRE(combiner.arguments.size() == 2 * count, "the combiner takes two of each input");
   KILN_REQUIRE(combiner.last->operands().size() == count, "the combiner gives one of each input");
@@ -335,6 +337,8 @@ std::string reduce(const Op& op) { return combines(op, op.attr<AxisAttr>().axis,
 
 std::string scan(const Op& op) { return combines(op, op.attr<ScanAttr>().axis, true); }
 
+std::string reduce_blocks(const Op& op) { return combines(op, std::nullopt, true); }
+
 std::string control(const Op& op) {
   const size_t count = op.results.size();
   const size_t leading = op.kind == OpKind::while_ ? 0 : 1;
@@ -387,7 +391,7 @@ std::string convert_layout(const Op& op) {
 std::string shared_alloc(const Op& op) {
   const int slots = op.attr<AllocAttr>().slots;
   KILN_REQUIRE(op.result()->type.is_shared(), "the result is a buffer");
-  KILN_REQUIRE(slots >= 1 && slots <= kMaxStages, "it has 1 to ", kMaxStages, " slots");
+  KILN_REQUIRE(slots >= 1 && slots <= kMaxSlots, "it has 1 to ", kMaxSlots, " slots");
   return "";
 }
 
@@ -439,6 +443,22 @@ std::string tensor_copy(const Op& op) {
                "it fills a channel's slot");
   return tensor_access(op, type_of(op, -1), 1);
 }
+
+std::string warp_copy_out(const Op& op) {
+  KILN_REQUIRE(op.operands().size() > 2 && type_of(op, -2).layout() && type_of(op, -1).is_shared(),
+               "it takes a tile with a layout, and a buffer");
+  const std::vector<WarpBox> boxes = plan_warp_boxes(type_of(op, -2));
+  KILN_REQUIRE(!boxes.empty() && boxes[0].buffer == type_of(op, -1),
+               "the buffer is not the largest box of a warp's part of the tile");
+  return tensor_access(op, type_of(op, -2), 2);
+}
+
+std::string undefined(const Op& op) {
+  KILN_REQUIRE(op.result()->type.is_tile(), "the result is a tile");
+  return "";
+}
+
+std::string block_rank(const Op& op) { return expect_result(op, Type::tile(DType::int32)); }
 
 std::string mma_wait(const Op& op) { return convert_layout(op); }
 

@@ -21,5 +21,6 @@ Rule dot, reduce, scan, control, yield, no_values;
 // Ops that passes make.
 Rule convert_layout, shared_alloc, shared_load, shared_store;
 Rule channel, channel_slot, channel_step, copy_in, tensor_copy, mma_wait, partitions;
+Rule warp_copy_out, undefined, block_rank, reduce_blocks;
 
 }  // namespace kiln::ir::type_rules

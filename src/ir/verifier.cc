@@ -14,6 +14,7 @@ namespace {
 
 constexpr int kMaxWarps = 32;
 constexpr int kMaxStages = 16;
+constexpr int kMaxCtas = 16;
 
 bool has_any_number_of_results(const Op& op) {
   return !op.regions.empty() || op.kind == OpKind::acquire || op.kind == OpKind::wait;
@@ -51,6 +52,11 @@ class Verifier {
         !std::has_single_bit(unsigned(attr.num_warps))) {
       return error_at(function_.location, "num_warps is ", attr.num_warps,
                       ", but must be a power of two up to ", kMaxWarps);
+    }
+    if (attr.num_ctas < 1 || attr.num_ctas > kMaxCtas ||
+        !std::has_single_bit(unsigned(attr.num_ctas))) {
+      return error_at(function_.location, "num_ctas is ", attr.num_ctas,
+                      ", but must be a power of two up to ", kMaxCtas);
     }
     if (attr.num_stages < 1 || attr.num_stages > kMaxStages) {
       return error_at(function_.location, "num_stages is ", attr.num_stages, ", but must be 1 to ",

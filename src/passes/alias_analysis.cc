@@ -38,7 +38,8 @@ Roots AliasAnalysis::clobbered_by(Op* op) const {
   Roots clobbered = 0;
   walk(op, [&](const Op* part) {
     const auto* atomic = std::get_if<AtomicAttr>(&part->attribute);
-    if (part->kind == OpKind::barrier || (atomic && atomic->ordering != Ordering::relaxed)) {
+    if (part->kind == OpKind::barrier || part->kind == OpKind::cluster_barrier ||
+        (atomic && atomic->ordering != Ordering::relaxed)) {
       clobbered = kAnyRoot;
     }
     for (const Effect& effect : part->info().effects.accesses) {

@@ -1,5 +1,4 @@
-// The three passes that account for shared memory: one makes scratch explicit, one gives the rings
-// what is left, and one places everything.
+// Two passes that account for shared memory: one makes scratch explicit, and one places everything.
 #include <algorithm>
 
 #include "ir/builder.h"
@@ -7,7 +6,6 @@
 #include "ir/queries.h"
 #include "passes/passes.h"
 #include "passes/shared_memory.h"
-#include "passes/stages.h"
 
 namespace kiln::passes {
 namespace {
@@ -40,10 +38,6 @@ std::vector<Exchange> exchanges_of(const Op& op, const Target& target, int warp_
   return exchanges;
 }
 
-void set_depth(Op* channel, int depth) {
-  for (Value* buffer : channel->operands()) buffer->op->attr<AllocAttr>().slots = depth;
-}
-
 }  // namespace
 
 absl::Status make_scratch(Function& function, const Target& target) {
@@ -54,45 +48,16 @@ absl::Status make_scratch(Function& function, const Target& target) {
       const int each = plan_buffer(exchange, widest_result_bytes(*op), target.banks).bytes;
       bytes = std::max(bytes, each * static_cast<int>(op->results.size()));
     }
+    if (op->kind == OpKind::reduce_blocks) {
+      // A double word for each position of each input.
+      bytes = 8 * std::ssize(op->results) << Cover(op->result()->type.shape()).bits();
+    }
     if (bytes == 0) return;
     // Counted in words, which keeps the largest within the limit on a shape.
     const Dims shape = {bytes / 8};
     const Type type = Type::shared({DType::uint64}, shape, SharedLayout::dense(shape));
     op->add_operand(Builder::before(function, op).value(OpKind::shared_alloc, {}, type));
   });
-  return absl::OkStatus();
-}
-
-absl::Status size_rings(Function& function, const Target& target) {
-  const AliasAnalysis aliases(function);
-  std::vector<std::pair<Op*, int>> wishes;
-  int limit = 1;
-  for (Op* channel : find_ops(function.body(), OpKind::channel)) {
-    const Stages stages = find_stages(channel);
-    if (!stages.loop) continue;
-    const int own = stages.loop->attr<LoopAttr>().num_stages;
-    int depth = own > 0 ? own : function.attr.num_stages;
-    // A load that passes through registers is only one trip ahead, which takes two slots.
-    if (stages.transport == Transport::registers) depth = std::min(depth, 2);
-    if (depth > 1 && !stages.is_specialized) {
-      if (const char* objection = pipelining_objection(stages, aliases)) {
-        function.remarks.push_back({channel->location, absl::StrCat("not pipelined: ", objection)});
-        continue;
-      }
-    }
-    wishes.emplace_back(channel, depth);
-    limit = std::max(limit, depth);
-  }
-  for (;; --limit) {
-    for (const auto& [channel, depth] : wishes) set_depth(channel, std::min(depth, limit));
-    if (limit == 1 || place_buffers(function).total_bytes <= target.shared_bytes) break;
-  }
-  for (const auto& [channel, depth] : wishes) {
-    if (depth <= limit) continue;
-    function.remarks.push_back(
-        {channel->location, absl::StrCat(limit, " stages in place of ", depth,
-                                         ": no more fit the shared memory of ", target.name)});
-  }
   return absl::OkStatus();
 }
 

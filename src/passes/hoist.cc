@@ -8,6 +8,7 @@
 #include "ir/carry.h"
 #include "ir/queries.h"
 #include "passes/passes.h"
+#include "passes/registers.h"
 
 namespace kiln::passes {
 namespace {
@@ -46,19 +47,6 @@ void hoist_from(Op* loop, absl::FunctionRef<bool(const Op*)> wanted) {
   }
 }
 
-int registers_of(const Value* value) {
-  if (!value->type.layout()) return 0;
-  switch (value->op->kind) {
-    // These only rename other registers, or are recomputed from the thread's number.
-    case OpKind::arange:
-    case OpKind::splat:
-    case OpKind::broadcast:
-    case OpKind::reshape:
-    case OpKind::permute: return 0;
-    default: return ceil_div(value->type.layout()->live_slots() * value->type.element().bytes(), 4);
-  }
-}
-
 // The registers that hoisting `op` takes, less those of operands that the loop then no longer
 // needs.
 int added_registers(const Op* op, const Op* loop) {
@@ -87,8 +75,7 @@ absl::Status hoist_scalars(Function& function, const Target& /*target*/) {
 }
 
 absl::Status hoist_tiles(Function& function, const Target& target) {
-  const int threads = function.attr.num_warps * target.wave_size;
-  const int available = std::min(target.registers_per_thread, target.registers_per_block / threads);
+  const int available = available_registers(function, target);
   for (Op* loop : loops_that_allow_hoisting(function)) {
     int budget = available / kBudgetDivisor;
     hoist_from(loop, [&](const Op* op) {

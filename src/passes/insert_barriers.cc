@@ -10,7 +10,7 @@
 
 #include "ir/builder.h"
 #include "ir/queries.h"
-#include "passes/alias_analysis.h"
+#include "passes/accesses.h"
 #include "passes/passes.h"
 #include "passes/shared_memory.h"
 
@@ -18,16 +18,6 @@ namespace kiln::passes {
 namespace {
 
 using namespace ir;
-
-struct Access {
-  const Op* op;
-  Space space;
-  bool writes;
-  Proxy proxy = Proxy::generic;
-  Roots roots = 0;              // in global memory
-  int64_t begin = 0, end = 0;   // in shared memory
-  const Op* channel = nullptr;  // that orders it
-};
 
 // What must still happen before another thread, or another proxy, may touch the same memory.
 struct Debt {
@@ -38,7 +28,11 @@ struct Debt {
   // It has a fence, which counts for other threads once a barrier follows.
   bool barrier_after_fence = false;
 
-  bool is_paid() const { return !wait && !fence && !barrier && !barrier_after_fence; }
+  bool cluster_barrier = false;  // it is not ordered before the cluster's other blocks
+
+  bool is_paid() const {
+    return !wait && !fence && !barrier && !barrier_after_fence && !cluster_barrier;
+  }
 };
 
 // Keyed by op and access. A release is recorded too, with no memory, for the next acquire to find.
@@ -49,8 +43,8 @@ bool merge(Debts& into, const Debts& from) {
   bool grew = false;
   for (const auto& [key, debt] : from) {
     Debt& known = into.try_emplace(key, Debt{debt.access}).first->second;
-    for (bool Debt::* owed :
-         {&Debt::wait, &Debt::fence, &Debt::barrier, &Debt::barrier_after_fence}) {
+    for (bool Debt::* owed : {&Debt::wait, &Debt::fence, &Debt::barrier, &Debt::barrier_after_fence,
+                              &Debt::cluster_barrier}) {
       grew |= debt.*owed && !(known.*owed);
       known.*owed |= debt.*owed;
     }
@@ -58,38 +52,8 @@ bool merge(Debts& into, const Debts& from) {
   return grew;
 }
 
-bool has_duplicates(const Value* tile, bool across_warps_only) {
-  const Layout* layout = tile->type.layout();
-  return !layout || (across_warps_only ? layout->warps : layout->threads()).duplicate_mask() != 0;
-}
-
-// Whether two accesses to global memory need no order, even where they overlap.
-bool commute(const Op* earlier, const Op* later) {
-  if (earlier->kind == OpKind::load && later->kind == OpKind::store) {
-    // Each thread overwrites just what it has read itself.
-    return earlier->operand(0) == later->operand(0) && earlier->parent == later->parent &&
-           !has_duplicates(earlier->result(), false) && comes_before(earlier, later);
-  }
-  if (earlier->kind != OpKind::atomic || later->kind != OpKind::atomic) return false;
-  const AtomicKind kind = later->attr<AtomicAttr>().kind;
-  return earlier->attr<AtomicAttr>().kind == kind && kind < AtomicKind::exchange &&
-         later->attr<AtomicAttr>().ordering == Ordering::relaxed &&
-         earlier->attr<AtomicAttr>().ordering == Ordering::relaxed &&
-         earlier->result()->uses.empty() && later->result()->uses.empty();
-}
-
-bool conflict(const Access& earlier, const Access& later) {
-  if (earlier.space != later.space || (!earlier.writes && !later.writes)) return false;
-  if (earlier.space == Space::shared) {
-    const bool same_ring =
-        earlier.channel && earlier.channel == later.channel && later.op->kind != OpKind::channel;
-    return !same_ring && earlier.begin < later.end && later.begin < earlier.end;
-  }
-  // In-place use of two arguments is allowed, and a warp may be late with its duplicate of a load.
-  const bool in_place = earlier.op->kind == OpKind::load && later.op->kind == OpKind::store &&
-                        has_duplicates(earlier.op->result(), true) &&
-                        earlier.op->result()->type.dtype() == later.op->operand(0)->type.dtype();
-  return (in_place || (earlier.roots & later.roots) != 0) && !commute(earlier.op, later.op);
+bool copies_out(const Op* op) {
+  return op->kind == OpKind::tensor_copy_out || op->kind == OpKind::warp_copy_out;
 }
 
 bool is_read_through(const Op* channel, Proxy proxy) {
@@ -106,7 +70,7 @@ bool is_read_through(const Op* channel, Proxy proxy) {
 class BarrierInserter {
  public:
   BarrierInserter(Function& function, const Target& target)
-      : function_(function), target_(target), aliases_(function) {}
+      : function_(function), target_(target), accesses_(function) {}
 
   void run() {
     for (Op* channel : find_ops(function_.body(), OpKind::channel)) synchronize_steps(channel);
@@ -135,6 +99,16 @@ class BarrierInserter {
   void visit_to_the_end(const Region& region) {
     Debts debts;
     visit(region, debts);
+    const auto reaches_other_blocks = [](const Op* release) {
+      return release->operand(0)->op->attr<ChannelAttr>().multicast != 0;
+    };
+    const bool is_partitioned = !find_ops(region, OpKind::partitions).empty();
+    if (!is_partitioned &&
+        std::ranges::any_of(find_ops(region, OpKind::release), reaches_other_blocks)) {
+      // No block may end while the others still release its slots.
+      Builder::before(function_, region.last)
+          .effect(OpKind::cluster_barrier, {}, RelaxedAttr{true});
+    }
     // Shared memory goes to another block when this one ends.
     const auto in_flight = std::ranges::find_if(debts, [](const auto& entry) {
       return entry.second.wait && entry.second.access.space == Space::shared;
@@ -176,66 +150,28 @@ class BarrierInserter {
     } while (merge(at_top, after_trip));
   }
 
-  Access shared_access(const Op* op, const Value* view, bool writes, Proxy proxy) const {
-    const Op* alloc = allocation_of(view);
-    const auto& [slots, offset] = alloc->attr<AllocAttr>();
-    return {op,
-            Space::shared,
-            writes,
-            proxy,
-            0,
-            offset,
-            offset + slots * slot_bytes(alloc->result()->type),
-            op->kind == OpKind::channel ? op : channel_of(view)};
-  }
-
-  std::vector<Access> accesses_of(const Op* op) const {
-    std::vector<Access> accesses;
-    if (op->kind == OpKind::channel) {
-      // A ring claims its memory once, here, rather than at each copy inside the loop.
-      const bool by_engine = op->attr<ChannelAttr>().transport == Transport::engine;
-      for (const Value* buffer : op->operands()) {
-        accesses.push_back(
-            shared_access(op, buffer, true, by_engine ? Proxy::async : Proxy::generic));
-      }
-    }
-    for (const Effect& effect : op->info().effects.accesses) {
-      const Value* operand = op->operand(effect.operand);
-      if (effect.space == Space::global) {
-        const auto* atomic = std::get_if<AtomicAttr>(&op->attribute);
-        const bool orders_all = atomic && releases(atomic->ordering);
-        accesses.push_back({op, Space::global, effect.writes, effect.proxy,
-                            orders_all ? kAnyRoot : aliases_.roots(operand)});
-      } else if (operand->type.is_shared()) {
-        accesses.push_back(shared_access(op, operand, effect.writes, effect.proxy));
-      }
-    }
-    if (op->scratch()) accesses.push_back(shared_access(op, op->scratch(), true, Proxy::generic));
-    return accesses;
-  }
-
   void visit_op(Op* op, Debts& debts) {
-    std::vector<Access> accesses = accesses_of(op);
-    pay_before(op, accesses, debts);
+    pay_before(op, accesses_.of(op), debts);
     apply_synchronization(op, debts);
-    // The copies into a ring are known to be over by the time that its consumers go on.
-    if (op->kind == OpKind::channel || op->kind == OpKind::tensor_copy_in) return;
+    std::vector<Access> accesses = accesses_.left_by(op);
     if (op->kind == OpKind::release &&
         op->operand(0)->op->attr<ChannelAttr>().transport != Transport::engine) {
       accesses.push_back({op, Space::shared, false});
     }
+    // The copies into a ring are known to be over by the time that its consumers go on.
+    const bool is_over = op->kind == OpKind::channel || op->kind == OpKind::tensor_copy_in;
     for (int index = 0; index < std::ssize(accesses); ++index) {
-      Access& access = accesses[index];
+      const Access& access = accesses[index];
       const bool is_async = access.proxy == Proxy::async;
-      if (const auto* atomic = std::get_if<AtomicAttr>(&op->attribute); atomic && index == 0) {
-        access.roots = acquires(atomic->ordering) ? kAnyRoot : aliases_.roots(op->operand(0));
-      }
+      const bool is_global = access.space == Space::global;
       // An op with scratch has a barrier of its own between its other accesses and its last loads.
-      const bool is_synchronized = op->scratch() && access.space == Space::global;
-      debts[{op->id, index}] = {.access = access,
-                                .wait = is_async,
-                                .fence = !is_async && target_.has_async_proxy,
-                                .barrier = !is_synchronized};
+      const bool is_synchronized = op->scratch() && is_global;
+      const Debt debt{.access = access,
+                      .wait = is_async && !is_over,
+                      .fence = !is_async && !is_over && target_.has_async_proxy,
+                      .barrier = !is_synchronized && !is_over,
+                      .cluster_barrier = is_global && function_.attr.num_ctas > 1};
+      if (!debt.is_paid()) debts[{op->id, index}] = debt;
     }
   }
 
@@ -248,11 +184,15 @@ class BarrierInserter {
         total.barrier |= debt.barrier && earlier->operand(0) == op->operand(0);
       }
       for (const Access& access : accesses) {
-        if (!conflict(debt.access, access)) continue;
+        const Conflict conflict = accesses_.conflict(debt.access, access);
+        if (conflict == Conflict::none) continue;
+        total.wait |= debt.wait && copies_out(earlier);
+        if (conflict == Conflict::within_warps) continue;
         const bool is_async = access.proxy == Proxy::async;
-        total.wait |= debt.wait && earlier->kind == OpKind::tensor_copy_out;
         total.fence |= debt.fence && is_async;
         total.barrier |= debt.barrier || (debt.barrier_after_fence && is_async);
+        total.cluster_barrier |= debt.cluster_barrier;
+        total.barrier |= total.fence || (debt.wait && copies_out(earlier));
       }
     }
     Builder builder = Builder::before(function_, op);
@@ -264,11 +204,17 @@ class BarrierInserter {
       if (total.wait) insert(OpKind::copy_out_wait, SpaceAttr{space});
       if (total.fence) insert(OpKind::proxy_fence, SpaceAttr{space});
     }
-    if (!owed[0].is_paid() || !owed[1].is_paid()) insert(OpKind::barrier, {});
+    if (owed[static_cast<int>(Space::global)].cluster_barrier) {
+      insert(OpKind::cluster_barrier, {});
+    } else if (owed[0].barrier || owed[1].barrier) {
+      insert(OpKind::barrier, {});
+    }
   }
 
   static void apply_synchronization(const Op* op, Debts& debts) {
-    const bool is_barrier = op->kind == OpKind::barrier || op->scratch();
+    const bool spans_cluster =
+        op->kind == OpKind::cluster_barrier || op->kind == OpKind::reduce_blocks;
+    const bool is_barrier = op->kind == OpKind::barrier || op->scratch() || spans_cluster;
     const bool finishes_products =
         op->kind == OpKind::mma_wait && op->attr<WaitAttr>().in_flight == 0;
     const auto* space = std::get_if<SpaceAttr>(&op->attribute);
@@ -278,12 +224,13 @@ class BarrierInserter {
       if (is_barrier) {
         debt.barrier &= debt.wait;
         debt.barrier_after_fence = false;
+        debt.cluster_barrier &= debt.wait || debt.fence || !spans_cluster;
       } else if (finishes_products) {
         debt.wait &= source != OpKind::mma_async;
       } else if (op->kind == OpKind::copy_out_wait) {
         // A copy that has reached global memory has also left shared memory.
         const bool covers = space->space == Space::global || debt.access.space == Space::shared;
-        debt.wait &= source != OpKind::tensor_copy_out || !covers;
+        debt.wait &= !copies_out(debt.access.op) || !covers;
       } else if (debt.fence && debt.access.space == space->space) {
         debt.fence = false;
         debt.barrier_after_fence = true;
@@ -294,7 +241,7 @@ class BarrierInserter {
 
   Function& function_;
   const Target& target_;
-  AliasAnalysis aliases_;
+  Accesses accesses_;
   std::map<int, Debts> loop_tops_;
 };
 

@@ -24,7 +24,8 @@ bool accesses_global(const Op& op) {
 }
 
 bool accesses_shared(const Op& op) {
-  return op.kind == OpKind::shared_load || op.kind == OpKind::shared_store;
+  return op.kind == OpKind::shared_load || op.kind == OpKind::shared_store ||
+         op.kind == OpKind::tensor_store;
 }
 
 // Whether a load goes straight to a buffer whose layout is still open.
@@ -34,8 +35,9 @@ bool fills_free_buffer(const Op& op) {
   return user->kind == OpKind::shared_store && !user->operand(0)->type.shared_layout();
 }
 
-// The dimension along which a buffer's neighbours are closest.
-int contiguous_dim(Type buffer) {
+// The dimension along which neighbours are closest in the buffer that an op accesses.
+int contiguous_dim(const Op& op) {
+  const Type buffer = op.operand(op.kind == OpKind::tensor_store ? -1 : 0)->type;
   int best = buffer.rank() - 1;
   const SharedLayout* layout = buffer.shared_layout();
   for (int dim = 0; layout && dim < buffer.rank(); ++dim) {
@@ -103,8 +105,7 @@ Layout LayoutCosts::default_layout(Type tile) const {
 std::optional<Layout> LayoutCosts::preferred_layout(const Op& op) const {
   const Type tile = principal_tile(op)->type;
   if (accesses_shared(op)) {
-    return blocked(tile.shape(), contiguous_dim(op.operand(0)->type),
-                   kWidestAccess / tile.element().bytes());
+    return blocked(tile.shape(), contiguous_dim(op), kWidestAccess / tile.element().bytes());
   }
   if (!accesses_global(op)) return std::nullopt;
   const AccessAttr access = analysis_.widest_access(op);
@@ -134,9 +135,8 @@ int LayoutCosts::cost(const Op& op, const Layout& layout) const {
   if (accesses_global(op)) return global_access_cost(op, layout);
   const int slots = layout.live_slots();
   if (accesses_shared(op)) {
-    const Type buffer = op.operand(0)->type;
-    const int bytes = buffer.element().bytes();
-    const int vector = std::min(layout.run_length(contiguous_dim(buffer)), kWidestAccess / bytes);
+    const int bytes = principal_tile(op)->type.element().bytes();
+    const int vector = std::min(layout.run_length(contiguous_dim(op)), kWidestAccess / bytes);
     return slots / vector / 2 + slots * bytes / 4;
   }
   switch (op.kind) {

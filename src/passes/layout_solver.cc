@@ -25,19 +25,13 @@ constexpr int64_t kAssumedTrips = 8;
 constexpr int64_t kMaxFrequency = 1 << 15;
 constexpr int kMaxRounds = 4;
 
-bool may_be_cloned(const Op& op) {
-  if (op.results.size() != 1 || !op.result()->type.is_distributed()) return false;
-  if (op.kind >= OpKind::arange && op.kind <= OpKind::window) return true;
-  return is_elementwise(op.kind) && op.kind != OpKind::math;
-}
-
 }  // namespace
 
 LayoutSolver::LayoutSolver(const Function& function, const Target& target, const LayoutCosts& costs)
     : function_(function),
       target_(target),
       costs_(costs),
-      cheap_(function.value_count(), false),
+      index_tiles_(function),
       node_by_value_(function.value_count(), -1),
       node_by_op_(function.op_count(), -1) {
   add_nodes(function.body(), 1);
@@ -85,13 +79,7 @@ void LayoutSolver::add_nodes(const Region& region, int64_t frequency) {
 }
 
 void LayoutSolver::add_node(const Op* op, int64_t frequency) {
-  const auto is_free = [&](Value* value) {
-    return !value->type.is_distributed() || is_cheap(value);
-  };
-  if (may_be_cloned(*op) && std::ranges::all_of(op->operands(), is_free)) {
-    cheap_[op->result()->id] = true;
-    return;
-  }
+  if (op->results.size() == 1 && is_cheap(op->result())) return;
   Node node{.op = op, .frequency = frequency};
   if (op->info().layout_rule == LayoutRule::matrix) {
     const auto& attr = op->attr<MmaAttr>();

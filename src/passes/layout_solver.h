@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "ir/carry.h"
+#include "passes/axes.h"
 #include "passes/layout_costs.h"
 
 namespace kiln::passes {
@@ -16,7 +17,7 @@ class LayoutSolver {
 
   // Index arithmetic, which is cheaper to compute again than to convert. It has no layout of its
   // own.
-  bool is_cheap(const ir::Value* value) const { return cheap_[value->id]; }
+  bool is_cheap(const ir::Value* value) const { return index_tiles_.contains(value); }
   // For a distributed tile that is not cheap.
   ir::Layout layout_of(const ir::Value* value) const;
   // For a use of a distributed tile by an op that is not cheap.
@@ -60,7 +61,7 @@ class LayoutSolver {
   const ir::Function& function_;
   const ir::Target& target_;
   const LayoutCosts& costs_;
-  std::vector<bool> cheap_;
+  IndexTiles index_tiles_;
   std::vector<int> node_by_value_;
   std::vector<int> node_by_op_;
   std::vector<Node> nodes_;

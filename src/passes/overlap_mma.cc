@@ -49,22 +49,31 @@ void overlap(Function& function, Op* product, const Carry& sum, const std::vecto
   Op* loop = sum.op;
   product->next->attr<WaitAttr>().in_flight = 1;
 
+  // From here on the loop has a first trip and a last.
+  guard_loop(function, loop);
   Builder after = Builder::after(function, loop);
   after.location = product->location;
   Value* finished = after.value(OpKind::mma_wait, {sum.result()});
   sum.result()->replace_uses_with(finished);
   finished->op->set_operand(0, sum.result());
 
-  const auto release_if_positive = [](Builder& builder, Value* count, Value* channel) {
-    builder.if_then(builder.compare(Predicate::gt, count, builder.integer(count->type, 0)),
-                    [&](Builder& then) { then.effect(OpKind::release, {channel}); });
-  };
+  Builder before = Builder::before(function, product);
+  Value* trip = loop->regions[0]->arguments[0];
+  Value* is_later = before.compare(Predicate::gt, trip, before.integer(trip->type, 0));
   for (const Stages& ring : rings) {
-    Builder inside = Builder::before(function, ring.release);
-    release_if_positive(inside, loop->regions[0]->arguments[0], ring.channel->result());
-    release_if_positive(after, loop->operand(0), ring.channel->result());
+    Value* channel = ring.channel->result();
+    Builder::before(function, ring.release).if_then(is_later, [&](Builder& then) {
+      then.effect(OpKind::release, {channel});
+    });
+    after.effect(OpKind::release, {channel});
     ring.release->erase();
   }
+
+  // The first product can overwrite the accumulator, which then needs no clearing.
+  if (constant_bits(sum.initial()) != 0) return;
+  product->set_operand(3, is_later);
+  Value* unused = Builder::before(function, loop).value(OpKind::undefined, {}, sum.result()->type);
+  loop->set_operand(sum.sources().front().index, unused);
 }
 
 }  // namespace

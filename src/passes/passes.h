@@ -11,10 +11,11 @@ namespace kiln::passes {
 using Pass = absl::Status(ir::Function& function, const ir::Target& target);
 
 // On traced IR.
-Pass simplify, split_pointers, hoist_scalars, legalize_descriptors;
+Pass simplify, split_pointers, hoist_scalars, legalize_descriptors, split_programs;
 // To planned IR, and to IR that is laid out.
 Pass plan, assign_layouts;
 // On IR that is laid out.
+Pass stage_stores, interleave_products;
 Pass hoist_tiles, make_scratch, specialize_warps, size_rings, overlap_mma, expand_stages;
 // To allocated IR, and on it.
 Pass allocate_shared, insert_barriers;

@@ -31,6 +31,8 @@ constexpr Step kSteps[] = {
     // A carried tile of pointers would pin a layout and fill registers; a carried scalar does
     // neither.
     {"split-pointers", split_pointers, traced, kOptional},
+    // Before anything that depends on the size of a tile.
+    {"split-programs", split_programs, traced},
     {"legalize-descriptors", legalize_descriptors, traced},
     {"simplify", simplify, traced},
     {"hoist-scalars", hoist_scalars, traced, kOptional},
@@ -38,6 +40,7 @@ constexpr Step kSteps[] = {
     {"plan", plan, traced},
     {"simplify", simplify, planned},
     {"assign-layouts", assign_layouts, planned},
+    {"stage-stores", stage_stores, laid_out},
     // Only now is it known how many registers a hoisted tile takes.
     {"hoist-tiles", hoist_tiles, laid_out, kOptional},
     {"make-scratch", make_scratch, laid_out},
@@ -46,6 +49,7 @@ constexpr Step kSteps[] = {
     {"size-rings", size_rings, laid_out, kOptional},
     // A product in flight holds a slot, which shortens the distance that loads can run ahead.
     {"overlap-mma", overlap_mma, laid_out, kOptional},
+    {"interleave-products", interleave_products, laid_out, kOptional},
     {"expand-stages", expand_stages, laid_out, kOptional},
     {"simplify", simplify, laid_out},
     {"allocate-shared", allocate_shared, laid_out},

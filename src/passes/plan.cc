@@ -14,18 +14,6 @@ using namespace ir;
 
 namespace {
 
-void stage_store(Function& function, const CopyEngine& engine, Op* store) {
-  Builder builder = Builder::before(function, store);
-  Value* block = store->operand(-1);
-  Values operands = TensorOperands(*store).all();
-  const std::optional<SharedLayout> layout =
-      engine.longest_padded_row != 0 ? SharedLayout::dense(block->type.shape())
-                                     : panel_layout(block->type, block->type.rank() - 1);
-  operands.push_back(store_in_shared(builder, block, layout));
-  builder.effect(OpKind::tensor_copy_out, operands);
-  store->erase();
-}
-
 // A reshape or window that moves elements is no linear map, but in a dense buffer it is only a
 // view.
 void rearrange_in_shared(Function& function, Op* op) {
@@ -59,6 +47,14 @@ void release_after_last_use(Function& function, Op* wait) {
 
 }  // namespace
 
+bool drops_leading_ones(const Op& op) {
+  if (op.kind != OpKind::reshape) return false;
+  const Dims& from = op.operand(0)->type.shape();
+  const Dims& to = op.result()->type.shape();
+  return !to.empty() && to.size() < from.size() &&
+         std::equal(to.rbegin(), to.rend(), from.rbegin());
+}
+
 Value* store_in_shared(Builder& builder, Value* tile, const std::optional<SharedLayout>& layout) {
   const Type type = Type::shared(tile->type.element(), tile->type.shape(), layout);
   Value* buffer = builder.value(OpKind::shared_alloc, {}, type);
@@ -80,7 +76,6 @@ absl::Status plan(Function& function, const Target& target) {
   stage_loads(function, target);
   plan_dots(function, target);
   walk(function.body(), [&](Op* op) {
-    if (op->kind == OpKind::tensor_store) return stage_store(function, *target.copy_engine, op);
     const bool rearranges = op->kind == OpKind::reshape || op->kind == OpKind::window;
     if (rearranges && !keeps_positions(*op)) rearrange_in_shared(function, op);
   });

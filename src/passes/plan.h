@@ -11,6 +11,8 @@ void stage_loads(ir::Function& function, const ir::Target& target);
 // Gives each dot a matrix instruction, or scalar arithmetic.
 void plan_dots(ir::Function& function, const ir::Target& target);
 
+// Whether an op only reshapes a block such as 1x64x128 to 64x128, which its buffer can be seen as.
+bool drops_leading_ones(const ir::Op& op);
 // Stores `tile` in a new buffer, and gives the buffer.
 ir::Value* store_in_shared(ir::Builder& builder, ir::Value* tile,
                            const std::optional<ir::SharedLayout>& layout);

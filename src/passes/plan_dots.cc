@@ -100,6 +100,16 @@ Value* view_behind(Builder& builder, const Value* tile) {
     Value* view = view_behind(builder, permute->operand(0));
     return view ? builder.value(OpKind::shared_permute, {view}, permute->attribute) : nullptr;
   }
+  if (tile->op && drops_leading_ones(*tile->op)) {
+    Value* view = view_behind(builder, tile->op->operand(0));
+    if (!view || !view->type.shared_layout()) return nullptr;
+    SharedLayout layout = *view->type.shared_layout();
+    const int dropped = view->type.rank() - tile->type.rank();
+    for (Dims* dims : {&layout.atom, &layout.strides})
+      dims->erase(dims->begin(), dims->begin() + dropped);
+    return builder.value(OpKind::shared_reshape, {view},
+                         Type::shared(tile->type.element(), tile->type.shape(), layout));
+  }
   const Op* load = tile->defined_by(OpKind::shared_load);
   return load && channel_of(load->operand(0)) ? load->operand(0) : nullptr;
 }

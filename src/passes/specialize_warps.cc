@@ -8,6 +8,7 @@
 
 #include "ir/builder.h"
 #include "ir/queries.h"
+#include "passes/accesses.h"
 #include "passes/passes.h"
 #include "passes/shared_memory.h"
 #include "passes/stages.h"
@@ -34,6 +35,9 @@ bool would_gain(const Stages& stages, const Function& function) {
 const char* objection_to(const Slice& slice, const Function& function, const Target& target) {
   if (function.attr.num_warps > kMaxConsumerGroups * target.partition_warps) {
     return "there are too many warps to give registers to more";
+  }
+  if (Accesses(function).may_need_cluster_barriers()) {
+    return "the cluster's barriers would wait for the producer too";
   }
   bool needs_tiles = false;
   walk(function.body(), [&](const Op* op) {

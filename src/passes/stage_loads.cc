@@ -10,6 +10,7 @@
 
 #include "ir/queries.h"
 #include "passes/alias_analysis.h"
+#include "passes/block_variance.h"
 #include "passes/index_analysis.h"
 #include "passes/plan.h"
 
@@ -35,7 +36,7 @@ absl::flat_hash_map<const Op*, const Op*> dots_fed_by_loads(const Function& func
       pending.pop_back();
       if (!op || !seen.insert(op).second) continue;
       if (op->kind == OpKind::load || op->kind == OpKind::tensor_load) fed[op] = dot;
-      if (is_elementwise(op->kind) || op->kind == OpKind::permute) {
+      if (is_elementwise(op->kind) || op->kind == OpKind::permute || drops_leading_ones(*op)) {
         pending.insert(pending.end(), op->operands().begin(), op->operands().end());
       }
     }
@@ -145,7 +146,15 @@ void read_slot(Builder& builder, const StagedLoad& load, Value* slot) {
   if (load.transport != Transport::registers) op->erase();
 }
 
-void stage_group(Function& function, const Target& target, const std::vector<StagedLoad>& group) {
+bool can_multicast(const StagedLoad& load, Type buffer, const BlockVariance& variance, int blocks) {
+  if (blocks == 1 || load.transport != Transport::engine || variance.varies(load.op)) return false;
+  const int bytes = buffer.element().bytes();
+  const Panels panels = *buffer.shared_layout()->as_panels(buffer.shape(), bytes);
+  return multicast_share(buffer.shape(), bytes, panels, blocks).has_value();
+}
+
+void stage_group(Function& function, const Target& target, const std::vector<StagedLoad>& group,
+                 const BlockVariance& variance) {
   Op* last = group.back().op;
   Builder builder = Builder::after(function, last);
   // Outside the loop, so that later trips' loads can be put in it.
@@ -153,13 +162,17 @@ void stage_group(Function& function, const Target& target, const std::vector<Sta
   Builder outside = loop && loop->kind == OpKind::for_ ? Builder::before(function, loop) : builder;
   Values buffers;
   Types types;
+  ChannelAttr attribute{group[0].transport};
   for (const StagedLoad& load : group) {
     outside.location = load.op->location;
     types.push_back(buffer_type(load, target));
+    // A ring that other blocks write keeps its memory for good, which pays only in a loop.
+    if (loop && can_multicast(load, types.back(), variance, function.attr.num_ctas)) {
+      attribute.multicast |= 1 << buffers.size();
+    }
     buffers.push_back(outside.value(OpKind::shared_alloc, {}, types.back()));
   }
-  Value* channel =
-      outside.value(OpKind::channel, buffers, Type::channel(), ChannelAttr{group[0].transport});
+  Value* channel = outside.value(OpKind::channel, buffers, Type::channel(), attribute);
 
   const Op* acquire = builder.op(OpKind::acquire, {channel}, types);
   for (size_t index = 0; index < group.size(); ++index) {
@@ -175,8 +188,9 @@ void stage_group(Function& function, const Target& target, const std::vector<Sta
 }  // namespace
 
 void stage_loads(Function& function, const Target& target) {
+  const BlockVariance variance(function);
   for (const auto& group : group_loads(function, choose_loads(function, target))) {
-    stage_group(function, target, group);
+    stage_group(function, target, group, variance);
   }
 }
 

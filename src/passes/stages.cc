@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "ir/builder.h"
 #include "ir/queries.h"
 
 namespace kiln::passes {
@@ -35,6 +36,19 @@ Stages find_stages(Op* channel) {
   }
   stages.is_specialized = acquire->parent != stages.wait->parent;
   return stages;
+}
+
+void guard_loop(Function& function, Op* loop) {
+  Builder builder = Builder::before(function, loop);
+  Value* trips = loop->operand(0);
+  Op* guard = builder.if_then(
+      builder.compare(Predicate::gt, trips, builder.integer(trips->type, 0)), [](Builder&) {});
+  loop->move_before(guard->regions[0]->last);
+  for (const Carry& carry : carries(loop)) {
+    carry.result()->replace_uses_with(function.add_result(guard, carry.result()->type));
+    guard->regions[0]->last->add_operand(carry.result());
+    guard->regions[1]->last->add_operand(carry.initial());
+  }
 }
 
 const char* run_ahead_objection(const Slice& slice, const Region& scope,

@@ -23,6 +23,9 @@ struct Stages {
 // Of a channel that has not been expanded, and so has one acquire and one wait.
 Stages find_stages(ir::Op* channel);
 
+// Puts a for loop in an `if` that runs only when it has trips.
+void guard_loop(ir::Function& function, ir::Op* loop);
+
 // Why the producers cannot run ahead of the rest of `scope`, or null. `slice` is all they need.
 const char* run_ahead_objection(const Slice& slice, const ir::Region& scope,
                                 const AliasAnalysis& aliases);

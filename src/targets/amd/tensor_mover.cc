@@ -149,7 +149,8 @@ void lower_tensor_copy(Emitter& emitter, const ir::Op& op) {
     descriptor.issue(op.kind == ir::OpKind::tensor_copy_in, tensor.rank);
   });
   emitter.when(emitter.CreateNot(fits), [&] {
-    copy_block_by_elements(emitter, op, emitter.thread(),
+    copy_block_by_elements(emitter, op, Buffer::of(emitter, op.operand(-1)),
+                           block_offsets(emitter, op), emitter.thread(),
                            emitter.partition.warps * emitter.chip.wave_size);
   });
 }

@@ -7,9 +7,16 @@ namespace kiln::targets {
 
 using llvm::Value;
 
-void copy_block_by_elements(Emitter& emitter, const ir::Op& op, Value* worker, int workers) {
+Slots block_offsets(const Emitter& emitter, const ir::Op& op) {
+  Slots offsets;
+  for (const ir::Value* offset : ir::TensorOperands(op).offsets)
+    offsets.push_back(emitter.scalar(offset));
+  return offsets;
+}
+
+void copy_block_by_elements(Emitter& emitter, const ir::Op& op, const Buffer& buffer,
+                            const Slots& offsets, Value* worker, int workers) {
   const ir::TensorOperands tensor(op);
-  const Buffer buffer = Buffer::of(emitter, op.operand(-1));
   llvm::Type* element = emitter.getIntNTy(buffer.place_bytes * 8);
   const auto copy_one = [&](Value* trip, const Slots& /*carried*/) {
     Value* rest = emitter.CreateAdd(emitter.CreateMul(trip, emitter.getInt32(workers)), worker);
@@ -19,7 +26,7 @@ void copy_block_by_elements(Emitter& emitter, const ir::Op& op, Value* worker, i
     for (int dim : ir::row_major_order(tensor.rank)) {
       coordinates[dim] = emitter.CreateURem(rest, emitter.getInt32(buffer.shape[dim]));
       rest = emitter.CreateUDiv(rest, emitter.getInt32(buffer.shape[dim]));
-      Value* index = emitter.CreateAdd(emitter.scalar(tensor.offsets[dim]), coordinates[dim]);
+      Value* index = emitter.CreateAdd(offsets[dim], coordinates[dim]);
       inside = emitter.both(inside, emitter.CreateIsNotNeg(index));
       inside =
           emitter.both(inside, emitter.CreateICmpSLT(index, emitter.scalar(tensor.extents[dim])));
@@ -30,7 +37,7 @@ void copy_block_by_elements(Emitter& emitter, const ir::Op& op, Value* worker, i
     Value* place = buffer.address_of(emitter, coordinates);
     // Something is left of the element's number only past the end of the block.
     emitter.when(emitter.CreateIsNull(rest), [&] {
-      if (op.kind == ir::OpKind::tensor_copy_out) {
+      if (op.kind != ir::OpKind::tensor_copy_in) {
         return emitter.when(
             inside, [&] { emitter.CreateStore(emitter.CreateLoad(element, place), address); });
       }

@@ -8,6 +8,8 @@
 
 namespace kiln::targets {
 
+struct Buffer;
+
 // Fills `module` with the kernel, and sets the entry, threads and tensor maps of `code`.
 absl::Status lower_kernel(llvm::Module& module, const ir::Function& function, const Chip& chip,
                           Code& code);
@@ -18,15 +20,18 @@ Lowering lower_elementwise, lower_cast;
 Lowering lower_arange, lower_rearrangement, lower_conversion;
 Lowering lower_load, lower_store, lower_atomic;
 Lowering lower_shared_load, lower_shared_store, lower_channel_step;
-Lowering lower_reduce, lower_scan;
+Lowering lower_reduce, lower_reduce_blocks, lower_scan;
 Lowering lower_mma, lower_fma_dot;
 
 // Moves each of `tiles`, which are of the types of `op`'s results, through `op`'s scratch.
 void exchange_through_scratch(Emitter& emitter, const ir::Op& op, const ir::Exchange& exchange,
                               std::span<Slots> tiles);
 
+// Where a tensor copy starts in its tensor.
+Slots block_offsets(const Emitter& emitter, const ir::Op& op);
 // Does a tensor copy with ordinary accesses, shared among `workers` threads.
-void copy_block_by_elements(Emitter& emitter, const ir::Op& op, llvm::Value* worker, int workers);
+void copy_block_by_elements(Emitter& emitter, const ir::Op& op, const Buffer& buffer,
+                            const Slots& offsets, llvm::Value* worker, int workers);
 
 // Calls visit(slots) for each vector of a load, store or copy that is not dead.
 void for_each_vector(const ir::Layout& layout, const ir::AccessAttr& access,

@@ -81,18 +81,47 @@ class RegionLowering {
   }
 
  private:
+  // How many neighbouring slots cross a branch in one register. Apart, narrow elements would take a
+  // register each, and be packed again for every use.
+  static int slots_per_word(const ir::Value* value) {
+    const ir::Layout* layout = value->type.layout();
+    if (!layout || value->type.is_boolean()) return 1;
+    const int count = std::max(4 / value->type.element().bytes(), 1);
+    for (int slot = 0; slot < std::max(layout->slots(), count); ++slot) {
+      const auto is_dead = [&](int index) { return layout->presence(index) == ir::Presence::dead; };
+      if (slot == layout->slots() || is_dead(slot) != is_dead(slot - slot % count)) return 1;
+    }
+    return count;
+  }
+
   Slots flatten(std::span<ir::Value* const> values) const {
     Slots all;
-    for (const ir::Value* value : values) all.append(emitter_.slots(value));
+    for (const ir::Value* value : values) {
+      const int count = slots_per_word(value);
+      for (llvm::ArrayRef rest = emitter_.slots(value); !rest.empty();
+           rest = rest.drop_front(count)) {
+        all.push_back(rest.front() ? emitter_.pack(rest.take_front(count)) : nullptr);
+      }
+    }
     return all;
   }
 
   void bind_flattened(std::span<ir::Value* const> values, llvm::ArrayRef<llvm::Value*> all) {
     for (const ir::Value* value : values) {
-      const int count = value->type.layout() ? value->type.layout()->slots() : 1;
-      emitter_.bind(value, Slots(all.take_front(count)));
-      all = all.drop_front(count);
+      const int count = slots_per_word(value);
+      Slots slots;
+      while (std::ssize(slots) < emitter_.layout(value).slots()) {
+        llvm::Value* word = all.consume_front();
+        slots.append(word ? emitter_.unpack(word) : Slots(count, nullptr));
+      }
+      emitter_.bind(value, std::move(slots));
     }
+  }
+
+  void lower_undefined(const Op& op) {
+    llvm::Value* any = llvm::UndefValue::get(emitter_.type_of(op.result()->type.element()));
+    emitter_.bind(op.result(), Emitter::make_slots(emitter_.layout(op.result()),
+                                                   [&](int /*slot*/) { return any; }));
   }
 
   llvm::MDNode* loop_properties(const Op& loop) const {
@@ -224,6 +253,10 @@ class RegionLowering {
       case OpKind::store: return lower_store(emitter_, op);
       case OpKind::atomic: return lower_atomic(emitter_, op);
       case OpKind::reduce: return lower_reduce(emitter_, op);
+      case OpKind::reduce_blocks: return lower_reduce_blocks(emitter_, op);
+      case OpKind::cluster_barrier:
+        return emitter_.vendor->cluster_barrier(op.attr<ir::RelaxedAttr>().relaxed);
+      case OpKind::undefined: return lower_undefined(op);
       case OpKind::scan: return lower_scan(emitter_, op);
       case OpKind::for_: return lower_for(op);
       case OpKind::while_: return lower_while(op);

@@ -25,8 +25,15 @@ bool store_matrices(Emitter& emitter, SharedAccess& access, const Slots& values)
 // wgmma.cc
 void lower_mma_async(Emitter& emitter, const ir::Op& op);
 void lower_mma_wait(Emitter& emitter, const ir::Op& op);
+void lower_turn(Emitter& emitter, const ir::Op& op);
 
-// tma.cc: tensor maps, bulk copies and the mbarriers of the channels that they fill.
+// tma.cc
+llvm::Value* block_rank(Emitter& emitter);
+// The 32-bit address, in the cluster's window, of the same place in another block's shared memory.
+llvm::Value* address_in_block(Emitter& emitter, llvm::Value* address, llvm::Value* rank);
+
+// Tensor maps, bulk copies and the mbarriers of the channels that they fill. tma_store.cc has the
+// copies out.
 class Tma {
  public:
   explicit Tma(Emitter& emitter);
@@ -36,16 +43,19 @@ class Tma {
   void step_channel(const ir::Op& op, const Cursor& cursor);
   void copy_in(const ir::Op& op);
   void copy_out(const ir::Op& op);
+  void copy_out_by_warps(const ir::Op& op);
   void wait_for_copies_out(ir::Space space);
 
  private:
   enum class Signal : uint8_t { full, empty };
   llvm::Value* signal(const ir::Op& channel, Signal which, llvm::Value* slot);
   void wait_for_phase(llvm::Value* mbarrier, llvm::Value* parity);
-  // Calls issue(the map, the box's coordinates from the innermost, its place in shared memory).
-  void for_each_box(const ir::Op& op,
+  // Calls issue(the map, the box's coordinates from the innermost, its place in shared memory) for
+  // the boxes of a buffer whose first element is at `offsets` in the op's tensor.
+  void for_each_box(const ir::Op& op, const Buffer& buffer, const Slots& offsets,
                     llvm::function_ref<void(llvm::Value*, const Slots&, llvm::Value*)> issue);
-  void copy_out_by_elements(const ir::Op& op);
+  // In one thread. It ends the thread's group of copies.
+  void store_boxes(const ir::Op& op, const Buffer& buffer, const Slots& offsets);
 
   Emitter& emitter_;
   std::vector<TensorMapRequest> maps_;

@@ -1,13 +1,14 @@
 // The tensor memory accelerator (PTX ISA 9.7.9.25), and mbarriers as the signals of its channels.
 //
 // Each slot has two. The full one expects the producer and the slot's bytes; the empty one expects
-// a lane of each consumer warp.
+// a lane of each consumer warp, and with multicast of those of every block in the cluster.
 #include <algorithm>
 
 #include <absl/strings/str_format.h>
 #include <llvm/IR/IntrinsicsNVPTX.h>
 
 #include "ir/queries.h"
+#include "ir/warp_boxes.h"
 #include "targets/common/lower.h"
 #include "targets/nvidia/families.h"
 #include "targets/nvidia/ptx.h"
@@ -22,28 +23,63 @@ constexpr int kMbarrierBytes = 8;
 constexpr int kTensorMapBytes = 128;
 constexpr int kTensorMapAlignment = 64;
 
-bool is_tensor_copy(const ir::Op* op) {
-  return op->kind == OpKind::tensor_copy_in || op->kind == OpKind::tensor_copy_out;
-}
-
-TensorMapRequest map_for(const ir::Op& op) {
+TensorMapRequest map_for(const ir::Op& op, const ir::Dims& shape, const ir::SharedLayout& layout,
+                         const ir::Dims& whole) {
   const ir::TensorOperands tensor(op);
-  const ir::Type block = op.operand(-1)->type;
-  const int bytes = block.element().bytes();
-  const ir::Panels panels = *block.shared_layout()->as_panels(block.shape(), bytes);
+  const int bytes = ir::byte_width(tensor.base->type.dtype());
+  const ir::Panels panels = *layout.as_panels(whole, bytes);
   return {tensor.base,
           {tensor.extents.begin(), tensor.extents.end()},
           {tensor.strides.begin(), tensor.strides.end()},
-          *ir::engine_box(block.shape(), bytes, panels),
+          *ir::engine_box(shape, bytes, panels),
           panels.swizzled ? panels.row_bytes : 0};
+}
+
+bool is_multicast(const ir::Value* view) {
+  const ir::Op* channel = ir::channel_of(view);
+  return channel && (channel->attr<ir::ChannelAttr>().multicast >> view->index() & 1) != 0;
+}
+
+// The part of a buffer that this block's copy moves.
+ir::Dims copied_shape(const ir::Value* view, int blocks) {
+  const ir::Type type = view->type;
+  if (!is_multicast(view)) return type.shape();
+  const int bytes = type.element().bytes();
+  return *ir::multicast_share(type.shape(), bytes,
+                              *type.shared_layout()->as_panels(type.shape(), bytes), blocks);
+}
+
+// The blocks whose producers must know that a slot is free.
+int releasing_blocks(const ir::Op& channel, const ir::Function& function) {
+  return channel.attr<ir::ChannelAttr>().multicast != 0 ? function.attr.num_ctas : 1;
 }
 
 }  // namespace
 
+Value* block_rank(Emitter& emitter) {
+  return emitter.call(llvm::Intrinsic::nvvm_read_ptx_sreg_cluster_ctarank, emitter.getInt32Ty());
+}
+
+Value* address_in_block(Emitter& emitter, Value* address, Value* rank) {
+  Ptx ptx(emitter);
+  ptx.output(emitter.getInt32Ty());
+  ptx.inputs({address, rank});
+  return ptx.compute("mapa.shared::cluster.u32 $0, $1, $2;")[0];
+}
+
 Tma::Tma(Emitter& emitter) : emitter_(emitter) {
   ir::walk(emitter.function.body(), [&](const ir::Op* op) {
-    if (is_tensor_copy(op) && !llvm::is_contained(maps_, map_for(*op)))
-      maps_.push_back(map_for(*op));
+    const auto request = [&](const ir::Dims& shape, ir::Type buffer) {
+      TensorMapRequest map = map_for(*op, shape, *buffer.shared_layout(), buffer.shape());
+      if (!llvm::is_contained(maps_, map)) maps_.push_back(std::move(map));
+    };
+    if (op->kind == OpKind::tensor_copy_in || op->kind == OpKind::tensor_copy_out) {
+      request(copied_shape(op->operand(-1), emitter.function.attr.num_ctas), op->operand(-1)->type);
+    } else if (op->kind == OpKind::warp_copy_out) {
+      for (const ir::WarpBox& box : ir::plan_warp_boxes(op->operand(-2)->type)) {
+        request(box.buffer.shape(), box.buffer);
+      }
+    }
   });
 }
 
@@ -63,23 +99,29 @@ void Tma::begin_kernel(llvm::Function& kernel) {
     return channel->attr<ir::ChannelAttr>().transport != ir::Transport::engine;
   });
   if (channels.empty()) return;
+  const ir::Function& function = emitter_.function;
+  const bool is_shared_by_blocks = std::ranges::any_of(
+      channels, [&](const ir::Op* channel) { return releasing_blocks(*channel, function) > 1; });
   emitter_.in_one_thread([&] {
     for (Value* map : map_parameters_) {
       Ptx ptx(emitter_);
       ptx.run(absl::StrFormat("prefetch.tensormap %s;", ptx.address(map)));
     }
     for (const ir::Op* channel : channels) {
+      const int releases = function.attr.num_warps * releasing_blocks(*channel, function);
       for (int slot = 0; slot < ir::channel_depth(channel); ++slot) {
         for (Signal which : {Signal::full, Signal::empty}) {
           Ptx ptx(emitter_);
           ptx.run(absl::StrFormat("mbarrier.init.shared::cta.b64 %s, %d;",
                                   ptx.address(signal(*channel, which, emitter_.getInt32(slot))),
-                                  which == Signal::full ? 1 : emitter_.function.attr.num_warps));
+                                  which == Signal::full ? 1 : releases));
         }
       }
     }
-    Ptx(emitter_).run("fence.proxy.async.shared::cta;");
+    Ptx(emitter_).run(is_shared_by_blocks ? "fence.mbarrier_init.release.cluster;"
+                                          : "fence.proxy.async.shared::cta;");
   });
+  if (is_shared_by_blocks) return emitter_.vendor->cluster_barrier(true);
   emitter_.vendor->barrier();
 }
 
@@ -128,29 +170,37 @@ void Tma::step_channel(const ir::Op& op, const Cursor& cursor) {
       emitter_.call(llvm::Intrinsic::nvvm_bar_warp_sync, emitter_.getVoidTy(),
                     {emitter_.getInt32(-1)});
     }
+    // One lane tells each block that fills the slot.
+    const int blocks = releasing_blocks(channel, emitter_.function);
+    Value* empty = signal(channel, Signal::empty, cursor.slot);
+    if (blocks > 1) {
+      empty = address_in_block(emitter_, empty, emitter_.CreateAnd(emitter_.lane(), blocks - 1));
+    }
     Ptx ptx(emitter_);
-    const std::string empty = ptx.address(signal(channel, Signal::empty, cursor.slot));
-    ptx.run(absl::StrFormat("%smbarrier.arrive.shared::cta.b64 _, %s;",
-                            ptx.when(emitter_.CreateIsNull(emitter_.lane())), empty));
+    const std::string address = ptx.address(empty);
+    ptx.run(absl::StrFormat(
+        "%smbarrier.arrive.shared::%s.b64 _, %s;",
+        ptx.when(emitter_.CreateICmpULT(emitter_.lane(), emitter_.getInt32(blocks))),
+        blocks > 1 ? "cluster" : "cta", address));
   }
 }
 
-void Tma::for_each_box(const ir::Op& op,
+void Tma::for_each_box(const ir::Op& op, const Buffer& buffer, const Slots& offsets,
                        llvm::function_ref<void(Value*, const Slots&, Value*)> issue) {
-  const TensorMapRequest request = map_for(op);
+  const ir::Dims& whole =
+      op.kind == OpKind::warp_copy_out ? buffer.shape : op.operand(-1)->type.shape();
+  const TensorMapRequest request = map_for(op, buffer.shape, buffer.layout, whole);
   Value* map = map_parameters_[std::ranges::find(maps_, request) - maps_.begin()];
-  const ir::TensorOperands tensor(op);
-  const Buffer buffer = Buffer::of(emitter_, op.operand(-1));
+  const int rank = std::ssize(offsets);
   for (int box = 0; box < ir::element_count(buffer.shape) / ir::element_count(request.box); ++box) {
-    ir::Dims corner(tensor.rank);
+    ir::Dims corner(rank);
     Slots coordinates;
     int rest = box;
-    for (int dim : ir::row_major_order(tensor.rank)) {
+    for (int dim : ir::row_major_order(rank)) {
       const int count = buffer.shape[dim] / request.box[dim];
       corner[dim] = rest % count * request.box[dim];
       rest /= count;
-      coordinates.push_back(
-          emitter_.CreateAdd(emitter_.scalar(tensor.offsets[dim]), emitter_.getInt32(corner[dim])));
+      coordinates.push_back(emitter_.CreateAdd(offsets[dim], emitter_.getInt32(corner[dim])));
     }
     issue(map, coordinates,
           emitter_.advance(buffer.address, buffer.layout.offset(corner) * buffer.place_bytes));
@@ -158,51 +208,35 @@ void Tma::for_each_box(const ir::Op& op,
 }
 
 void Tma::copy_in(const ir::Op& op) {
+  const ir::Value* view = op.operand(-1);
+  const int blocks = emitter_.function.attr.num_ctas;
   emitter_.in_one_thread([&] {
-    for_each_box(op, [&](Value* map, const Slots& coordinates, Value* place) {
+    Buffer share = Buffer::of(emitter_, view);
+    Slots offsets = block_offsets(emitter_, op);
+    share.shape = copied_shape(view, blocks);
+    for (int dim = 0; dim < std::ssize(offsets); ++dim) {
+      if (share.shape[dim] == view->type.shape()[dim]) continue;
+      ir::Dims next(offsets.size(), 0);
+      next[dim] = share.shape[dim];
+      const auto times_rank = [&](int step) {
+        return emitter_.CreateMul(block_rank(emitter_), emitter_.getInt32(step));
+      };
+      offsets[dim] = emitter_.CreateAdd(offsets[dim], times_rank(next[dim]));
+      share.address = emitter_.CreatePtrAdd(
+          share.address, times_rank(share.layout.offset(next) * share.place_bytes));
+    }
+    for_each_box(op, share, offsets, [&](Value* map, const Slots& coordinates, Value* place) {
       Ptx ptx(emitter_);
       const std::array operands = {ptx.address(place), ptx.input(map), ptx.inputs(coordinates),
-                                   ptx.address(filling_[ir::channel_of(op.operand(-1))])};
-      ptx.run(
-          absl::StrFormat("cp.async.bulk.tensor.%dd.shared::cluster.global.mbarrier::complete_tx::"
-                          "bytes %s, [%s, %s], %s;",
-                          coordinates.size(), operands[0], operands[1], operands[2], operands[3]));
+                                   ptx.address(filling_[ir::channel_of(view)])};
+      const bool to_all = is_multicast(view);
+      ptx.run(absl::StrFormat(
+          "cp.async.bulk.tensor.%dd.shared::cluster.global.mbarrier::complete_tx::bytes%s "
+          "%s, [%s, %s], %s%s;",
+          coordinates.size(), to_all ? ".multicast::cluster" : "", operands[0], operands[1],
+          operands[2], operands[3],
+          to_all ? ", " + ptx.input(emitter_.getInt16((1 << blocks) - 1)) : ""));
     });
-  });
-}
-
-void Tma::copy_out(const ir::Op& op) {
-  Value* signs = emitter_.getInt32(0);
-  for (const ir::Value* offset : ir::TensorOperands(op).offsets) {
-    signs = emitter_.CreateOr(signs, emitter_.scalar(offset));
-  }
-  emitter_.in_one_thread([&] {
-    emitter_.when(emitter_.CreateIsNotNeg(signs), [&] {
-      for_each_box(op, [&](Value* map, const Slots& coordinates, Value* place) {
-        Ptx ptx(emitter_);
-        const std::array operands = {ptx.input(map), ptx.inputs(coordinates), ptx.address(place)};
-        ptx.run(
-            absl::StrFormat("cp.async.bulk.tensor.%dd.global.shared::cta.bulk_group [%s, %s], %s;",
-                            coordinates.size(), operands[0], operands[1], operands[2]));
-      });
-      Ptx(emitter_).run("cp.async.bulk.commit_group;");
-    });
-    emitter_.when(emitter_.CreateIsNeg(signs), [&] { copy_out_by_elements(op); });
-  });
-}
-
-// The engine faults on a store that starts at a negative coordinate. That is rare enough for the
-// smallest code to be the best: the issuing thread does it alone.
-void Tma::copy_out_by_elements(const ir::Op& op) {
-  copy_block_by_elements(emitter_, op, emitter_.getInt32(0), 1);
-  // The barriers around this op were placed for a copy by the engine.
-  Ptx(emitter_).run("fence.proxy.async;");
-}
-
-void Tma::wait_for_copies_out(ir::Space space) {
-  emitter_.in_one_thread([&] {
-    Ptx(emitter_).run(space == ir::Space::shared ? "cp.async.bulk.wait_group.read 0;"
-                                                 : "cp.async.bulk.wait_group 0;");
   });
 }
 

@@ -32,6 +32,8 @@ class Nvidia : public Vendor {
       kernel.addFnAttr("nvvm.maxnreg",
                        absl::StrCat(emitter_.chip.registers_per_block / threads / 8 * 8));
     }
+    if (in_clusters())
+      kernel.addFnAttr("nvvm.cluster_dim", absl::StrCat(emitter_.function.attr.num_ctas, ",1,1"));
     tma_.begin_kernel(kernel);
   }
 
@@ -44,11 +46,13 @@ class Nvidia : public Vendor {
   Value* thread_id() override { return word(nvvm_read_ptx_sreg_tid_x); }
 
   Value* program_id(int axis) override {
+    if (axis == 0 && in_clusters()) return word(nvvm_read_ptx_sreg_clusterid_x);
     return word(std::array{nvvm_read_ptx_sreg_ctaid_x, nvvm_read_ptx_sreg_ctaid_y,
                            nvvm_read_ptx_sreg_ctaid_z}[axis]);
   }
 
   Value* num_programs(int axis) override {
+    if (axis == 0 && in_clusters()) return word(nvvm_read_ptx_sreg_nclusterid_x);
     return word(std::array{nvvm_read_ptx_sreg_nctaid_x, nvvm_read_ptx_sreg_nctaid_y,
                            nvvm_read_ptx_sreg_nctaid_z}[axis]);
   }
@@ -78,6 +82,20 @@ class Nvidia : public Vendor {
     emitter_.CreateIntrinsic(nvvm_barrier_cta_sync_aligned_count,
                              {emitter_.getInt32(1 + partition.index),
                               emitter_.getInt32(partition.warps * emitter_.chip.wave_size)});
+  }
+
+  void cluster_barrier(bool relaxed) override {
+    Ptx(emitter_).run(relaxed ? "barrier.cluster.arrive.relaxed.aligned;"
+                              : "barrier.cluster.arrive.aligned;");
+    Ptx(emitter_).run("barrier.cluster.wait.aligned;");
+  }
+
+  Value* load_from_block(Value* address, int rank) override {
+    Value* remote = address_in_block(emitter_, address, emitter_.getInt32(rank));
+    Ptx ptx(emitter_);
+    const std::string result = ptx.output(emitter_.getInt32Ty());
+    return ptx.run(
+        absl::StrFormat("ld.shared::cluster.b32 %s, %s;", result, ptx.address(remote)))[0];
   }
 
   void set_registers(int count, bool increases) override {
@@ -165,6 +183,9 @@ class Nvidia : public Vendor {
       case OpKind::copy_in: return lower_copy_in(emitter_, op);
       case OpKind::tensor_copy_in: return tma_.copy_in(op);
       case OpKind::tensor_copy_out: return tma_.copy_out(op);
+      case OpKind::warp_copy_out: return tma_.copy_out_by_warps(op);
+      case OpKind::block_rank: return emitter_.bind(op.result(), {block_rank(emitter_)});
+      case OpKind::turn: return lower_turn(emitter_, op);
       case OpKind::copy_out_wait: return tma_.wait_for_copies_out(op.attr<ir::SpaceAttr>().space);
       case OpKind::mma_async: return lower_mma_async(emitter_, op);
       case OpKind::mma_wait: return lower_mma_wait(emitter_, op);
@@ -181,6 +202,7 @@ class Nvidia : public Vendor {
   Value* word(ID intrinsic, llvm::ArrayRef<Value*> arguments = {}) {
     return emitter_.call(intrinsic, emitter_.getInt32Ty(), arguments);
   }
+  bool in_clusters() const { return emitter_.function.attr.num_ctas > 1; }
   Value* all_lanes() { return emitter_.getInt32(~0U); }
   Value* last_lane() { return emitter_.getInt32(emitter_.chip.wave_size - 1); }
   static llvm::Type* two(llvm::Type* type) { return llvm::FixedVectorType::get(type, 2); }

@@ -192,9 +192,35 @@ void lower_mma_wait(Emitter& emitter, const ir::Op& op) {
   const int in_flight = op.attr<ir::WaitAttr>().in_flight;
   Slots sums = emitter.slots(op.operand(0));
   Slots none;
-  pin(emitter, in_flight == 0 ? sums : none,
+  // A product that is only carried to the next trip may still be running, and must not be touched.
+  const bool is_read = in_flight == 0 || llvm::any_of(op.result()->uses, [](const ir::Use& use) {
+                         return use.user->kind != ir::OpKind::yield;
+                       });
+  pin(emitter, is_read ? sums : none,
       absl::StrFormat("wgmma.wait_group.sync.aligned %d;", in_flight));
   emitter.bind(op.result(), std::move(sums));
+}
+
+// Each warpgroup has a named barrier, at which it meets the group whose turn comes before its own.
+// The first group goes there at the end of a round rather than the start, so rounds need no set-up.
+void lower_turn(Emitter& emitter, const ir::Op& op) {
+  constexpr int kFirstBarrier = 8;
+  const int group_warps = emitter.chip.partition_warps;
+  Value* group = emitter.CreateUDiv(emitter.warp(), emitter.getInt32(group_warps));
+  const auto meet = [&](const char* how, Value* owner, Value* predicate) {
+    Ptx ptx(emitter);
+    const std::string id = ptx.input(emitter.CreateAdd(owner, emitter.getInt32(kFirstBarrier)));
+    ptx.run(absl::StrFormat("%sbar.%s %s, %d;", ptx.when(predicate), how, id,
+                            2 * group_warps * emitter.chip.wave_size));
+  };
+  switch (op.attr<ir::TurnAttr>().step) {
+    case ir::TurnStep::take: return meet("sync", group, emitter.CreateIsNotNull(group));
+    case ir::TurnStep::end: return meet("sync", emitter.getInt32(0), emitter.CreateIsNull(group));
+    case ir::TurnStep::pass: break;
+  }
+  Value* next = emitter.CreateURem(emitter.CreateAdd(group, emitter.getInt32(1)),
+                                   emitter.getInt32(emitter.partition.warps / group_warps));
+  meet("arrive", next, emitter.getTrue());
 }
 
 }  // namespace kiln::targets::nvidia

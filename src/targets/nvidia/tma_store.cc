@@ -1,0 +1,107 @@
+// Stores by the tensor memory accelerator: of a whole buffer, or by each warp of its own boxes.
+#include <absl/strings/str_format.h>
+#include <llvm/IR/IntrinsicsNVPTX.h>
+
+#include "ir/queries.h"
+#include "ir/warp_boxes.h"
+#include "targets/common/lower.h"
+#include "targets/nvidia/families.h"
+#include "targets/nvidia/ptx.h"
+
+namespace kiln::targets::nvidia {
+namespace {
+
+using llvm::Value;
+
+void synchronize_warp(Emitter& emitter) {
+  emitter.call(llvm::Intrinsic::nvvm_bar_warp_sync, emitter.getVoidTy(), {emitter.getInt32(-1)});
+}
+
+// Writes one warp's registers of a box to its buffer.
+void fill_box(Emitter& emitter, const ir::Value* tile, uint32_t position, const Buffer& box) {
+  const ir::Layout& whole = *tile->type.layout();
+  ir::Layout part = whole.collapsed(box.shape);
+  part.warps = {};
+  Slots values;
+  for (int slot = 0; slot < part.slots(); ++slot) {
+    const ir::Dims within = part.cover().coordinates(part.registers.apply(slot));
+    values.push_back(emitter.slots(tile)[whole.slot_of(position | whole.cover().position(within))]);
+  }
+  SharedAccess(emitter, box, part, tile->type.element()).store(values);
+}
+
+}  // namespace
+
+void Tma::store_boxes(const ir::Op& op, const Buffer& buffer, const Slots& offsets) {
+  Value* signs = emitter_.getInt32(0);
+  for (Value* offset : offsets) signs = emitter_.CreateOr(signs, offset);
+  emitter_.when(emitter_.CreateIsNotNeg(signs), [&] {
+    for_each_box(op, buffer, offsets, [&](Value* map, const Slots& coordinates, Value* place) {
+      Ptx ptx(emitter_);
+      const std::array operands = {ptx.input(map), ptx.inputs(coordinates), ptx.address(place)};
+      ptx.run(
+          absl::StrFormat("cp.async.bulk.tensor.%dd.global.shared::cta.bulk_group [%s, %s], %s;",
+                          coordinates.size(), operands[0], operands[1], operands[2]));
+    });
+  });
+  // The engine faults on a store that starts at a negative coordinate. That is rare enough for the
+  // smallest code to be the best: the issuing thread does it alone.
+  emitter_.when(emitter_.CreateIsNeg(signs), [&] {
+    copy_block_by_elements(emitter_, op, buffer, offsets, emitter_.getInt32(0), 1);
+    // The barriers around this op were placed for a copy by the engine.
+    Ptx(emitter_).run("fence.proxy.async;");
+  });
+  Ptx(emitter_).run("cp.async.bulk.commit_group;");
+}
+
+void Tma::copy_out(const ir::Op& op) {
+  emitter_.in_one_thread(
+      [&] { store_boxes(op, Buffer::of(emitter_, op.operand(-1)), block_offsets(emitter_, op)); });
+}
+
+// A warp's boxes take its slots of the buffer in turn. They are free when the op starts.
+void Tma::copy_out_by_warps(const ir::Op& op) {
+  const ir::Value* tile = op.operand(-2);
+  const ir::Layout& layout = *tile->type.layout();
+  const ir::Cover cover = layout.cover();
+  const int slots = op.operand(-1)->op->attr<ir::AllocAttr>().slots / layout.warps.inputs();
+  const int64_t slot_bytes = ir::slot_bytes(op.operand(-1)->type);
+  Value* first_slot = emitter_.CreatePtrAdd(
+      emitter_.scalar(op.operand(-1)),
+      emitter_.CreateMul(emitter_.warp(), emitter_.getInt32(slots * slot_bytes)));
+  Value* warp_position = emitter_.apply(layout.warps, emitter_.warp());
+  Value* is_owner =
+      emitter_.CreateIsNull(emitter_.CreateAnd(emitter_.warp(), layout.warps.duplicate_mask()));
+
+  emitter_.when(is_owner, [&] {
+    for (const auto& [index, box] : llvm::enumerate(ir::plan_warp_boxes(tile->type))) {
+      if (static_cast<int>(index) >= slots) {
+        Ptx(emitter_).run(absl::StrFormat("cp.async.bulk.wait_group.read %d;", slots - 1));
+        synchronize_warp(emitter_);
+      }
+      const Buffer buffer{emitter_.advance(first_slot, index % slots * slot_bytes),
+                          *box.buffer.shared_layout(), box.buffer.shape(),
+                          box.buffer.element().bytes()};
+      fill_box(emitter_, tile, box.position, buffer);
+      Ptx(emitter_).run("fence.proxy.async.shared::cta;");
+      synchronize_warp(emitter_);
+      Slots offsets = block_offsets(emitter_, op);
+      for (int dim = 0; dim < std::ssize(offsets); ++dim) {
+        Value* of_warp = emitter_.CreateLShr(emitter_.CreateAnd(warp_position, cover.mask(dim)),
+                                             cover.shift(dim));
+        offsets[dim] = emitter_.CreateAdd(emitter_.CreateAdd(offsets[dim], of_warp),
+                                          emitter_.getInt32(cover.coordinate(box.position, dim)));
+      }
+      emitter_.when(emitter_.vendor->elect_lane(), [&] { store_boxes(op, buffer, offsets); });
+    }
+  });
+}
+
+// A thread waits for its own copies, and most have none. The other lanes then wait for it.
+void Tma::wait_for_copies_out(ir::Space space) {
+  Ptx(emitter_).run(space == ir::Space::shared ? "cp.async.bulk.wait_group.read 0;"
+                                               : "cp.async.bulk.wait_group 0;");
+  if (!emitter_.partition.is_one_thread) synchronize_warp(emitter_);
+}
+
+}  // namespace kiln::targets::nvidia

@@ -1,0 +1,167 @@
+// Kernels that the passes rearrange the most: programs split over clusters, and loops of several
+// dots. Small integers keep every result exact.
+#include <numeric>
+
+#include "harness.h"
+
+namespace kiln::e2e {
+namespace {
+
+using Half = tl::Ptr<const Float16>;
+
+struct ClusterCase {
+  int blocks, bm, bn, warps, stages;
+};
+void PrintTo(const ClusterCase& it, std::ostream* out) {
+  *out << it.blocks << "_blocks_" << it.bm << "x" << it.bn << "_" << it.stages << "_stages";
+}
+
+class Clusters : public testing::TestWithParam<ClusterCase> {};
+
+TEST_P(Clusters, APersistentMatmulIsRightAtEveryTripCount) {
+  const auto [blocks, bm, bn, warps, stages] = GetParam();
+  constexpr int kDepth = 32;
+  const auto matmul = kernel(
+      "matmul", {.num_warps = warps, .num_stages = stages, .num_ctas = blocks},
+      [&](Half a, Half b, tl::Ptr<Float16> c, tl::I32 m, tl::I32 n, tl::I32 k, tl::I32 used) {
+        const auto lhs = tl::make_tensor_descriptor(a, {m, k}, {k, 1}, {bm, kDepth});
+        const auto rhs = tl::make_tensor_descriptor(b, {k, n}, {n, 1}, {kDepth, bn});
+        const auto out = tl::make_tensor_descriptor(c, {m, n}, {n, 1}, {bm, bn});
+        const Tile across = tl::cdiv(n, bn);
+        for (Tile tile :
+             tl::range(tl::program_id(0), tl::cdiv(m, bm) * across, tl::num_programs(0))) {
+          const Tile row = tile / across * bm;
+          const Tile column = tile % across * bn;
+          Tile sum = tl::zeros({bm, bn}, tl::float32);
+          for (Tile at : tl::range(0, used, kDepth)) {
+            sum = tl::dot(lhs.load({row, at}), rhs.load({at, column}), {.acc = sum});
+          }
+          out.store({row, column}, sum);
+        }
+      });
+  const int m = bm + 9;
+  const int n = bn + 16;
+  constexpr int kWhole = 5 * kDepth;
+  const Array as = random_integers({m, kWhole}, 0);
+  const Array bs = random_integers({kWhole, n}, 1);
+  const auto a = upload<Float16>(as);
+  const auto b = upload<Float16>(bs);
+  for (int trips : {0, 1, 2, 5}) {
+    const auto c = sentinels<Float16>(m * n);
+    ASSERT_OK(matmul.launch(device(), {3}, a, b, c, m, n, kWhole, trips * kDepth));
+    Array used = as;
+    for (int at = 0; at < used.size(); ++at)
+      used.values[at] *= at % kWhole < trips * kDepth ? 1 : 0;
+    EXPECT_TRUE(holds(c, product(used, bs))) << trips << " trips";
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Splits, Clusters,
+                         testing::Values(ClusterCase{2, 128, 64, 4, 3},
+                                         ClusterCase{2, 64, 224, 4, 1},
+                                         ClusterCase{4, 64, 256, 4, 2},
+                                         ClusterCase{2, 256, 48, 8, 4},
+                                         ClusterCase{1, 128, 120, 8, 2}),
+                         testing::PrintToStringParamName());
+
+TEST(Cluster, AReductionSpansItsBlocks) {
+  constexpr int kRows = 3;
+  constexpr int kColumns = 1200;
+  const Array xs = random_integers({kRows, kColumns}, 0);
+  Array expected = xs;
+  for (int at = 0; at < xs.size(); ++at) {
+    const auto row = xs.values.begin() + int64_t{at / kColumns} * kColumns;
+    expected.values[at] += std::accumulate(row, row + kColumns, 0.0) + at % kColumns;
+  }
+  for (int blocks : {2, 8}) {
+    const auto shift =
+        kernel("shift", {.num_ctas = blocks}, [](tl::Ptr<const int64_t> x, tl::Ptr<int64_t> out) {
+          const Tile rows = load_dense(x, {kRows, kColumns});
+          const Tile at = tl::arange(0, kRows)(all, none) * kColumns + tl::arange(0, kColumns);
+          tl::store(out + at,
+                    rows + tl::sum(rows, {.axis = 1, .keep_dims = true}) + tl::arange(0, kColumns));
+        });
+    const auto out = sentinels<int64_t>(xs.size());
+    ASSERT_OK(shift.launch(device(), {1}, upload<int64_t>(xs), out));
+    EXPECT_TRUE(holds(out, expected)) << blocks << " blocks";
+  }
+}
+
+TEST(Cluster, AnAtomicRunsOnceAndAllBlocksSeeItsResult) {
+  constexpr int kWidth = 512;
+  constexpr int kPrograms = 5;
+  const auto fill = kernel("fill", {.num_ctas = 4}, [](tl::Ptr<int> queue, tl::Ptr<int> out) {
+    const Tile at = tl::atomic_add(queue, 1) * kWidth + tl::arange(0, kWidth);
+    tl::store(out + at, at + tl::num_programs(0));
+  });
+  const auto queue = upload<int>({0});
+  const auto out = sentinels<int>(kPrograms * kWidth);
+  ASSERT_OK(fill.launch(device(), {kPrograms}, queue, out));
+  EXPECT_TRUE(holds(queue, {kPrograms}));
+  Array expected = filled({kPrograms * kWidth}, kPrograms);
+  std::iota(expected.values.begin(), expected.values.end(), kPrograms);
+  EXPECT_TRUE(holds(out, expected));
+}
+
+TEST(Cluster, AProgramReadsWhatItsOtherBlocksStored) {
+  constexpr int kWidth = 256;
+  const auto reverse = kernel("reverse", {.num_ctas = 2}, [](tl::Ptr<int> x) {
+    const Tile at = tl::arange(0, kWidth);
+    tl::store(x + at, at);
+    tl::store(x + at, tl::load(x + (kWidth - 1 - at)));
+  });
+  const auto x = sentinels<int>(kWidth);
+  ASSERT_OK(reverse.launch(device(), {1}, x));
+  Array expected = filled({kWidth}, 0);
+  std::iota(expected.values.rbegin(), expected.values.rend(), 0);
+  EXPECT_TRUE(holds(x, expected));
+}
+
+class ChainedDots : public testing::TestWithParam<int> {};
+
+// out = the sum over blocks j of (q * k[j]' % 4) * v[j], with the sum so far negated on each trip.
+TEST_P(ChainedDots, OverlapAcrossTripsAtEveryTripCount) {
+  const int warps = GetParam();
+  const int rows = 16 * warps;
+  constexpr int kBlock = 48;
+  constexpr int kWidth = 32;
+  constexpr int kMostTrips = 5;
+  const auto chain = kernel(
+      "chain", {.num_warps = warps, .num_stages = 2},
+      [&](Half q, Half k, Half v, tl::Ptr<float> out, tl::I32 trips) {
+        const auto blocks = [](const Tile& base, int extent, int block) {
+          return tl::make_tensor_descriptor(base, {extent, kWidth}, {kWidth, 1}, {block, kWidth});
+        };
+        const Tile queries = blocks(q, rows, rows).load({0, 0});
+        Tile sum = tl::zeros({rows, kWidth}, tl::float32);
+        for (Tile trip : tl::range(trips)) {
+          const Tile keys = blocks(k, kMostTrips * kBlock, kBlock).load({trip * kBlock, 0});
+          const Tile weights = tl::dot(queries, tl::trans(keys)).to(tl::int32) % 4 + trip;
+          const Tile values = blocks(v, kMostTrips * kBlock, kBlock).load({trip * kBlock, 0});
+          sum = tl::dot(weights.to(tl::float16), values, {.acc = -sum});
+        }
+        blocks(out, rows, rows).store({0, 0}, sum);
+      });
+  const Array qs = random_integers({rows, kWidth}, 0);
+  const Array ks = random_integers({kMostTrips * kBlock, kWidth}, 1);
+  const Array vs = random_integers({kMostTrips * kBlock, kWidth}, 2);
+  for (int trips : {0, 1, 2, kMostTrips}) {
+    Array weights = product(qs, transposed(ks));
+    for (int at = 0; at < weights.size(); ++at) {
+      const int trip = at % (kMostTrips * kBlock) / kBlock;
+      const int sign = (trips - trip) % 2 == 1 ? 1 : -1;
+      weights.values[at] =
+          trip < trips ? sign * (static_cast<int>(weights.values[at]) % 4 + trip) : 0;
+    }
+    const auto out = sentinels<float>(rows * kWidth);
+    ASSERT_OK(chain.launch(device(), {1}, upload<Float16>(qs), upload<Float16>(ks),
+                           upload<Float16>(vs), out, trips));
+    EXPECT_TRUE(holds(out, product(weights, vs))) << trips << " trips";
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Warps, ChainedDots, testing::Values(4, 8),
+                         testing::PrintToStringParamName());
+
+}  // namespace
+}  // namespace kiln::e2e
