@@ -2,22 +2,11 @@
 // the next call. Arrays are bfloat16.
 #include <kiln/kernels.h>
 
-#include <string>
-
+#include "error_text.h"
 #include "pointer_matmul.h"
 
 using kiln::BFloat16;
-
-namespace {
-
-const char* error_text(const absl::Status& status) {
-  thread_local std::string text;
-  if (status.ok()) return nullptr;
-  text = status.ToString();
-  return text.c_str();
-}
-
-}  // namespace
+using kiln::bench::error_text;
 
 extern "C" {
 

@@ -52,4 +52,9 @@ absl::Status pointer_matmul(const Stream& stream, const BFloat16* a, const BFloa
   return kernels.at(tiling).launch(stream, programs, a, b, c, m, n, k);
 }
 
+absl::StatusOr<CompiledKernel> compile_pointer_matmul(const char* target, int size,
+                                                      const Tiling& tiling) {
+  return trace(tiling).compile(target, nullptr, nullptr, nullptr, size, size, size);
+}
+
 }  // namespace kiln::bench

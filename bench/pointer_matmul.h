@@ -19,4 +19,8 @@ struct Tiling {
 absl::Status pointer_matmul(const Stream& stream, const BFloat16* a, const BFloat16* b, BFloat16* c,
                             int m, int n, int k, const Tiling& tiling);
 
+// The variant for aligned matrices of `size` x `size`.
+absl::StatusOr<CompiledKernel> compile_pointer_matmul(const char* target, int size,
+                                                      const Tiling& tiling);
+
 }  // namespace kiln::bench
