@@ -3,7 +3,9 @@ find_package(GTest REQUIRED)
 # Tests spend their time in the library, and optimising them would only slow the build.
 add_compile_options(-O0)
 
+add_subdirectory(compiler)
 add_subdirectory(e2e)
+add_subdirectory(host)
 add_subdirectory(package)
 add_subdirectory(sim)
 add_subdirectory(unit)

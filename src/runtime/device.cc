@@ -67,7 +67,8 @@ absl::StatusOr<Stream> Device::create_stream() const {
 }
 
 Stream Device::adopt_stream(void* handle) const {
-  return {stream_.backend_, {handle, [](void* /*stream*/) {}}};
+  // A pointer that owns nothing allocates nothing, so a caller may adopt for every launch.
+  return {stream_.backend_, {std::shared_ptr<void>(), handle}};
 }
 
 absl::Status Device::synchronize() const { return stream_.backend_->synchronize(); }

@@ -1,0 +1,31 @@
+# Kiln inside someone else's program: the cache, the autotuner, exports and the use of a driver.
+
+# A stand-in for libcuda.so.1. The tests load it first, so that the runtime's dlopen finds it.
+add_library(fake_cuda SHARED fake_cuda.cc fake_cuda_defaults.cc)
+target_include_directories(fake_cuda PRIVATE ${PROJECT_SOURCE_DIR}/src)
+target_link_options(fake_cuda INTERFACE LINKER:--disable-new-dtags)
+set_target_properties(fake_cuda PROPERTIES OUTPUT_NAME cuda SOVERSION 1 CXX_VISIBILITY_PRESET default
+  LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/fake_cuda)
+
+add_executable(kiln_host_tests cache_test.cc embedding_test.cc export_test.cc sandbox.cc)
+target_link_libraries(kiln_host_tests PRIVATE kiln_internals fake_cuda GTest::gmock_main)
+target_precompile_headers(kiln_host_tests PRIVATE
+  <absl/status/statusor.h> <absl/strings/str_cat.h> <filesystem> <gmock/gmock.h>)
+add_test(NAME host COMMAND kiln_host_tests --gtest_brief=1)
+add_test(NAME host.shared_cache COMMAND kiln_host_tests --gtest_brief=1 --gtest_repeat=50
+  --gtest_filter=Cache.IsSharedBySixteenProcessesAtOnce)
+set_tests_properties(host.shared_cache PROPERTIES LABELS exhaustive)
+
+# This one uses the libraries as they are installed.
+add_executable(kiln_budget_tests budget_test.cc sandbox.cc)
+target_link_libraries(kiln_budget_tests PRIVATE Kiln::kernels fake_cuda GTest::gmock_main)
+target_precompile_headers(kiln_budget_tests REUSE_FROM kiln_host_tests)
+add_test(NAME budgets COMMAND kiln_budget_tests --gtest_brief=1)
+
+# This one has no compiler in it.
+kiln_export(shipped SOURCES shipped_kernels.cc TARGETS sm80 sm_90a)
+kiln_export(from_text IR fill.kiln TARGETS sm90)
+add_executable(kiln_shipped_tests shipped_test.cc shipped_calls.c)
+target_link_libraries(kiln_shipped_tests PRIVATE shipped from_text fake_cuda GTest::gmock_main)
+set_source_files_properties(shipped_calls.c PROPERTIES COMPILE_OPTIONS "-std=c99;-Wpedantic;-Werror")
+add_test(NAME shipped COMMAND kiln_shipped_tests --gtest_brief=1)

@@ -1,0 +1,94 @@
+// What an export refuses, and the stored formats. shipped_test.cc launches what it makes.
+#include <absl/strings/str_replace.h>
+
+#include "runtime/formats.h"
+#include "sandbox.h"
+
+namespace kiln::host {
+namespace {
+
+using testing::HasSubstr;
+using Exports = Sandbox;
+
+auto store(const char* name, int constant = 0) {
+  return kernel(name, [=](tl::Ptr<int> out, tl::I32 value) { tl::store(out, value + constant); });
+}
+
+template <class... Kernels>
+absl::Status status_of(const ExportOptions& options, const Kernels&... kernels) {
+  Export library;
+  (library.add_general(kernels), ...);
+  return library.build(options).status();
+}
+
+TEST_F(Exports, NeedNamesThatCCanSpell) {
+  for (const char* name : {"", "two words", "9lives", "a*/b", "größe", "preload"}) {
+    EXPECT_THAT(status_of({"library", {"sm80"}}, store(name)),
+                FailsWith("cannot name a C function"));
+  }
+  for (const char* name : {"", "../up", "kiln"}) {
+    EXPECT_THAT(status_of({name, {"sm80"}}, store("fine")), FailsWith("cannot name an export"));
+  }
+}
+
+TEST_F(Exports, NeedKernelsAndTargetsThatCompile) {
+  EXPECT_THAT(status_of({"library", {}}, store("fine")), FailsWith("needs a target"));
+  EXPECT_THAT(status_of({"library", {"sm80"}}), FailsWith("needs a kernel"));
+  EXPECT_THAT(status_of({"library", {"sm80", "sm12"}}, store("fine")), FailsWith("`sm12`"));
+  EXPECT_THAT(status_of({"library", {"sm80"}}, store("twin", 1), store("twin", 2)),
+              FailsWith("is also named `twin`"));
+  EXPECT_THAT(status_of({"library", {"sm80"}}, kernel("wrong", [] { tl::arange(4, 0); })),
+              FailsWith("export_test.cc:"));
+}
+
+TEST_F(Exports, AssumeOnlyWhatALaunchChecks) {
+  Export library;
+  library.add_ir(absl::StrReplaceAll(must(store("a").ir()), {{"i32)", "i32 <divisor=64>)"}}));
+  EXPECT_THAT(library.build({"library", {"sm80"}}).status(), FailsWith("facts of parameter 1"));
+}
+
+TEST_F(Exports, CompileEachVariantOnceAndComeOutTheSameEveryTime) {
+  const DynamicKernel untyped("untyped", {}, {{.dtype = DType::uint8}}, [](const auto&) {});
+  Export library;
+  library.add(store("a"), nullptr, 16);
+  library.add(store("a"), nullptr, 4096);
+  library.add(untyped, {1});
+  const ExportedFiles files = must(library.build({"library", {"sm90", "sm_90a"}}));
+  EXPECT_EQ(compilations(), 2);
+  EXPECT_THAT(files.header, HasSubstr("library_untyped("));
+  EXPECT_THAT(files.header, HasSubstr("uint8_t argument0"));
+  EXPECT_EQ(files.object, must(library.build({"library", {"sm90"}})).object);
+}
+
+runtime::KernelImage sample_image() {
+  runtime::KernelImage image{.entry = "k", .code = std::string("a\0b", 3), .threads = 384};
+  image.recipe.steps = {
+      {.kind = runtime::RecipeStep::Kind::mul, .left = 3, .constant = 1ULL << 40}};
+  image.recipe.maps = {{.fixed = {.rank = 2, .box = {64, 128}}, .strides = {0, 7}}};
+  return image;
+}
+
+TEST(Formats, KeepEveryField) {
+  const runtime::KernelImage image = must(runtime::decode_image(encode(sample_image())));
+  EXPECT_EQ(image.code, std::string("a\0b", 3));
+  EXPECT_EQ(image.threads, 384);
+  EXPECT_EQ(image.recipe.steps.at(0).kind, runtime::RecipeStep::Kind::mul);
+  EXPECT_EQ(image.recipe.steps.at(0).constant, 1ULL << 40);
+  EXPECT_EQ(image.recipe.maps.at(0).fixed.box[1], 128U);
+  EXPECT_EQ(image.recipe.maps.at(0).strides[1], 7);
+}
+
+TEST(Formats, RefuseOtherVersionsAndAnyOtherLength) {
+  std::string bytes = encode(runtime::Package{.variants = {{.image = sample_image()}}});
+  EXPECT_THAT(runtime::decode_package(bytes).status(), kOk);
+  EXPECT_FALSE(runtime::decode_package(bytes + "x").ok());
+  for (size_t length = 0; length < bytes.size(); ++length) {
+    EXPECT_FALSE(runtime::decode_package(bytes.substr(0, length)).ok()) << length;
+  }
+  EXPECT_EQ(bytes.substr(0, 4), "KILN");
+  bytes[4] = 99;
+  EXPECT_THAT(runtime::decode_package(bytes).status(), FailsWith("has format 99"));
+}
+
+}  // namespace
+}  // namespace kiln::host

@@ -1,0 +1,198 @@
+// The functions of the fake driver. Like the real ones, they fail without the right context.
+#include "fake_cuda.h"
+
+#include <algorithm>
+#include <bit>
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+#include <map>
+#include <mutex>
+
+namespace fake_cuda {
+namespace {
+
+enum Result { kSuccess = 0, kOutOfMemory = 2, kInvalidContext = 201, kNotFound = 500 };
+constexpr int kOutOfResources = 701;
+constexpr size_t kMemoryBytes = size_t{1} << 30;
+
+struct Context {
+  int device;
+  int version;
+};
+std::array<Context, 3> contexts = {{{0, 90}, {1, 80}, {2, 86}}};
+
+// Also its one function.
+struct Module {
+  void* context;
+};
+
+std::mutex mutex;
+std::map<uint64_t, size_t> allocations;
+thread_local std::array<void*, 8> context_stack{};
+thread_local size_t context_depth = 0;
+
+int current_device() { return static_cast<Context*>(current_context())->device; }
+
+template <class Action>
+int in_context(Action action) {
+  if (!current_context()) return kInvalidContext;
+  const std::lock_guard lock(mutex);
+  if constexpr (std::is_void_v<decltype(action())>) {
+    action();
+    return kSuccess;
+  } else {
+    return action();
+  }
+}
+
+template <class T>
+int give(T* place, T value) {
+  *place = value;
+  return kSuccess;
+}
+
+int find_range(uint64_t address, size_t piece_bytes, uint64_t* begin, size_t* bytes) {
+  return in_context([&] {
+    for (const auto& [start, size] : allocations) {
+      if (address < start || address >= start + size) continue;
+      *bytes = piece_bytes == 0 ? size : piece_bytes;
+      *begin = address - (address - start) % *bytes;
+      return kSuccess;
+    }
+    return kNotFound;
+  });
+}
+
+}  // namespace
+
+State& state() {
+  static State state;
+  return state;
+}
+void* context_of(int device) { return &contexts.at(device); }
+void*& current_context() { return context_stack[context_depth]; }
+
+// NOLINTBEGIN(readability-identifier-naming): the names are NVIDIA's.
+extern "C" {
+
+int cuInit(unsigned /*flags*/) { return kSuccess; }
+int cuGetErrorString(int /*result*/, const char** text) { return give(text, "a fake error"); }
+int cuDeviceGetCount(int* count) { return give<int>(count, contexts.size()); }
+int cuDeviceGet(int* device, int ordinal) { return give(device, ordinal); }
+int cuDeviceGetName(char* name, int bytes, int device) {
+  std::snprintf(name, bytes, "Fake %d", contexts.at(device).version);
+  return kSuccess;
+}
+int cuDeviceGetAttribute(int* value, int attribute, int device) {
+  constexpr int kMajor = 75;
+  constexpr int kMinor = 76;
+  const int version = contexts.at(device).version;
+  if (attribute == kMajor) return give(value, version / 10);
+  return give(value, attribute == kMinor ? version % 10 : 100);
+}
+
+int cuDevicePrimaryCtxRetain(void** context, int device) {
+  return give(context, context_of(device));
+}
+int cuCtxGetCurrent(void** context) { return give(context, current_context()); }
+int cuCtxPushCurrent_v2(void* context) { return give(&context_stack.at(++context_depth), context); }
+int cuCtxPopCurrent_v2(void** context) { return give(context, context_stack.at(context_depth--)); }
+int cuCtxGetDevice(int* device) {
+  return in_context([&] { *device = current_device(); });
+}
+int cuCtxSynchronize() {
+  return in_context([] { ++state().waits; });
+}
+
+int cuMemAlloc_v2(uint64_t* address, size_t bytes) {
+  return in_context([&] {
+    if (bytes > kMemoryBytes) return kOutOfMemory;
+    *address = std::bit_cast<uint64_t>(std::aligned_alloc(256, (bytes + 255) / 256 * 256));
+    allocations[*address] = bytes;
+    ++state().live_allocations;
+    return kSuccess;
+  });
+}
+int cuMemFree_v2(void* address) {
+  return in_context([&] {
+    allocations.erase(std::bit_cast<uint64_t>(address));
+    std::free(address);
+    --state().live_allocations;
+  });
+}
+int cuMemcpyHtoD_v2(void* to, const void* from, size_t bytes) {
+  return in_context([&] { std::memcpy(to, from, bytes); });
+}
+int cuMemcpyDtoH_v2(void* to, const void* from, size_t bytes) {
+  return cuMemcpyHtoD_v2(to, from, bytes);
+}
+int cuMemcpyDtoDAsync_v2(void* to, const void* from, size_t bytes, void* /*stream*/) {
+  return in_context([&] { std::memcpy(to, from, state().last_copy_bytes = bytes); });
+}
+int cuMemGetAddressRange_v2(uint64_t* begin, size_t* bytes, uint64_t address) {
+  return find_range(address, state().mapping_bytes, begin, bytes);
+}
+int cuPointerGetAttribute(uint64_t* value, int attribute, uint64_t address) {
+  constexpr int kRangeStart = 11;
+  uint64_t other = 0;
+  return attribute == kRangeStart ? find_range(address, 0, value, &other)
+                                  : find_range(address, 0, &other, value);
+}
+
+int cuStreamSynchronize(void* /*stream*/) { return cuCtxSynchronize(); }
+int cuStreamIsCapturing(void* /*stream*/, int* status) {
+  return in_context([&] { *status = state().is_capturing ? 1 : 0; });
+}
+int cuEventCreate(void** event, unsigned /*flags*/) { return give<void*>(event, &state()); }
+int cuEventDestroy_v2(void* /*event*/) { return kSuccess; }
+int cuEventRecord(void* /*event*/, void* /*stream*/) { return kSuccess; }
+int cuEventElapsedTime(float* milliseconds, void* /*start*/, void* /*end*/) {
+  return in_context([&] { *milliseconds = state().milliseconds(state().last_launch); });
+}
+
+int cuModuleLoadDataEx(Module** module, const void* /*code*/) {
+  return in_context([&] {
+    *module = new Module{current_context()};
+    ++state().modules_loaded;
+  });
+}
+int cuModuleUnload(Module* module) {
+  return in_context([&] {
+    delete module;
+    ++state().modules_unloaded;
+  });
+}
+int cuModuleGetFunction(Module** function, Module* module, const char* /*name*/) {
+  return give(function, module);
+}
+int cuFuncSetAttribute(Module* /*function*/, int /*attribute*/, int /*value*/) { return kSuccess; }
+
+int cuLaunchKernel(Module* function, unsigned x, unsigned y, unsigned z, unsigned threads,
+                   unsigned /*rows*/, unsigned /*layers*/, unsigned /*shared_bytes*/, void* stream,
+                   void** arguments) {
+  return in_context([&]() -> int {
+    if (function->context != current_context()) return kInvalidContext;
+    if (threads > state().most_threads) return kOutOfResources;
+    Launch& launch = state().last_launch = {current_device(), function, stream, {x, y, z}, threads};
+    for (size_t index = 0; index < state().argument_bytes.size(); ++index) {
+      std::memcpy(&launch.arguments.at(index), arguments[index], state().argument_bytes[index]);
+    }
+    ++state().launches;
+    return state().launch_result;
+  });
+}
+
+int cuTensorMapEncodeTiled(void* /*map*/, int /*type*/, uint32_t rank, void* address,
+                           const uint64_t* extents, const uint64_t* strides) {
+  return in_context([&] {
+    state().last_map = {address};
+    if (rank == 2) state().last_map = {address, {extents[0], extents[1]}, strides[0]};
+    ++state().maps_encoded;
+  });
+}
+
+}  // extern "C"
+// NOLINTEND(readability-identifier-naming)
+
+}  // namespace fake_cuda

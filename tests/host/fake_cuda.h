@@ -1,0 +1,53 @@
+// A CUDA driver that runs nothing and records what it is asked. It has an sm90, an sm80 and an
+// sm86.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+namespace fake_cuda {
+
+struct Launch {
+  int device = -1;  // of the context that was current
+  void* function = nullptr;
+  void* stream = nullptr;
+  std::array<unsigned, 3> grid{};
+  unsigned threads = 0;
+  std::array<uint64_t, 8> arguments{};  // as many as `argument_bytes` lists
+};
+
+struct TensorMap {
+  void* address = nullptr;
+  std::array<uint64_t, 2> extents{};
+  uint64_t row_bytes = 0;
+};
+
+struct State {
+  // What a test sets.
+  std::vector<size_t> argument_bytes;
+  int launch_result = 0;
+  unsigned most_threads = 1024;  // a larger block is out of resources
+  size_t mapping_bytes = 0;      // if not 0, an allocation is mapped in pieces of this size
+  bool is_capturing = false;
+  float (*milliseconds)(const Launch&) = [](const Launch&) { return 1.0F; };
+
+  // What the driver has seen.
+  Launch last_launch;
+  TensorMap last_map;
+  size_t last_copy_bytes = 0;  // within a device
+  int launches = 0;
+  int modules_loaded = 0;
+  int modules_unloaded = 0;
+  int maps_encoded = 0;
+  int waits = 0;
+  int live_allocations = 0;
+};
+
+State& state();
+void* context_of(int device);
+// This thread's.
+void*& current_context();
+
+}  // namespace fake_cuda

@@ -1,0 +1,10 @@
+// Every function that the runtime looks for exists. Those that fake_cuda.cc lacks are unsupported.
+#include "runtime/cuda_api.h"
+
+using namespace kiln::runtime::cuda;
+
+constexpr Result kNotSupported = 801;
+
+#define KILN_UNSUPPORTED(name, symbol, ...) \
+  extern "C" __attribute__((weak)) Result symbol(__VA_ARGS__) { return kNotSupported; }
+KILN_CUDA_FUNCTIONS(KILN_UNSUPPORTED)

@@ -1,0 +1,18 @@
+// The exported functions, under the types that their kernels' signatures call for.
+#pragma once
+
+#include <kiln/runtime.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+extern KilnStatus (*const scale)(KilnDevice*, void*, KilnGrid, float*, int8_t, double);
+extern KilnStatus (*const clear)(KilnDevice*, void*, KilnGrid, float*, int32_t, int32_t);
+extern KilnStatus (*const nothing)(KilnDevice*, void*, KilnGrid);
+extern KilnStatus (*const fill)(KilnDevice*, void*, KilnGrid, KilnFloat16*, KilnFloat16);
+extern KilnStatus (*const preload)(KilnDevice*);
+
+#ifdef __cplusplus
+}
+#endif

@@ -1,0 +1,127 @@
+// Exported kernels, launched through libkiln_runtime.so on the fake driver.
+#include <bit>
+#include <set>
+
+#include <gmock/gmock.h>
+
+#include "fake_cuda.h"
+#include "shipped_calls.h"
+
+namespace {
+
+using fake_cuda::state;
+using testing::ElementsAre;
+using testing::HasSubstr;
+
+constexpr KilnGrid kOneProgram = {1, 1, 1};
+constexpr uint64_t kAligned = 0x10000;
+
+float* floats_at(uint64_t address) { return std::bit_cast<float*>(address); }
+
+class Shipped : public testing::Test {
+ protected:
+  Shipped() { state() = {}; }
+  ~Shipped() override {
+    for (KilnDevice* device : opened_) kiln_device_close(device);
+  }
+  KilnDevice* open(const char* name) {
+    EXPECT_EQ(kiln_device_open(name, &opened_.emplace_back()), KILN_OK) << kiln_last_error();
+    return opened_.back();
+  }
+
+ private:
+  std::vector<KilnDevice*> opened_;
+};
+
+TEST_F(Shipped, KernelsGetTheirArgumentsGridAndStream) {
+  KilnDevice* const device = open(nullptr);
+  int stream = 0;
+  state().argument_bytes = {8, 1, 8};
+  ASSERT_EQ(scale(device, &stream, {2, 3, 4}, floats_at(kAligned), -3, 0.5), KILN_OK);
+  const fake_cuda::Launch& launch = state().last_launch;
+  EXPECT_THAT(launch.arguments, ElementsAre(kAligned, 0xfd, 0x3fe0'0000'0000'0000, 0, 0, 0, 0, 0));
+  EXPECT_THAT(launch.grid, ElementsAre(2, 3, 4));
+  EXPECT_EQ(launch.stream, &stream);
+  EXPECT_EQ(launch.threads, 128U);
+
+  state().argument_bytes = {8, 2};
+  ASSERT_EQ(fill(device, nullptr, kOneProgram, nullptr, {0x3c00}), KILN_OK);
+  EXPECT_EQ(launch.arguments[1], 0x3c00U);
+  state().argument_bytes = {};
+  EXPECT_EQ(nothing(device, nullptr, kOneProgram), KILN_OK);
+  EXPECT_EQ(nothing(device, nullptr, {0, 1, 1}), KILN_OK);
+  EXPECT_EQ(state().launches, 3);
+}
+
+TEST_F(Shipped, KernelsRunTheMostSpecialisedVariantThatFits) {
+  KilnDevice* const device = open("cuda:1");
+  const auto variant = [&](uint64_t address, int8_t count) {
+    EXPECT_EQ(scale(device, nullptr, kOneProgram, floats_at(address), count, 2), KILN_OK);
+    return state().last_launch.function;
+  };
+  void* const general = variant(kAligned + 4, 3);
+  void* const unit = variant(kAligned, 1);
+  void* const fours = variant(kAligned, 4);
+  EXPECT_EQ(std::set({general, unit, fours}).size(), 3U);
+  EXPECT_EQ(variant(kAligned, 32), fours);
+  EXPECT_EQ(variant(kAligned, 2), general);
+  EXPECT_EQ(variant(kAligned + 8, 1), general);
+}
+
+TEST_F(Shipped, KernelsEncodeDescriptorsWhereTheChipAndTheTensorAllow) {
+  KilnDevice* const hopper = open("cuda:0");
+  ASSERT_EQ(clear(hopper, nullptr, kOneProgram, floats_at(kAligned), 100, 80), KILN_OK);
+  EXPECT_EQ(state().last_map.address, floats_at(kAligned));
+  EXPECT_THAT(state().last_map.extents, ElementsAre(48, 100));
+  EXPECT_EQ(state().last_map.row_bytes, 320U);
+
+  EXPECT_EQ(clear(hopper, nullptr, kOneProgram, floats_at(kAligned), 100, -80), KILN_OK);
+  EXPECT_EQ(clear(open("cuda:1"), nullptr, kOneProgram, floats_at(kAligned), 100, 80), KILN_OK);
+  EXPECT_EQ(state().maps_encoded, 1);
+  EXPECT_EQ(state().launches, 3);
+}
+
+TEST_F(Shipped, KernelsSayWhyNoVariantFits) {
+  EXPECT_EQ(nothing(open("cuda:2"), nullptr, kOneProgram), KILN_NO_VARIANT);
+  EXPECT_THAT(kiln_last_error(), HasSubstr("is sm86, and it was exported only for sm80 sm90"));
+  KilnDevice* const device = open("cuda");
+  EXPECT_EQ(clear(device, nullptr, kOneProgram, floats_at(kAligned), 1, 50), KILN_NO_VARIANT);
+  EXPECT_THAT(kiln_last_error(), HasSubstr("argument 2 to be a multiple of 16"));
+  EXPECT_EQ(scale(device, nullptr, kOneProgram, floats_at(2), 1, 1), KILN_INVALID_ARGUMENT);
+  EXPECT_THAT(kiln_last_error(), HasSubstr("argument 0 is not aligned"));
+  EXPECT_EQ(nothing(device, nullptr, {-1, 1, 1}), KILN_INVALID_ARGUMENT);
+  EXPECT_EQ(state().launches, 0);
+}
+
+TEST_F(Shipped, PreloadingLeavesLaunchesNothingToLoad) {
+  KilnDevice* const device = open("cuda:0");
+  ASSERT_EQ(preload(device), KILN_OK);
+  const int loaded = state().modules_loaded;
+  EXPECT_EQ(scale(device, nullptr, kOneProgram, floats_at(4), 1, 1), KILN_OK);
+  EXPECT_EQ(clear(device, nullptr, kOneProgram, floats_at(kAligned), 0, 16), KILN_OK);
+  EXPECT_EQ(state().modules_loaded, loaded);
+  EXPECT_EQ(preload(open("cuda:2")), KILN_NO_VARIANT);
+}
+
+TEST_F(Shipped, DevicesReportTheirFailures) {
+  KilnDevice* device = nullptr;
+  EXPECT_EQ(kiln_device_open("cuda:3", &device), KILN_NO_DEVICE);
+  EXPECT_EQ(kiln_device_adopt_cuda_context(nullptr, &device), KILN_NO_DEVICE);
+  for (const char* name : {"cpu", "cuda:", "cuda:-1", "cuda:1x"}) {
+    EXPECT_EQ(kiln_device_open(name, &device), KILN_INVALID_ARGUMENT) << name;
+  }
+  EXPECT_EQ(nothing(device, nullptr, kOneProgram), KILN_INVALID_ARGUMENT);
+
+  ASSERT_EQ(kiln_device_adopt_cuda_context(fake_cuda::context_of(1), &device), KILN_OK);
+  EXPECT_STREQ(kiln_device_target(device), "sm80");
+  void* address = nullptr;
+  EXPECT_EQ(kiln_allocate(device, size_t{1} << 40, &address), KILN_OUT_OF_MEMORY);
+  state().launch_result = 1;
+  EXPECT_EQ(nothing(device, nullptr, kOneProgram), KILN_DRIVER_ERROR);
+  KilnKernel from_the_future = {"KILN\x63\0\0\0", 8};
+  EXPECT_EQ(kiln_preload(&from_the_future, device), KILN_BAD_PACKAGE);
+  EXPECT_THAT(kiln_last_error(), HasSubstr("format 99"));
+  kiln_device_close(device);
+}
+
+}  // namespace
