@@ -199,6 +199,8 @@ class BarrierInserter {
     const auto insert = [&](OpKind kind, const Attribute& attribute) {
       apply_synchronization(builder.effect(kind, {}, attribute), debts);
     };
+    // A copy that has reached global memory has also left shared memory.
+    owed[static_cast<int>(Space::shared)].wait &= !owed[static_cast<int>(Space::global)].wait;
     for (Space space : {Space::shared, Space::global}) {
       const Debt& total = owed[static_cast<int>(space)];
       if (total.wait) insert(OpKind::copy_out_wait, SpaceAttr{space});

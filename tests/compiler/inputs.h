@@ -4,14 +4,23 @@
 #include <fstream>
 #include <memory>
 #include <string>
+#include <utility>
+#include <vector>
+
+#include <absl/strings/str_replace.h>
 
 #include "ir/text.h"
 
 namespace kiln {
 
-inline std::shared_ptr<const ir::Function> read_input(const std::string& name) {
+// Each replaces one text with another.
+using Edits = std::vector<std::pair<std::string, std::string>>;
+
+inline std::shared_ptr<const ir::Function> read_input(const std::string& name,
+                                                      const Edits& edits = {}) {
   std::ifstream file(KILN_INPUTS "/" + name + ".kiln");
-  return ir::parse(std::string(std::istreambuf_iterator<char>(file), {}), name + ".kiln").value();
+  const std::string text(std::istreambuf_iterator<char>(file), {});
+  return ir::parse(absl::StrReplaceAll(text, edits), name + ".kiln").value();
 }
 
 }  // namespace kiln
