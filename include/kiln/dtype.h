@@ -26,6 +26,7 @@ enum class DType : uint8_t {
   float8e5,     // E5M2
   float8e4b8,   // AMD's E4M3: no infinity, no negative zero
   float8e5b16,  // AMD's E5M2: no infinity, no negative zero
+  float8e4b15,  // E4M3 with a bias of 15: no infinity, no NaN
 };
 
 namespace detail {
@@ -34,7 +35,7 @@ KILN_API float decode_narrow_float(DType dtype, uint32_t bits);
 }  // namespace detail
 
 // A float of fewer than 32 bits. It stores and converts; host arithmetic goes through `float`.
-// Conversion rounds to nearest even, and the 8-bit kinds saturate.
+// Conversion rounds to nearest as a kernel's does, and the 8-bit kinds saturate.
 template <DType Kind, class Bits>
 struct KILN_API NarrowFloat {
   static constexpr DType dtype = Kind;
@@ -58,6 +59,7 @@ using Float8E4NV = NarrowFloat<DType::float8e4nv, uint8_t>;
 using Float8E5 = NarrowFloat<DType::float8e5, uint8_t>;
 using Float8E4B8 = NarrowFloat<DType::float8e4b8, uint8_t>;
 using Float8E5B16 = NarrowFloat<DType::float8e5b16, uint8_t>;
+using Float8E4B15 = NarrowFloat<DType::float8e4b15, uint8_t>;
 
 // A host type that has a DType.
 template <class T>

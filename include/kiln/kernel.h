@@ -33,6 +33,10 @@ struct KernelOptions {
   int num_stages = 3;  // how many trips' loads a loop keeps in flight for its dots
   // How many blocks share each program's tiles, on chips that have clusters. A power of two.
   int num_ctas = 1;
+  // On sm90 and later, lets the kernel start before the stream's previous one has finished. It must
+  // then call kiln::cuda::gdc_wait before it touches what that one does.
+  bool launch_pdl = false;
+  bool debug = true;  // if false, tl::device_assert does nothing
 };
 
 // How many programs to run along each axis. If any is zero, nothing runs.
@@ -156,8 +160,8 @@ class Kernel {
          lang::SourceLine line = lang::SourceLine::current())
       : untyped_(
             name, options, {detail::Argument<Parameters>::type...},
-            [&](const std::vector<lang::Tile>& tiles) {
-              call(body, tiles, std::index_sequence_for<Parameters...>());
+            [kept = std::make_shared<Body>(std::move(body))](const std::vector<lang::Tile>& tiles) {
+              call(*kept, tiles, std::index_sequence_for<Parameters...>());
             },
             line) {}
 
@@ -179,7 +183,7 @@ class Kernel {
     return untyped_.compile(target, Arguments{arguments...});
   }
 
-  // The traced IR, as the `kiln` command reads it.
+  // The traced IR, as the `kiln` command reads it. It must not depend on the target.
   absl::StatusOr<std::string> ir() const { return untyped_.ir(); }
 
  private:

@@ -9,7 +9,15 @@
 #include <kiln/kernel.h>
 #include <kiln/lang/arithmetic.h>
 #include <kiln/lang/control.h>
+#include <kiln/lang/cuda.h>
+#include <kiln/lang/debug.h>
+#include <kiln/lang/dot.h>
+#include <kiln/lang/external.h>
+#include <kiln/lang/hints.h>
+#include <kiln/lang/libdevice.h>
 #include <kiln/lang/memory.h>
+#include <kiln/lang/random.h>
 #include <kiln/lang/reductions.h>
 #include <kiln/lang/shapes.h>
+#include <kiln/lang/target_info.h>
 #include <kiln/lang/tile.h>

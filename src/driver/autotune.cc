@@ -100,8 +100,10 @@ class TunerState {
       KILN_ASSIGN_OR_RETURN(const ir::Target* target, target_for(device));
       parts.push_back(target->name);
     }
-    for (const detail::UntypedKernel& kernel : candidates_)
-      parts.push_back(kernel.ir().value_or(""));
+    for (const detail::UntypedKernel& kernel : candidates_) {
+      const absl::StatusOr<const ir::Function*> function = state(kernel).function_for(device);
+      parts.push_back(function.ok() ? ir::print(**function) : "");
+    }
     return parts;
   }
 

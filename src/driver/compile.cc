@@ -13,6 +13,18 @@
 #include "status_macros.h"
 
 namespace kiln::driver {
+namespace {
+
+// If an assembler rejects a kernel that has the user's own assembly, that is the likely cause.
+absl::Status blame_assembly(const ir::Function& source, const absl::Status& status) {
+  const std::vector<ir::Op*> pieces = ir::find_ops(source.body(), ir::OpKind::assembly);
+  if (!absl::IsInternal(status) || pieces.empty()) return status;
+  return ir::error_at(
+      pieces[0]->location,
+      "the kernel's inline assembly, here or later, was rejected: ", status.message());
+}
+
+}  // namespace
 
 absl::StatusOr<Compilation> compile(std::shared_ptr<const ir::Function> source,
                                     const ir::Target& target, CompileOptions options) {
@@ -49,9 +61,10 @@ absl::StatusOr<Compilation> compile(std::shared_ptr<const ir::Function> source,
     result.shared_bytes = function->attr.shared_bytes;
     result.cluster_size = function->attr.num_ctas;
     result.recipe = make_recipe(code.tensor_maps);
+    result.recipe.reports = report_sites(*result.source);
     return absl::OkStatus();
   };
-  absl::Status status = run();
+  absl::Status status = blame_assembly(*result.source, run());
   // The stages that came before a failure are the ones most worth reading.
   if (!dump_folder.empty()) status.Update(write_dump(dump_folder, result));
   KILN_RETURN_IF_ERROR(status);
@@ -60,15 +73,18 @@ absl::StatusOr<Compilation> compile(std::shared_ptr<const ir::Function> source,
 
 absl::StatusOr<runtime::KernelImage> make_image(const Compilation& compilation,
                                                 const runtime::DeviceInfo& device) {
-  runtime::KernelImage image{.entry = compilation.entry,
-                             .threads = compilation.threads,
-                             .shared_bytes = compilation.shared_bytes,
-                             .cluster_size = compilation.cluster_size,
-                             .recipe = compilation.recipe};
+  runtime::KernelImage image{
+      .entry = compilation.entry,
+      .threads = compilation.threads,
+      .shared_bytes = compilation.shared_bytes,
+      .cluster_size = compilation.cluster_size,
+      .recipe = compilation.recipe,
+      .launch_pdl = compilation.source->attr.launch_pdl && compilation.target->overlaps_launches};
   // A simulated kernel is assembled too, so that code which only simulates does not pass.
   absl::StatusOr<targets::Binary> binary =
       targets::assemble(compilation.assembly, *compilation.target, device.target);
-  if (!absl::IsNotFound(binary.status())) KILN_RETURN_IF_ERROR(binary.status());
+  if (!absl::IsNotFound(binary.status()))
+    KILN_RETURN_IF_ERROR(blame_assembly(*compilation.source, binary.status()));
   if (device.code_kind == runtime::CodeKind::llvm_bitcode) {
     image.code = compilation.bitcode;
   } else {
@@ -99,8 +115,9 @@ int CompiledKernel::shared_bytes() const { return compilation_->shared_bytes; }
 
 absl::StatusOr<CompiledKernel::Binary> CompiledKernel::assemble() const {
   const ir::Target& target = *compilation_->target;
-  KILN_ASSIGN_OR_RETURN(targets::Binary binary, targets::assemble(assembly(), target, target.name));
-  return Binary{std::move(binary.bytes), std::move(binary.report)};
+  absl::StatusOr<targets::Binary> binary = targets::assemble(assembly(), target, target.name);
+  KILN_RETURN_IF_ERROR(driver::blame_assembly(*compilation_->source, binary.status()));
+  return Binary{std::move(binary->bytes), std::move(binary->report)};
 }
 
 absl::StatusOr<std::vector<CompiledKernel::Stage>> CompiledKernel::stages() const {

@@ -7,7 +7,7 @@
 #include "driver/compile.h"
 #include "driver/dump.h"
 #include "driver/kernel_state.h"
-#include "frontend/trace.h"
+#include "driver/recipe.h"
 #include "ir/text.h"
 #include "runtime/access.h"
 #include "runtime/formats.h"
@@ -29,6 +29,9 @@ absl::StatusOr<runtime::KernelImage> cached_image(const std::shared_ptr<const ir
   for (const std::string& path : targets::toolchain_files(*target)) {
     if (std::string identity = file_identity(path); !identity.empty()) key.push_back(identity);
   }
+  for (const ir::Op* call : ir::find_ops(source->body(), ir::OpKind::call)) {
+    key.push_back(file_identity(call->attr<ir::CallAttr>().library));
+  }
   // Whoever asks for a dump wants the compilation to happen.
   if (const auto stored = dump_folder_from_environment().empty() ? cache.read(key) : std::nullopt) {
     if (auto image = runtime::decode_image(*stored); image.ok()) return image;
@@ -37,6 +40,16 @@ absl::StatusOr<runtime::KernelImage> cached_image(const std::shared_ptr<const ir
   KILN_ASSIGN_OR_RETURN(runtime::KernelImage image, make_image(compilation, device));
   cache.write(key, runtime::encode(image));
   return image;
+}
+
+std::shared_ptr<const ir::Function> specialise(const ir::Function& traced,
+                                               const runtime::Facts& facts) {
+  std::unique_ptr<ir::Function> copy = ir::clone(traced);
+  for (size_t index = 0; index < facts.size(); ++index) {
+    copy->facts[index] = {.divisor = std::max<int>(facts[index], 1),
+                          .is_one = facts[index] == runtime::kEqualsOne};
+  }
+  return copy;
 }
 
 }  // namespace
@@ -59,26 +72,53 @@ runtime::Signature signature_of(const ir::Function& function) {
   return signature;
 }
 
-KernelState::KernelState(absl::StatusOr<std::unique_ptr<ir::Function>> traced)
-    : Launcher(traced.ok() ? signature_of(**traced) : runtime::Signature()),
-      traced_(std::move(traced)) {}
+KernelState::KernelState(frontend::Definition definition)
+    : KernelState(definition, frontend::trace_kernel(definition, std::nullopt)) {}
 
-std::shared_ptr<const ir::Function> KernelState::specialise(const runtime::Facts& facts) const {
-  std::unique_ptr<ir::Function> copy = ir::clone(function());
-  for (size_t index = 0; index < facts.size(); ++index) {
-    copy->facts[index] = {.divisor = std::max<int>(facts[index], 1),
-                          .is_one = facts[index] == runtime::kEqualsOne};
+KernelState::KernelState(frontend::Definition& definition, frontend::Traced traced)
+    : Launcher(signature_of(*traced.function)), traced_(std::move(traced)) {
+  if (traced_.depends_on_target) {
+    definition_ = std::move(definition);
+  } else {
+    status_ = traced_.status;
   }
-  return copy;
+}
+
+absl::StatusOr<const ir::Function*> KernelState::function_for(const ir::Target* target) const {
+  const frontend::Traced* traced = &traced_;
+  if (definition_ && target) {
+    const std::lock_guard lock(traces_mutex_);
+    if (!traces_.contains(target)) {
+      const char* backend = target->name.starts_with("gfx") ? "hip" : "cuda";
+      traces_[target] =
+          frontend::trace_kernel(*definition_, {{backend, target->name, target->wave_size}});
+    }
+    traced = &traces_[target];
+  }
+  KILN_RETURN_IF_ERROR(traced->status);
+  return traced->function.get();
+}
+
+absl::StatusOr<const ir::Function*> KernelState::function_for(
+    const runtime::DeviceInfo& device) const {
+  if (device.code_kind == runtime::CodeKind::tile_ir) return function_for(nullptr);
+  KILN_ASSIGN_OR_RETURN(const ir::Target* target, target_for(device));
+  return function_for(target);
+}
+
+absl::StatusOr<const ir::Function*> KernelState::only_function() const {
+  if (!definition_) return function_for(nullptr);
+  return signature().error(
+      "it asks tl::target_info, so it has IR for each target: take the first of the stages that "
+      "`compile` gives");
 }
 
 absl::StatusOr<std::shared_ptr<const ir::Function>> KernelState::specialise_for(
-    std::span<const detail::RawArgument> arguments) const {
-  KILN_RETURN_IF_ERROR(status());
+    const ir::Function& traced, std::span<const detail::RawArgument> arguments) const {
   runtime::Arguments values;
   for (const detail::RawArgument& argument : arguments) values.push_back(argument.bits);
   KILN_ASSIGN_OR_RETURN(const runtime::Facts facts, signature().facts_of(values));
-  return specialise(facts);
+  return specialise(traced, facts);
 }
 
 absl::Status KernelState::unpack(const runtime::Backend& backend,
@@ -99,11 +139,13 @@ absl::Status KernelState::unpack(const runtime::Backend& backend,
 absl::StatusOr<const runtime::Program*> KernelState::load(runtime::Backend& backend,
                                                           const runtime::Variant& variant) const {
   const runtime::DeviceInfo& device = backend.info();
-  const std::shared_ptr<const ir::Function> source = specialise(variant.facts);
+  KILN_ASSIGN_OR_RETURN(const ir::Function* traced, function_for(device));
+  const std::shared_ptr<const ir::Function> source = specialise(*traced, variant.facts);
   const std::string text = ir::print(*source);
   const auto build = [&]() -> absl::StatusOr<runtime::KernelImage> {
     if (device.code_kind == runtime::CodeKind::tile_ir) {
-      return runtime::KernelImage{.entry = source->name, .code = text};
+      return runtime::KernelImage{
+          .entry = source->name, .code = text, .recipe = {.reports = report_sites(*source)}};
     }
     return cached_image(source, text, variant.use_copy_engine, device);
   };
@@ -119,7 +161,7 @@ UntypedKernel::UntypedKernel(std::string_view name, const KernelOptions& options
                              const std::vector<ParameterType>& parameters, const Body& body,
                              lang::SourceLine line)
     : state_(std::make_shared<driver::KernelState>(
-          frontend::trace_kernel(std::string(name), options, parameters, body, line))) {}
+          frontend::Definition{std::string(name), options, parameters, body, line})) {}
 
 absl::Status UntypedKernel::launch(const Stream& stream, const Grid& grid,
                                    std::span<const RawArgument> arguments) const {
@@ -139,20 +181,23 @@ absl::Status UntypedKernel::preload(const Stream& stream,
 
 absl::StatusOr<CompiledKernel> UntypedKernel::compile(
     std::string_view target_name, std::span<const RawArgument> arguments) const {
-  KILN_ASSIGN_OR_RETURN(const auto source, state_->specialise_for(arguments));
+  KILN_RETURN_IF_ERROR(state_->status());
   KILN_ASSIGN_OR_RETURN(const ir::Target* target, targets::find_target(std::string(target_name)));
+  KILN_ASSIGN_OR_RETURN(const ir::Function* traced, state_->function_for(target));
+  KILN_ASSIGN_OR_RETURN(const auto source, state_->specialise_for(*traced, arguments));
   KILN_ASSIGN_OR_RETURN(driver::Compilation compilation, driver::compile(source, *target));
   return Access::wrap(std::make_shared<driver::Compilation>(std::move(compilation)));
 }
 
 absl::StatusOr<std::string> UntypedKernel::ir() const {
-  KILN_RETURN_IF_ERROR(state_->status());
-  return ir::print(state_->function());
+  KILN_ASSIGN_OR_RETURN(const ir::Function* traced, state_->only_function());
+  return ir::print(*traced);
 }
 
 absl::StatusOr<std::string> UntypedKernel::variant_ir(
     std::span<const RawArgument> arguments) const {
-  KILN_ASSIGN_OR_RETURN(const auto source, state_->specialise_for(arguments));
+  KILN_ASSIGN_OR_RETURN(const ir::Function* traced, state_->only_function());
+  KILN_ASSIGN_OR_RETURN(const auto source, state_->specialise_for(*traced, arguments));
   return ir::print(*source);
 }
 

@@ -19,6 +19,7 @@ Kind step_kind(OpKind kind) {
     case OpKind::rem: return Kind::rem;
     case OpKind::min: return Kind::min;
     case OpKind::max: return Kind::max;
+    case OpKind::hint:
     case OpKind::cast: return Kind::convert;
     default: return Kind::add;
   }
@@ -93,6 +94,20 @@ runtime::LaunchRecipe make_recipe(const std::vector<targets::TensorMapRequest>& 
   RecipeWriter writer;
   for (const targets::TensorMapRequest& request : requests) writer.add_map(request);
   return writer.recipe;
+}
+
+std::vector<runtime::ReportSite> report_sites(const ir::Function& function) {
+  std::vector<runtime::ReportSite> sites;
+  for (const ir::Op* op : ir::find_ops(function.body(), OpKind::report)) {
+    const auto& [text, shape, format, hex_digits] = op->attr<ir::ReportAttr>();
+    // The two enums have one order.
+    sites.push_back({op->location.text(),
+                     text,
+                     {shape.begin(), shape.end()},
+                     static_cast<runtime::ReportSite::Format>(format),
+                     hex_digits});
+  }
+  return sites;
 }
 
 }  // namespace kiln::driver

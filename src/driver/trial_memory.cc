@@ -42,8 +42,9 @@ const TrialMemory::Copy* TrialMemory::copy_holding(uint64_t address) const {
 }
 
 absl::Status TrialMemory::cover(const KernelState& kernel, std::span<const uint64_t> arguments) {
-  KILN_ASSIGN_OR_RETURN(const passes::Roots written, written_roots(kernel.function()));
-  for (const ir::Value* parameter : kernel.function().parameters()) {
+  KILN_ASSIGN_OR_RETURN(const ir::Function* function, kernel.function_for(backend_.info()));
+  KILN_ASSIGN_OR_RETURN(const passes::Roots written, written_roots(*function));
+  for (const ir::Value* parameter : function->parameters()) {
     const uint64_t address = arguments[parameter->index()];
     const bool is_written =
         parameter->type.is_pointer() && (written >> parameter->index() % 64) & 1;

@@ -1,7 +1,8 @@
-// Traces elementwise operations and the matrix product.
+// Traces elementwise operations.
 #include <kiln/lang/arithmetic.h>
 
 #include <algorithm>
+#include <functional>
 
 #include "frontend/operands.h"
 
@@ -11,21 +12,6 @@ namespace {
 using namespace frontend;
 using ir::OpKind;
 using ir::Value;
-
-// Applies an op to operands of one dtype. No chip computes on 8-bit floats: they go through
-// float32.
-Value* apply(Trace& trace, OpKind kind, ir::Values operands, const ir::Attribute& attribute = {}) {
-  ir::Builder builder = trace.builder();
-  const DType dtype = operands[0]->type.dtype();
-  const bool widens =
-      operands[0]->type.is_float() && ir::bit_width(dtype) < (kind == OpKind::math ? 32 : 16);
-  if (widens) {
-    for (Value*& operand : operands) operand = builder.cast(operand, float32);
-  }
-  broadcast_together(trace, operands);
-  Value* result = builder.value(kind, operands, attribute);
-  return widens && kind != OpKind::compare ? builder.cast(result, dtype) : result;
-}
 
 Value* apply_as(Trace& trace, DType dtype, OpKind kind, const Operand& x, const Operand& y,
                 const ir::Attribute& attribute = {}) {
@@ -39,13 +25,13 @@ Tile binary(const char* name, OpKind kind, const Operand& x, const Operand& y) {
   });
 }
 
-Tile unary(const char* name, OpKind kind, const Operand& x, const ir::Attribute& attribute = {}) {
+Tile unary(const char* name, OpKind kind, const Operand& x) {
   return traced(name, line_of(x),
-                [&](Trace& trace) { return apply(trace, kind, {value_of(trace, x)}, attribute); });
+                [&](Trace& trace) { return apply(trace, kind, {value_of(trace, x)}); });
 }
 
 Tile math(ir::MathFunction function, const Operand& x) {
-  return unary(ir::spelling(function), OpKind::math, x, ir::MathAttr{function});
+  return frontend::math(ir::spelling(function), function, x);
 }
 
 Tile move_pointer(const char* name, const Operand& pointer, const Operand& count, bool backwards) {
@@ -84,9 +70,46 @@ Tile extreme(const char* name, OpKind kind, const Operand& x, const Operand& y,
   });
 }
 
-DType accumulator_dtype(DType operand) {
-  if (ir::is_integer(operand)) return int32;
-  return operand == float64 ? float64 : float32;
+// Unsigned arithmetic gives the same bits, and is how a kernel says that it means to wrap.
+template <class Operation>
+Tile maybe_wrapping(const char* name, const Operand& x, const Operand& y, OverflowOptions options,
+                    Operation operation) {
+  const Call call(name, line_of(x));
+  if (options.sanitize_overflow || is_pointer(x) || is_pointer(y)) return operation(x, y);
+  const auto [left, right] = promoted(x, y);
+  if (left.dtype() != int32) return operation(left, right);
+  return operation(left.to(uint32), right.to(uint32)).to(int32);
+}
+
+// If the nearest number is too large, the answer is the one before it: its bits less one.
+Tile narrow_towards_zero(const Tile& input, DType dtype) {
+  const bool narrows = input.type().is_floating() && ir::is_float(dtype) &&
+                       ir::bit_width(dtype) < ir::bit_width(input.dtype());
+  if (!require(narrows, "fp_downcast_rounding is for narrowing a float, not for ",
+               input.type().name(), " to ", ir::name_of(dtype))) {
+    return poison();
+  }
+  const Tile nearest = input.to(dtype);
+  const DType wide = input.dtype() == float64 ? float64 : float32;
+  const Tile bits = bitcast(nearest, ir::integer_dtype(ir::bit_width(dtype), false));
+  Tile before = bits - 1;
+  if (ir::info(dtype).specials == ir::Specials::nan_for_minus_zero) {
+    before = where(before == ir::nan_bits(dtype), 0, before);
+  }
+  return bitcast(where(abs(nearest.to(wide)) > abs(input.to(wide)), before, bits), dtype);
+}
+
+Value* reinterpret(Trace& trace, Value* value, const Type& type) {
+  const ir::Element to{type.dtype, type.is_pointer, type.is_const};
+  if (value->type.is_pointer() && !to.is_pointer && to.dtype != int64 && to.dtype != uint64) {
+    return trace.fail("a pointer converts only to a pointer, int64 or uint64");
+  }
+  if (to.is_pointer && value->type.is_number() &&
+      (value->type.is_float() || value->type.element().bytes() != 8)) {
+    return trace.fail("only a pointer, int64 or uint64 converts to a pointer, not ",
+                      value->type.text());
+  }
+  return trace.builder().value(OpKind::bitcast, {value}, value->type.with_element(to));
 }
 
 }  // namespace
@@ -154,14 +177,53 @@ Tile& operator^=(Tile& x, const Operand& y) { return x = x ^ y; }
 Tile& operator<<=(Tile& x, const Operand& y) { return x = x << y; }
 Tile& operator>>=(Tile& x, const Operand& y) { return x = x >> y; }
 
-Tile cast(const Operand& input, DType dtype, CastOptions options) {
+Tile add(const Operand& x, const Operand& y, OverflowOptions options) {
+  return maybe_wrapping("add", x, y, options, std::plus<>());
+}
+
+Tile sub(const Operand& x, const Operand& y, OverflowOptions options) {
+  return maybe_wrapping("sub", x, y, options, std::minus<>());
+}
+
+Tile mul(const Operand& x, const Operand& y, OverflowOptions options) {
+  return maybe_wrapping("mul", x, y, options, std::multiplies<>());
+}
+
+Tile umulhi(const Operand& x, const Operand& y) {
+  const Call call("umulhi", line_of(x));
+  const auto [left, right] = promoted(x, y);
+  const Type type = left.type();
+  if (!require(type.is_int() && type.bit_width() >= 32, "it takes 32-bit or 64-bit integers, not ",
+               type.name())) {
+    return poison();
+  }
+  const auto low = [](const Tile& tile) { return tile.to(uint32).to(uint64); };
+  if (type.bit_width() == 32) return (low(left) * low(right) >> 32).to(type.dtype);
+  // Long multiplication, in digits of 32 bits.
+  const auto high = [](const Tile& tile) { return tile.to(uint64) >> 32; };
+  const Tile first = high(left) * low(right) + high(low(left) * low(right));
+  const Tile second = low(left) * high(right) + low(first);
+  return (high(left) * high(right) + high(first) + high(second)).to(type.dtype);
+}
+
+Tile logical_and(const Operand& x, const Operand& y) {
+  const Call call("logical_and", line_of(x));
+  return cast(x, int1) & cast(y, int1);
+}
+
+Tile logical_or(const Operand& x, const Operand& y) {
+  const Call call("logical_or", line_of(x));
+  return cast(x, int1) | cast(y, int1);
+}
+
+Tile cast(const Operand& input, const Type& type, CastOptions options) {
   return traced("cast", line_of(input), [&](Trace& trace) {
-    if (!options.bitcast && !is_pointer(input)) return value_as(trace, input, dtype);
-    Value* value = value_of(trace, input);
-    if (value->type.is_pointer() && dtype != int64 && dtype != uint64) {
-      return trace.fail("a pointer converts only to int64 or uint64");
+    if (type.is_descriptor) return trace.fail("nothing converts to a descriptor");
+    if (options.bitcast || type.is_pointer || is_pointer(input)) {
+      return reinterpret(trace, value_of(trace, input), type);
     }
-    return trace.builder().value(OpKind::bitcast, {value}, value->type.with_dtype(dtype));
+    if (options.fp_downcast_rounding == Rounding::rtne) return value_as(trace, input, type.dtype);
+    return value_of(trace, narrow_towards_zero(Tile(input), type.dtype));
   });
 }
 
@@ -193,6 +255,11 @@ Tile maximum(const Operand& x, const Operand& y, MinMaxOptions options) {
 
 Tile minimum(const Operand& x, const Operand& y, MinMaxOptions options) {
   return extreme("minimum", OpKind::min, x, y, options);
+}
+
+Tile clamp(const Operand& x, const Operand& min, const Operand& max, MinMaxOptions options) {
+  const Call call("clamp", line_of(x));
+  return minimum(maximum(x, min, options), max, options);
 }
 
 Tile abs(const Operand& x) { return unary("abs", OpKind::abs, x); }
@@ -231,19 +298,17 @@ Tile sigmoid(const Operand& x) {
   return (1 / (1 + exp(-wide))).to(input.dtype());
 }
 
-Tile dot(const Operand& input, const Operand& other, const DotOptions& options) {
-  return traced("dot", line_of(input), [&](Trace& trace) {
-    Value* a = value_of(trace, input);
-    Value* b = value_of(trace, other);
-    ir::Dims shape = a->type.shape();
-    if (!shape.empty() && b->type.rank() > 0) shape.back() = b->type.shape().back();
-    const ir::Type type = ir::Type::tile(accumulator_dtype(a->type.dtype()), shape);
-    Value* sum =
-        is_given(options.acc) ? value_of(trace, options.acc) : trace.builder().constant(type, 0);
-    const bool exact = options.input_precision == InputPrecision::ieee;
-    return trace.builder().value(OpKind::dot, {a, b, sum},
-                                 ir::DotAttr{exact ? ir::Precision::ieee : ir::Precision::tf32});
-  });
+Tile sqrt_rn(const Operand& x) { return math(ir::MathFunction::sqrt_rn, x); }
+
+Tile div_rn(const Operand& x, const Operand& y) {
+  return frontend::math("div_rn", ir::MathFunction::div_rn, x, y);
+}
+
+Tile fdiv(const Operand& x, const Operand& y, DivideOptions options) {
+  const Call call("fdiv", line_of(x));
+  const auto [left, right] = promoted(x, y);
+  require(left.type().is_floating(), "it takes floats, not ", left.type().name());
+  return (options.ieee_rounding ? div_rn(left, right) : left / right).to(left.dtype());
 }
 
 }  // namespace kiln::lang

@@ -1,12 +1,16 @@
-// Traces loops and branches, and finds the tiles that they carry.
+// Traces loops, and finds the tiles that they carry.
 //
 // Which tiles a body assigns is known only after it has run. So a loop starts by carrying every
 // live tile, and at its end drops the carries that came through unchanged.
 #include <kiln/lang/arithmetic.h>
 #include <kiln/lang/control.h>
 
+#include <algorithm>
+#include <optional>
 #include <ranges>
+#include <utility>
 
+#include "frontend/branches.h"
 #include "frontend/operands.h"
 #include "ir/carry.h"
 #include "ir/queries.h"
@@ -31,17 +35,20 @@ class OpenLoop {
   }
 
   // Binds each tile to an argument of `region`, and traces into it.
-  void enter(ir::Region* region) {
+  void enter(ir::Region* region, Body::Kind kind) {
     arguments_.clear();
     for (const Value* result : op_->results) {
       arguments_.push_back(trace_.function().add_argument(region, result->type));
     }
     bind(arguments_);
     trace_.open(region);
+    body_.emplace(trace_, kind);
   }
 
   // Yields `yielded`, and then what each tile now holds.
   void leave(ir::Values yielded) {
+    exit_ = body_->close();
+    body_.reset();
     const Call call(name_, line_);
     for (size_t index = 0; index < variables_.size(); ++index) {
       const Handle* binding = trace_.binding(variables_[index]);
@@ -74,13 +81,13 @@ class OpenLoop {
       binding.value = unchanged(binding.value);
     }
     const Call call(name_, line_);
-    trace_.check(op_);
+    if (trace_.check(op_) && trace_.failures() == 0) stop_early(trace_, op_, exit_, line_);
   }
 
   void abandon() {
     const Call call(name_, line_);
     trace_.fail("a C++ break or return leaves the loop, but its body is traced only once: use ",
-                "tl::while_, or tl::if_ around the rest of the body");
+                "tl::break_if or tl::return_if");
     leave({});
     finish();
   }
@@ -108,6 +115,8 @@ class OpenLoop {
   SourceLine line_;
   Variables variables_;
   ir::Values arguments_;
+  std::optional<Body> body_;
+  Exit exit_;
 };
 
 }  // namespace kiln::detail
@@ -118,13 +127,6 @@ namespace {
 using namespace frontend;
 using ir::OpKind;
 using ir::Value;
-
-Value* scalar_condition(Trace& trace, const Operand& condition) {
-  const ir::Type type = value_of(trace, condition)->type;
-  if (type.is_scalar() && type.is_number()) return truth_of(trace, condition);
-  trace.fail("the condition is ", type.text(), ", not one number: reduce it, or use tl::where");
-  return trace.builder().boolean(false);
-}
 
 // The distance is taken unsigned, so that bounds near the ends of the type do not overflow it.
 Tile count_upwards(const Tile& from, const Tile& to, const Tile& step) {
@@ -157,24 +159,16 @@ DType index_dtype(Trace& trace, std::initializer_list<Operand> bounds) {
   return dtype;
 }
 
-using Bindings = std::vector<detail::Handle>;
-
-// Traces one arm, and gives what each variable holds after it.
-Bindings trace_arm(Trace& trace, ir::Region* region, const Variables& variables,
-                   const std::function<void()>& body) {
-  const auto snapshot = [&] {
-    Bindings bindings;
-    for (uint64_t variable : variables) {
-      const detail::Handle* binding = trace.binding(variable);
-      bindings.push_back(binding && trace.is_usable(*binding) ? *binding : detail::Handle());
-    }
-    return bindings;
-  };
-  trace.open(region);
-  if (body) body();
-  Bindings after = snapshot();
-  trace.close();
-  return after;
+ir::LoopAttr attribute_for(const RangeOptions& options) {
+  ir::LoopAttr attribute{.num_stages = options.num_stages,
+                         .disable_licm = options.disable_licm,
+                         .unroll = options.loop_unroll_factor,
+                         .disallow_acc_multi_buffer = options.disallow_acc_multi_buffer,
+                         .flatten = options.flatten};
+  if (options.warp_specialize) {
+    attribute.warp_specialize = *options.warp_specialize ? ir::Wish::yes : ir::Wish::no;
+  }
+  return attribute;
 }
 
 }  // namespace
@@ -195,12 +189,11 @@ Range::Iterator Range::begin() {
   const Tile step = cast(step_, dtype);
   Value* trips = value_of(*trace, count_trips(*trace, start, cast(end_, dtype), step));
 
-  const ir::LoopAttr attribute{options_.num_stages, options_.disable_licm};
-  ir::Op* op = trace->builder().effect(OpKind::for_, {trips}, attribute);
+  ir::Op* op = trace->builder().effect(OpKind::for_, {trips}, attribute_for(options_));
   Value* trip = trace->function().add_argument(op->regions[0], trips->type);
   index_ = Tile();
   loop_ = std::make_unique<detail::OpenLoop>(*trace, "range", op, line_of(end_));
-  loop_->enter(op->regions[0]);
+  loop_->enter(op->regions[0], Body::Kind::loop);
   index_ = start + trace->tile(trip) * step;
   return Iterator(this);
 }
@@ -233,58 +226,29 @@ void while_(const std::function<Tile()>& condition, const std::function<void()>&
                                  ir::LoopAttr{.disable_licm = options.disable_licm});
   }
   detail::OpenLoop loop(*trace, "while_", op, line);
-  loop.enter(op->regions[0]);
+  loop.enter(op->regions[0], Body::Kind::function);
   {
     const Tile test = condition();
     const Call call("while_", line);
     loop.leave({scalar_condition(*trace, test)});
   }
-  loop.enter(op->regions[1]);
+  loop.enter(op->regions[1], Body::Kind::loop);
   body();
   loop.leave({});
   loop.finish();
 }
 
-void if_(const Operand& condition, const std::function<void()>& then,
-         const std::function<void()>& otherwise) {
+void async_task(const std::vector<int>& task_ids, const std::function<void()>& body,
+                SourceLine line) {
   Trace* trace = Trace::current();
   if (!trace) return;
-  ir::Op* op = nullptr;
-  {
-    const Call call("if_", line_of(condition));
-    op = trace->builder().effect(OpKind::if_, {scalar_condition(*trace, condition)});
+  if (task_ids.empty() || std::ranges::min(task_ids) < 0) {
+    const Call call("async_task", line);
+    trace->fail("it needs one or more partitions, numbered from 0");
   }
-  const Variables variables = trace->variables();
-  Bindings before;
-  for (uint64_t variable : variables) before.push_back(*trace->binding(variable));
-  const auto bind = [&](size_t index, detail::Handle handle) {
-    if (detail::Handle* binding = trace->binding(variables[index])) *binding = handle;
-  };
-
-  const Bindings if_true = trace_arm(*trace, op->regions[0], variables, then);
-  for (size_t index = 0; index < variables.size(); ++index) bind(index, before[index]);
-  const Bindings if_false = trace_arm(*trace, op->regions[1], variables, otherwise);
-
-  const Call call("if_", line_of(condition));
-  std::array<ir::Values, 2> yielded;
-  for (size_t index = 0; index < variables.size(); ++index) {
-    Value* first = if_true[index].value;
-    Value* second = if_false[index].value;
-    // A tile that only one arm gives a value keeps that value, and to use it is an error.
-    if (first && !second) bind(index, if_true[index]);
-    if (!first || !second || first == second) continue;
-    if (first->type != second->type) {
-      trace->fail("a tile is ", first->type.text(), " after one branch and ", second->type.text(),
-                  " after the other: it must keep its type");
-    }
-    yielded[0].push_back(first);
-    yielded[1].push_back(second);
-    bind(index, trace->handle(trace->function().add_result(op, first->type)));
-  }
-  for (int arm : {0, 1}) {
-    ir::Builder(trace->function(), op->regions[arm], nullptr, op->location)
-        .effect(OpKind::yield, yielded[arm]);
-  }
+  const ir::Dims outer = std::exchange(trace->tasks, {task_ids.begin(), task_ids.end()});
+  body();
+  trace->tasks = outer;
 }
 
 }  // namespace kiln::lang

@@ -1,4 +1,4 @@
-// Traces loads, stores, atomics and tensor descriptors.
+// Traces loads, stores and atomics through tiles of pointers.
 #include <kiln/lang/memory.h>
 
 #include <algorithm>
@@ -43,30 +43,19 @@ Tile atomic(const char* name, AtomicKind kind, const Operand& pointer,
   });
 }
 
-Tile scalar_integer(const char* what, const Operand& operand, DType dtype) {
-  return traced(what, line_of(operand), [&](Trace& trace) {
-    const ir::Type type = value_of(trace, operand)->type;
-    if (!type.is_scalar() || !type.is_integer()) {
-      return trace.fail(what, " is ", type.text(), ", not one integer");
-    }
-    return value_as(trace, operand, dtype);
-  });
-}
-
-// (base, extents, strides, offsets)
-ir::Values tensor_operands(Trace& trace, const Tile& base, std::span<const Tile> extents,
-                           std::span<const Tile> strides, const std::vector<Operand>& offsets) {
-  if (offsets.size() != extents.size()) {
-    trace.fail("the descriptor has ", extents.size(), " dimensions, but there are ", offsets.size(),
-               " offsets");
+// The language's enums list their values in the IR's order.
+ir::AccessAttr access_for(Trace& trace, const auto& options,
+                          std::initializer_list<CacheModifier> allowed) {
+  const auto modifier = static_cast<ir::CacheModifier>(options.cache_modifier);
+  if (modifier != ir::CacheModifier::none &&
+      std::ranges::count(allowed, options.cache_modifier) == 0) {
+    trace.fail("it has no cache modifier ", ir::spelling(modifier),
+               ": loads take ca, cg and cv, and stores wb, cg, cs and wt");
   }
-  ir::Values operands = {value_of(trace, base)};
-  for (const Tile& extent : extents) operands.push_back(value_of(trace, extent));
-  for (const Tile& stride : strides) operands.push_back(value_of(trace, stride));
-  for (const Operand& offset : offsets) {
-    operands.push_back(value_of(trace, scalar_integer("an offset", offset, int32)));
+  if (!options.boundary_check.empty()) {
+    trace.fail("boundary_check is for block pointers: give a tile of pointers a mask");
   }
-  return operands;
+  return {.policy = {modifier, static_cast<ir::Eviction>(options.eviction_policy)}};
 }
 
 }  // namespace
@@ -74,63 +63,22 @@ ir::Values tensor_operands(Trace& trace, const Tile& base, std::span<const Tile>
 Tile load(const Operand& pointer, const LoadOptions& options) {
   return traced("load", line_of(pointer), [&](Trace& trace) {
     const Operand other = is_given(options.other) ? options.other : Operand(0);
+    using enum CacheModifier;
+    ir::AccessAttr access = access_for(trace, options, {ca, cg, cv});
+    access.policy.is_volatile = options.is_volatile;
+    if (options.padding_option != Padding::zero) {
+      trace.fail("padding_option is for block pointers: give a tile of pointers `other`");
+    }
     return trace.builder().value(OpKind::load,
-                                 access_operands(trace, pointer, options.mask, {other}));
+                                 access_operands(trace, pointer, options.mask, {other}), access);
   });
 }
 
 void store(const Operand& pointer, const Operand& value, const StoreOptions& options) {
   traced("store", line_of(pointer), [&](Trace& trace) {
-    trace.builder().effect(OpKind::store, access_operands(trace, pointer, options.mask, {value}));
-    return nullptr;
-  });
-}
-
-TensorDescriptor make_tensor_descriptor(const Operand& base, const std::vector<Operand>& shape,
-                                        const std::vector<Operand>& strides,
-                                        const Shape& block_shape) {
-  std::vector<Tile> extents;
-  std::vector<Tile> steps;
-  const Tile pointer = traced("make_tensor_descriptor", line_of(base), [&](Trace& trace) {
-    Value* value = value_of(trace, base);
-    const size_t rank = block_shape.size();
-    if (!value->type.is_pointer() || !value->type.is_scalar()) {
-      return trace.fail("the base is ", value->type.text(), ", not one pointer");
-    }
-    if (rank < 1 || rank > 5 || shape.size() != rank || strides.size() != rank) {
-      return trace.fail(
-          "the shape, the strides and the block need one length, from 1 to 5, but have ",
-          shape.size(), ", ", strides.size(), " and ", rank);
-    }
-    checked_shape(trace, block_shape);
-    for (const Operand& extent : shape)
-      extents.push_back(scalar_integer("an extent", extent, int32));
-    for (const Operand& stride : strides)
-      steps.push_back(scalar_integer("a stride", stride, int64));
-    return value;
-  });
-  return detail::TraceAccess::descriptor(pointer, extents, steps,
-                                         extents.empty() ? Shape() : block_shape);
-}
-
-Tile TensorDescriptor::load(const std::vector<Operand>& offsets, SourceLine line) const {
-  return traced("load", line, [&](Trace& trace) {
-    const size_t rank = block_shape_.size();
-    return trace.builder().value(
-        OpKind::tensor_load,
-        tensor_operands(trace, base_, {extents_, rank}, {strides_, rank}, offsets),
-        ir::Type::tile(dtype(), checked_shape(trace, block_shape_)));
-  });
-}
-
-void TensorDescriptor::store(const std::vector<Operand>& offsets, const Operand& value) const {
-  traced("store", line_of(value), [&](Trace& trace) {
-    const size_t rank = block_shape_.size();
-    ir::Values operands =
-        tensor_operands(trace, base_, {extents_, rank}, {strides_, rank}, offsets);
-    operands.push_back(frontend::broadcast_to(trace, value_as(trace, value, dtype()),
-                                              checked_shape(trace, block_shape_)));
-    trace.builder().effect(OpKind::tensor_store, operands);
+    using enum CacheModifier;
+    trace.builder().effect(OpKind::store, access_operands(trace, pointer, options.mask, {value}),
+                           access_for(trace, options, {wb, cg, cs, wt}));
     return nullptr;
   });
 }
@@ -177,19 +125,3 @@ void debug_barrier(SourceLine line) {
 }
 
 }  // namespace kiln::lang
-
-namespace kiln::detail {
-
-lang::TensorDescriptor TraceAccess::descriptor(const lang::Tile& base,
-                                               const std::vector<lang::Tile>& extents,
-                                               const std::vector<lang::Tile>& strides,
-                                               const lang::Shape& block_shape) {
-  lang::TensorDescriptor result;
-  result.base_ = base;
-  std::ranges::copy(extents, result.extents_);
-  std::ranges::copy(strides, result.strides_);
-  result.block_shape_ = block_shape;
-  return result;
-}
-
-}  // namespace kiln::detail

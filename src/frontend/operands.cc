@@ -1,6 +1,9 @@
 // Triton's type rules: weak literals, promotion and broadcasting.
 #include "frontend/operands.h"
 
+#include <kiln/lang/arithmetic.h>
+#include <kiln/lang/shapes.h>
+
 #include <algorithm>
 #include <cmath>
 #include <limits>
@@ -158,6 +161,67 @@ ir::Value* broadcast_to(Trace& trace, ir::Value* value, const ir::Dims& shape) {
   return trace.builder().broadcast(value, shape);
 }
 
+ir::Value* apply(Trace& trace, ir::OpKind kind, ir::Values operands,
+                 const ir::Attribute& attribute) {
+  ir::Builder builder = trace.builder();
+  const DType dtype = operands[0]->type.dtype();
+  const bool widens =
+      operands[0]->type.is_float() && ir::bit_width(dtype) < (kind == ir::OpKind::math ? 32 : 16);
+  if (widens) {
+    for (ir::Value*& operand : operands) operand = builder.cast(operand, DType::float32);
+  }
+  broadcast_together(trace, operands);
+  ir::Value* result = builder.value(kind, operands, attribute);
+  return widens && kind != ir::OpKind::compare ? builder.cast(result, dtype) : result;
+}
+
+Tile math(const char* name, ir::MathFunction function, const Operand& x, const Operand& y) {
+  return traced(name, line_of(x), [&](Trace& trace) {
+    const ir::MathAttr attribute{function};
+    if (!is_given(y)) return apply(trace, ir::OpKind::math, {value_of(trace, x)}, attribute);
+    const DType dtype = promote(trace, x, y);
+    return apply(trace, ir::OpKind::math, {value_as(trace, x, dtype), value_as(trace, y, dtype)},
+                 attribute);
+  });
+}
+
+ir::Value* scalar_condition(Trace& trace, const Operand& condition) {
+  const ir::Type type = value_of(trace, condition)->type;
+  if (type.is_scalar() && type.is_number()) return truth_of(trace, condition);
+  trace.fail("the condition is ", type.text(), ", not one number: reduce it, or use tl::where");
+  return trace.builder().boolean(false);
+}
+
+std::array<Tile, 2> promoted(const Operand& x, const Operand& y) {
+  Trace* trace = Trace::current();
+  if (!trace) return {};
+  const DType dtype = promote(*trace, x, y);
+  return lang::broadcast(lang::cast(x, dtype), lang::cast(y, dtype));
+}
+
+Tile bitcast(const Operand& input, DType dtype) {
+  return lang::cast(input, dtype, {.bitcast = true});
+}
+
+Tile coordinates(const lang::Shape& shape, int dim) {
+  lang::Shape thin(shape.size(), 1);
+  thin[dim] = shape[dim];
+  return lang::reshape(lang::arange(0, shape[dim]), thin);
+}
+
+Tile window(const Tile& tile, int dim, int start, int extent) {
+  return traced("slice", SourceLine::current(), [&](Trace& trace) {
+    ir::Value* value = value_of(trace, tile);
+    ir::Dims shape = value->type.shape();
+    if (dim >= std::ssize(shape) || (start == 0 && extent == shape[dim])) return value;
+    ir::Dims origin(shape.size(), 0);
+    origin[dim] = start;
+    shape[dim] = extent;
+    return trace.builder().value(ir::OpKind::window, {value}, value->type.with_shape(shape),
+                                 ir::OriginAttr{origin});
+  });
+}
+
 ir::Dims checked_shape(Trace& trace, const lang::Shape& shape) {
   const ir::Dims dims(shape.begin(), shape.end());
   const std::string problem = ir::shape_problem(dims);
@@ -170,6 +234,11 @@ std::optional<int> checked_axis(Trace& trace, int axis, int rank) {
   if (axis >= -rank && axis < rank) return axis < 0 ? axis + rank : axis;
   trace.fail("axis ", axis, " is out of range for ", rank, " dimensions");
   return std::nullopt;
+}
+
+std::optional<int> checked_axis(int axis, int rank) {
+  Trace* trace = Trace::current();
+  return trace ? checked_axis(*trace, axis, rank) : std::nullopt;
 }
 
 }  // namespace kiln::frontend

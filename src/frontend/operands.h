@@ -1,7 +1,7 @@
 // Turns Operands into IR values, by Triton's rules of promotion and broadcasting.
 #pragma once
 
-#include <initializer_list>
+#include <array>
 #include <optional>
 
 #include "frontend/trace.h"
@@ -28,9 +28,26 @@ DType promote(Trace& trace, const Operand& left, const Operand& right,
 void broadcast_together(Trace& trace, ir::Values& values);
 ir::Value* broadcast_to(Trace& trace, ir::Value* value, const ir::Dims& shape);
 
+// Applies an elementwise op to operands of one dtype, through float32 if no chip computes in it.
+ir::Value* apply(Trace& trace, ir::OpKind kind, ir::Values operands,
+                 const ir::Attribute& attribute = {});
+// A whole call of the `math` op, on one operand or on two that are promoted.
+Tile math(const char* name, ir::MathFunction function, const Operand& x, const Operand& y = {});
+
+// Fails unless the condition is one number.
+ir::Value* scalar_condition(Trace& trace, const Operand& condition);
+// Both broadcast, in the dtype in which they are combined.
+std::array<Tile, 2> promoted(const Operand& x, const Operand& y);
+Tile bitcast(const Operand& input, DType dtype);
+// Each element's coordinate along `dim`, in a tile whose other extents are 1.
+Tile coordinates(const lang::Shape& shape, int dim);
+// Elements `start` to `start + extent - 1` along `dim`, with zeros outside the tile.
+Tile window(const Tile& tile, int dim, int start, int extent);
+
 // Gives a valid shape, failing if `shape` is not one.
 ir::Dims checked_shape(Trace& trace, const lang::Shape& shape);
 // Counts a negative axis from the end, and fails if it is out of range.
 std::optional<int> checked_axis(Trace& trace, int axis, int rank);
+std::optional<int> checked_axis(int axis, int rank);
 
 }  // namespace kiln::frontend

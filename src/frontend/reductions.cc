@@ -3,6 +3,7 @@
 #include <kiln/lang/reductions.h>
 #include <kiln/lang/shapes.h>
 
+#include "frontend/branches.h"
 #include "frontend/operands.h"
 
 namespace kiln::detail {
@@ -22,6 +23,7 @@ bool trace_combiner(Trace& trace, ir::Op* op, const char* name, const Combiner& 
     }
   }
   trace.open(region);
+  Body body(trace, Body::Kind::function);
   const Tiles combined = combine(sides[0], sides[1]);
   const Call call(name, line);
   ir::Values yielded;
@@ -90,8 +92,7 @@ Tiles scan(const Tiles& inputs, int axis, const Combiner& combine, bool reverse,
 namespace kiln::lang {
 namespace {
 
-using frontend::Call;
-using frontend::line_of;
+using namespace frontend;
 using Pair = std::array<Tile, 2>;
 
 // As in Triton, the extremes of narrow types are 32 bits wide.
@@ -108,6 +109,11 @@ Tile widened_for_sum(const Operand& input, std::optional<DType> wanted) {
   return tile.to(ir::is_signed(tile.dtype()) ? int32 : uint32);
 }
 
+// As in Triton, a running total is not kept in the eight bits of bfloat16.
+Tile widened_for_scan(const Operand& input, std::optional<DType> wanted) {
+  return widened_for_sum(input, !wanted && Tile(input).dtype() == bfloat16 ? float32 : wanted);
+}
+
 // Each element's index along `axis`, or with no axis its row-major index.
 Tile indices_like(const Tile& tile, std::optional<int> axis) {
   const Shape shape = tile.shape();
@@ -115,15 +121,15 @@ Tile indices_like(const Tile& tile, std::optional<int> axis) {
   Tile index = 0;
   for (int dim = 0; dim < rank; ++dim) {
     if (axis && dim != *axis && dim != *axis + rank) continue;
-    Shape thin(rank, 1);
-    thin[dim] = shape[dim];
-    index = index * shape[dim] + reshape(arange(0, shape[dim]), thin);
+    index = index * shape[dim] + coordinates(shape, dim);
   }
-  return broadcast_to(index, shape);
+  return lang::broadcast_to(index, shape);
 }
 
 template <class Better>
-Tile index_of_best(const Operand& input, const AxisOptions& options, Better better) {
+Pair best_and_index(const char* name, const Operand& input, const ArgOptions& options,
+                    Better better) {
+  const Call call(name, line_of(input));
   const Tile values = widened_for_extreme(input);
   const auto combine = [&](const Pair& x, const Pair& y) {
     Tile wins = better(x[0], y[0]);
@@ -131,38 +137,64 @@ Tile index_of_best(const Operand& input, const AxisOptions& options, Better bett
     if (ir::is_float(values.dtype())) {
       const Tile x_is_nan = x[0] != x[0];  // NOLINT(misc-redundant-expression)
       const Tile y_is_nan = y[0] != y[0];  // NOLINT(misc-redundant-expression)
-      wins |= y_is_nan & ~x_is_nan;
+      const bool propagates = options.propagate_nan == PropagateNan::all;
+      wins |= propagates ? x_is_nan & ~y_is_nan : y_is_nan & ~x_is_nan;
       ties |= y_is_nan & x_is_nan;
     }
+    // Also when any of equal elements would do, all threads must choose the same one.
     wins |= ties & (x[1] < y[1]);
     return Pair{where(wins, x[0], y[0]), where(wins, x[1], y[1])};
   };
   const Pair candidates = {values, indices_like(values, options.axis)};
-  return reduce(candidates, options.axis, combine, {options.keep_dims})[1];
+  return reduce(candidates, options.axis, combine, {options.keep_dims});
+}
+
+template <class Better>
+Pair extreme_and_index(const char* name, const Operand& input, const IndexedOptions& options,
+                       Better better) {
+  const Call call(name, line_of(input));
+  const auto [value, index] = best_and_index(name, input,
+                                             {.axis = options.axis,
+                                              .keep_dims = options.keep_dims,
+                                              .propagate_nan = options.propagate_nan},
+                                             better);
+  // As in Triton, this form widens only bfloat16.
+  const DType dtype = Tile(input).dtype();
+  return {dtype == bfloat16 ? value : value.to(dtype), index};
 }
 
 }  // namespace
 
-Tile max(const Operand& input, const AxisOptions& options) {
+Tile max(const Operand& input, const ExtremeOptions& options) {
   const Call call("max", line_of(input));
-  const auto combine = [](const Tile& x, const Tile& y) { return maximum(x, y); };
+  const auto combine = [&](const Tile& x, const Tile& y) {
+    return maximum(x, y, {options.propagate_nan});
+  };
   return reduce(widened_for_extreme(input), options.axis, combine, {options.keep_dims});
 }
 
-Tile min(const Operand& input, const AxisOptions& options) {
+Tile min(const Operand& input, const ExtremeOptions& options) {
   const Call call("min", line_of(input));
-  const auto combine = [](const Tile& x, const Tile& y) { return minimum(x, y); };
+  const auto combine = [&](const Tile& x, const Tile& y) {
+    return minimum(x, y, {options.propagate_nan});
+  };
   return reduce(widened_for_extreme(input), options.axis, combine, {options.keep_dims});
 }
 
-Tile argmax(const Operand& input, const AxisOptions& options) {
-  const Call call("argmax", line_of(input));
-  return index_of_best(input, options, std::greater<>());
+Pair max(const Operand& input, const IndexedOptions& options) {
+  return extreme_and_index("max", input, options, std::greater<>());
 }
 
-Tile argmin(const Operand& input, const AxisOptions& options) {
-  const Call call("argmin", line_of(input));
-  return index_of_best(input, options, std::less<>());
+Pair min(const Operand& input, const IndexedOptions& options) {
+  return extreme_and_index("min", input, options, std::less<>());
+}
+
+Tile argmax(const Operand& input, const ArgOptions& options) {
+  return best_and_index("argmax", input, options, std::greater<>())[1];
+}
+
+Tile argmin(const Operand& input, const ArgOptions& options) {
+  return best_and_index("argmin", input, options, std::less<>())[1];
 }
 
 Tile sum(const Operand& input, const SumOptions& options) {
@@ -171,16 +203,47 @@ Tile sum(const Operand& input, const SumOptions& options) {
                 {options.keep_dims});
 }
 
+Tile xor_sum(const Operand& input, const AxisOptions& options) {
+  const Call call("xor_sum", line_of(input));
+  return reduce(Tile(input), options.axis, std::bit_xor<>(), {options.keep_dims});
+}
+
+Tile reduce_or(const Operand& input, const AxisOptions& options) {
+  const Call call("reduce_or", line_of(input));
+  return reduce(Tile(input), options.axis, std::bit_or<>(), {options.keep_dims});
+}
+
 Tile cumsum(const Operand& input, const CumulativeOptions& options) {
   const Call call("cumsum", line_of(input));
-  return associative_scan(widened_for_sum(input, options.dtype), options.axis, std::plus<>(),
+  return associative_scan(widened_for_scan(input, options.dtype), options.axis, std::plus<>(),
                           {options.reverse});
 }
 
 Tile cumprod(const Operand& input, const CumulativeOptions& options) {
   const Call call("cumprod", line_of(input));
-  return associative_scan(widened_for_sum(input, options.dtype), options.axis, std::multiplies<>(),
+  return associative_scan(widened_for_scan(input, options.dtype), options.axis, std::multiplies<>(),
                           {options.reverse});
+}
+
+Tile softmax(const Operand& input, const SoftmaxOptions& options) {
+  const Call call("softmax", line_of(input));
+  const Tile powers = exp(input - max(input, {.axis = options.dim, .keep_dims = true}));
+  return fdiv(powers, sum(powers, {.axis = options.dim, .keep_dims = true}),
+              {options.ieee_rounding});
+}
+
+Tile histogram(const Operand& input, int num_bins, const HistogramOptions& options) {
+  return traced("histogram", line_of(input), [&](Trace& trace) {
+    const Tile values(input);
+    if (!values.type().is_int()) return trace.fail("it takes integers, not ", values.type().name());
+    // Elements that are not to be counted move out of range.
+    Tile bins = values.to(int32);
+    if (values.type().bit_width() == 64) bins = where(values.to(uint64) < INT32_MAX, bins, -1);
+    if (is_given(options.mask))
+      bins = where(lang::broadcast_to(options.mask, values.shape()), bins, -1);
+    return trace.builder().value(ir::OpKind::histogram, {value_of(trace, bins)},
+                                 ir::Type::tile(int32, checked_shape(trace, {num_bins})));
+  });
 }
 
 }  // namespace kiln::lang

@@ -60,8 +60,19 @@ Shape Tile::shape() const {
   return type ? Shape(type->shape().begin(), type->shape().end()) : Shape();
 }
 
-Tile Tile::to(DType dtype, CastOptions options, SourceLine line) const {
-  return cast({*this, line}, dtype, options);
+int Tile::numel() const {
+  const std::optional<ir::Type> own = type_of(handle_);
+  return own ? static_cast<int>(ir::element_count(own->shape())) : 1;
+}
+
+Type Tile::type() const {
+  const std::optional<ir::Type> own = type_of(handle_);
+  if (!is_pointer()) return block_type(dtype(), shape());
+  return block_type(pointer_type(dtype(), {.is_const = own->element().is_const}), shape());
+}
+
+Tile Tile::to(const Type& type, CastOptions options, SourceLine line) const {
+  return lang::cast({*this, line}, type, options);
 }
 
 Tile Tile::operator()(Subscript first, Subscript second, Subscript third, Subscript fourth,

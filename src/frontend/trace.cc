@@ -5,6 +5,7 @@
 #include <atomic>
 #include <utility>
 
+#include "frontend/branches.h"
 #include "ir/verifier.h"
 #include "status_macros.h"
 
@@ -21,11 +22,13 @@ ir::Location location_of(SourceLine line) {
 
 }  // namespace
 
-Trace::Trace(const std::string& name, SourceLine line)
+Trace::Trace(const Definition& definition, TargetInfo target)
     : outer_(std::exchange(current_trace, this)),
       id_(next_serial++),
-      function_(std::make_unique<ir::Function>(name, location_of(line))),
+      function_(std::make_unique<ir::Function>(definition.name, location_of(definition.line))),
       open_regions_{&function_->body()},
+      options_(definition.options),
+      target_(std::move(target)),
       location_(function_->location) {}
 
 Trace::~Trace() { current_trace = outer_; }
@@ -45,12 +48,18 @@ bool Trace::check(const ir::Op* op) {
   return problem.empty();
 }
 
-absl::StatusOr<std::unique_ptr<ir::Function>> Trace::finish() {
+absl::Status Trace::complete() {
   KILN_RETURN_IF_ERROR(status_);
   location_ = function_->location;
   builder().effect(ir::OpKind::yield, {});
-  KILN_RETURN_IF_ERROR(ir::verify(*function_));
-  return std::move(function_);
+  return ir::verify(*function_);
+}
+
+Traced Trace::finish() { return {complete(), std::move(function_), depends_on_target_}; }
+
+const TargetInfo& Trace::ask_for_target() {
+  depends_on_target_ = true;
+  return target_;
 }
 
 Tile Trace::tile(ir::Value* value) const {
@@ -119,21 +128,26 @@ Tile traced(const char* name, SourceLine line, absl::FunctionRef<ir::Value*(Trac
   return trace->tile(trace->failures() == failures ? result : nullptr);
 }
 
-absl::StatusOr<std::unique_ptr<ir::Function>> trace_kernel(
-    const std::string& name, const KernelOptions& options,
-    const std::vector<detail::ParameterType>& parameters, const detail::UntypedKernel::Body& body,
-    SourceLine line) {
-  Trace trace(name, line);
-  trace.function().attr.num_warps = options.num_warps;
-  trace.function().attr.num_ctas = options.num_ctas;
-  trace.function().attr.num_stages = options.num_stages;
+Tile poison() {
+  const Trace* trace = Trace::current();
+  return trace ? trace->tile(nullptr) : Tile();
+}
+
+Traced trace_kernel(const Definition& definition, const TargetInfo& target) {
+  Trace trace(definition, target);
+  trace.function().attr.num_warps = definition.options.num_warps;
+  trace.function().attr.num_stages = definition.options.num_stages;
+  trace.function().attr.launch_pdl = definition.options.launch_pdl;
+  trace.function().attr.num_ctas = definition.options.num_ctas;
   std::vector<Tile> tiles;
-  tiles.reserve(parameters.size());
-  for (const detail::ParameterType& parameter : parameters) {
+  tiles.reserve(definition.parameters.size());
+  for (const detail::ParameterType& parameter : definition.parameters) {
     const ir::Element element{parameter.dtype, parameter.is_pointer, parameter.is_const};
     tiles.push_back(trace.tile(trace.function().add_parameter(ir::Type::tile(element))));
   }
-  body(tiles);
+  Body body(trace, Body::Kind::kernel);
+  definition.body(tiles);
+  body.close();
   return trace.finish();
 }
 

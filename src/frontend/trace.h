@@ -3,9 +3,11 @@
 
 #include <kiln/kernel.h>
 #include <kiln/lang/memory.h>
+#include <kiln/lang/target_info.h>
 
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -20,18 +22,33 @@ using lang::Operand;
 using lang::SourceLine;
 using lang::Tile;
 
-// Runs `body` and returns what it traced, or its first mistake.
-absl::StatusOr<std::unique_ptr<ir::Function>> trace_kernel(
-    const std::string& name, const KernelOptions& options,
-    const std::vector<detail::ParameterType>& parameters, const detail::UntypedKernel::Body& body,
-    SourceLine line);
+using TargetInfo = std::optional<lang::target_info::Target>;
+
+// All that a kernel is made from.
+struct Definition {
+  std::string name;
+  KernelOptions options;
+  std::vector<detail::ParameterType> parameters;
+  detail::UntypedKernel::Body body;
+  SourceLine line;
+};
+
+struct Traced {
+  absl::Status status;                     // the first mistake
+  std::unique_ptr<ir::Function> function;  // after one, only its name and parameters are sound
+  bool depends_on_target = false;
+};
+
+Traced trace_kernel(const Definition& definition, const TargetInfo& target);
+
+class Body;
 
 // The serial numbers of live Tile objects, oldest first.
 using Variables = std::vector<uint64_t>;
 
 class Trace {
  public:
-  Trace(const std::string& name, SourceLine line);
+  Trace(const Definition& definition, TargetInfo target);
   Trace(const Trace&) = delete;
   Trace& operator=(const Trace&) = delete;
   ~Trace();
@@ -41,7 +58,9 @@ class Trace {
 
   ir::Function& function() const { return *function_; }
   // Appends to the innermost open region, at the line of the call in progress.
-  ir::Builder builder() const { return {*function_, open_regions_.back(), nullptr, location_}; }
+  ir::Builder builder() const {
+    return {*function_, open_regions_.back(), nullptr, location_, tasks};
+  }
   void open(ir::Region* region) { open_regions_.push_back(region); }
   void close() { open_regions_.pop_back(); }
 
@@ -53,7 +72,11 @@ class Trace {
   // Fails if a complete op breaks its type rule.
   bool check(const ir::Op* op);
   int failures() const { return failures_; }
-  absl::StatusOr<std::unique_ptr<ir::Function>> finish();
+  Traced finish();
+
+  const KernelOptions& options() const { return options_; }
+  const TargetInfo& ask_for_target();
+  int count_report() { return reports_++; }
 
   Tile tile(ir::Value* value) const;
   // What a handle refers to. Fails if that is nothing, or cannot be used here.
@@ -67,15 +90,24 @@ class Trace {
   detail::Handle* binding(uint64_t serial) const;
   detail::Handle handle(ir::Value* value) const { return {value, id_}; }
 
+  Body* body = nullptr;  // the innermost
+  ir::Dims tasks;        // of the innermost async_task
+
  private:
   friend class Call;
   ir::Value* fail_with(const std::string& message);
+
+  absl::Status complete();
 
   Trace* outer_;
   uint64_t id_;
   std::unique_ptr<ir::Function> function_;
   std::vector<ir::Region*> open_regions_;
   std::map<uint64_t, const Tile*> variables_;
+  KernelOptions options_;
+  TargetInfo target_;
+  bool depends_on_target_ = false;
+  int reports_ = 0;
   absl::Status status_;
   int failures_ = 0;
   const char* call_name_ = nullptr;
@@ -97,6 +129,14 @@ class Call {
 
 // Runs `build` as a Call and checks the ops that it adds. After a mistake the result is poison.
 Tile traced(const char* name, SourceLine line, absl::FunctionRef<ir::Value*(Trace&)> build);
+// For the functions that are made of others: fails the call in progress unless `condition` holds.
+template <class... Pieces>
+bool require(bool condition, const Pieces&... pieces) {
+  if (Trace* trace = Trace::current(); trace && !condition) trace->fail(pieces...);
+  return condition;
+}
+// The result of a call that has failed.
+Tile poison();
 
 }  // namespace kiln::frontend
 
@@ -114,10 +154,10 @@ struct TraceAccess {
   static double real(const lang::Operand& operand) { return operand.real_; }
   static lang::SourceLine line(const lang::Operand& operand) { return operand.line_; }
 
-  static lang::TensorDescriptor descriptor(const lang::Tile& base,
-                                           const std::vector<lang::Tile>& extents,
-                                           const std::vector<lang::Tile>& strides,
-                                           const lang::Shape& block_shape);
+  // For BlockPointer and TensorDescriptor.
+  static auto& tensor(auto& owner) { return owner.tensor_; }
+  static auto& offsets(auto& pointer) { return pointer.offsets_; }
+  static auto& pads_with_nan(auto& descriptor) { return descriptor.pads_with_nan_; }
 };
 
 }  // namespace kiln::detail

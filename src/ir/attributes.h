@@ -1,5 +1,6 @@
 // The compile-time parameters of ops. Each struct lists its fields once, in `fields`, for the
-// printer and the parser; each enum lists its spellings in `spellings`.
+// printer and the parser; each enum lists its spellings in `spellings`. The text form leaves
+// out an enum that is `none`.
 #pragma once
 
 #include <array>
@@ -7,6 +8,7 @@
 #include <string>
 #include <variant>
 
+#include "ir/math_list.h"
 #include "ir/shape.h"
 
 namespace kiln::ir {
@@ -14,16 +16,42 @@ namespace kiln::ir {
 enum class Predicate : uint8_t { eq, ne, lt, le, gt, ge };
 constexpr auto spellings(Predicate) { return std::array{"eq", "ne", "lt", "le", "gt", "ge"}; }
 
-enum class MathFunction : uint8_t { exp, exp2, log, log2, sqrt, rsqrt, floor, ceil, sin, cos, erf };
+#define KILN_MATH_NAME(name, ...) name,
+#define KILN_MATH_SPELLING(name, ...) #name,
+enum class MathFunction : uint8_t { KILN_MATH_FUNCTIONS(KILN_MATH_NAME) };
 constexpr auto spellings(MathFunction) {
-  return std::array{"exp",   "exp2", "log", "log2", "sqrt", "rsqrt",
-                    "floor", "ceil", "sin", "cos",  "erf"};
+  return std::array{KILN_MATH_FUNCTIONS(KILN_MATH_SPELLING)};
 }
+#undef KILN_MATH_NAME
+#undef KILN_MATH_SPELLING
 
 enum class AtomicKind : uint8_t { add, min, max, bit_and, bit_or, bit_xor, exchange, compare_swap };
 constexpr auto spellings(AtomicKind) {
   return std::array{"add", "min", "max", "and", "or", "xor", "xchg", "cas"};
 }
+
+// How a tensor store combines with what the memory holds, atomically for each element.
+enum class Merge : uint8_t { none, add, min, max, bit_and, bit_or, bit_xor };
+constexpr auto spellings(Merge) {
+  return std::array{"none", "add", "min", "max", "and", "or", "xor"};
+}
+// For any but `none`. The two enums have one order.
+constexpr AtomicKind atomic_kind(Merge merge) {
+  return static_cast<AtomicKind>(static_cast<int>(merge) - 1);
+}
+
+// PTX's cache operators (ISA 9.7.9.1). Other vendors take their nearest equivalent.
+enum class CacheModifier : uint8_t { none, ca, cg, cv, wb, cs, wt };
+constexpr auto spellings(CacheModifier) {
+  return std::array{"none", "ca", "cg", "cv", "wb", "cs", "wt"};
+}
+
+enum class Eviction : uint8_t { none, evict_first, evict_last };
+constexpr auto spellings(Eviction) { return std::array{"none", "evict_first", "evict_last"}; }
+
+// What the user asks of an optimisation. With no wish, the compiler decides.
+enum class Wish : uint8_t { none, yes, no };
+constexpr auto spellings(Wish) { return std::array{"none", "yes", "no"}; }
 
 enum class Ordering : uint8_t { relaxed, acquire, release, acq_rel };
 constexpr auto spellings(Ordering) {
@@ -120,14 +148,94 @@ struct MathAttr {
   bool operator==(const MathAttr&) const = default;
 };
 
+// Promises about integers or pointers, each with an entry for every dimension or with none. A
+// scalar has one entry.
+struct HintAttr {
+  Dims multiple_of;  // of each value that does not count on from its neighbour; bytes for a pointer
+  Dims contiguity;   // each aligned group of this many counts up by one
+  Dims constancy;    // each aligned group of this many is one value
+  void fields(auto&& visit) {
+    visit("multiple_of", multiple_of);
+    visit("contiguity", contiguity);
+    visit("constancy", constancy);
+  }
+  bool operator==(const HintAttr&) const = default;
+};
+
+struct MapAttr {
+  static constexpr int kMaxPack = 64;
+  int pack = 1;  // how many elements of each tile one run of the region takes
+  void fields(auto&& visit) { visit("pack", pack); }
+  bool operator==(const MapAttr&) const = default;
+};
+
+// Operands and results come in runs of `pack`, and narrow ones of a run share 32-bit registers.
+struct AssemblyAttr {
+  std::string text;
+  std::string constraints;
+  int pack = 1;
+  bool is_pure = false;
+  void fields(auto&& visit) {
+    visit("text", text);
+    visit("constraints", constraints);
+    visit("pack", pack);
+    visit("is_pure", is_pure);
+  }
+  bool operator==(const AssemblyAttr&) const = default;
+};
+
+struct CallAttr {
+  std::string symbol;
+  std::string library;  // the path of a bitcode file; empty for the vendor's math library
+  bool is_pure = false;
+  void fields(auto&& visit) {
+    visit("symbol", symbol);
+    visit("library", library);
+    visit("is_pure", is_pure);
+  }
+  bool operator==(const CallAttr&) const = default;
+};
+
+// How the host shows each word of a report: not at all, as an int64, uint64 or double, or in hex.
+enum class ReportFormat : uint8_t { none, signed_integer, unsigned_integer, floating, hex };
+constexpr auto spellings(ReportFormat) {
+  return std::array{"none", "signed", "unsigned", "float", "hex"};
+}
+
+// An assertion, or one operand of a print. Sites are numbered from 0 in program order.
+struct ReportAttr {
+  std::string text;
+  Dims shape;
+  ReportFormat format = ReportFormat::none;
+  int hex_digits = 0;
+  void fields(auto&& visit) {
+    visit("text", text);
+    visit("shape", shape);
+    visit("format", format);
+    visit("hex_digits", hex_digits);
+  }
+  bool operator==(const ReportAttr&) const = default;
+};
+
+struct CachePolicy {
+  CacheModifier modifier = CacheModifier::none;
+  Eviction eviction = Eviction::none;
+  bool is_volatile = false;  // a load reads memory anew each time, where the program has it
+  bool operator==(const CachePolicy&) const = default;
+};
+
 // Index analysis proved that aligned groups of `vector` elements along `axis` are contiguous,
 // aligned in memory and under one mask.
 struct AccessAttr {
   int axis = 0;
   int vector = 1;
+  CachePolicy policy;
   void fields(auto&& visit) {
     visit("axis", axis);
     visit("vector", vector);
+    visit("cache", policy.modifier);
+    visit("eviction", policy.eviction);
+    visit("volatile", policy.is_volatile);
   }
   bool operator==(const AccessAttr&) const = default;
 };
@@ -142,6 +250,18 @@ struct AtomicAttr {
     visit("scope", scope);
   }
   bool operator==(const AtomicAttr&) const = default;
+};
+
+struct MergeAttr {
+  Merge merge = Merge::none;
+  void fields(auto&& visit) { visit("merge", merge); }
+  bool operator==(const MergeAttr&) const = default;
+};
+
+struct ScaledDotAttr {
+  bool fast_math = false;  // a scale that is NaN need not give NaN
+  void fields(auto&& visit) { visit("fast_math", fast_math); }
+  bool operator==(const ScaledDotAttr&) const = default;
 };
 
 struct DotAttr {
@@ -163,9 +283,17 @@ struct MmaAttr {
 struct LoopAttr {
   int num_stages = 0;  // 0 leaves it to the kernel's option
   bool disable_licm = false;
+  int unroll = 1;
+  bool disallow_acc_multi_buffer = false;
+  bool flatten = false;
+  Wish warp_specialize = Wish::none;
   void fields(auto&& visit) {
     visit("num_stages", num_stages);
     visit("disable_licm", disable_licm);
+    visit("unroll", unroll);
+    visit("disallow_acc_multi_buffer", disallow_acc_multi_buffer);
+    visit("flatten", flatten);
+    visit("warp_specialize", warp_specialize);
   }
   bool operator==(const LoopAttr&) const = default;
 };
@@ -236,7 +364,8 @@ struct PartitionAttr {
 
 using Attribute =
     std::variant<NoAttr, ConstantAttr, AxisAttr, ScanAttr, OrderAttr, OriginAttr, CompareAttr,
-                 MinMaxAttr, MathAttr, AccessAttr, AtomicAttr, DotAttr, MmaAttr, LoopAttr,
+                 MinMaxAttr, MathAttr, HintAttr, MapAttr, AssemblyAttr, CallAttr, ReportAttr,
+                 AccessAttr, AtomicAttr, MergeAttr, ScaledDotAttr, DotAttr, MmaAttr, LoopAttr,
                  AllocAttr, ChannelAttr, WaitAttr, SpaceAttr, TurnAttr, RelaxedAttr, PartitionAttr>;
 
 }  // namespace kiln::ir

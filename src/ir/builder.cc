@@ -37,16 +37,17 @@ Value* ValueMap::operator()(Value* value) const {
 }
 
 Builder Builder::before(Function& function, Op* op) {
-  return {function, op->parent, op, op->location};
+  return {function, op->parent, op, op->location, op->tasks};
 }
 
 Builder Builder::after(Function& function, Op* op) {
-  return {function, op->parent, op->next, op->location};
+  return {function, op->parent, op->next, op->location, op->tasks};
 }
 
 Op* Builder::op(OpKind kind, const Values& operands, const Types& results, Attribute attribute) {
   if (std::holds_alternative<NoAttr>(attribute)) attribute = info(kind).attribute;
   Op* made = function_->make_op(kind, location, std::move(attribute));
+  made->tasks = tasks;
   for (Value* operand : operands) made->add_operand(operand);
   for (Type type : results) function_->add_result(made, type);
   for (int index = 0; index < info(kind).regions; ++index) function_->add_region(made);
@@ -126,6 +127,7 @@ Op* Builder::if_then(Value* condition, absl::FunctionRef<void(Builder&)> body) {
 
 Op* Builder::clone(const Op* original, ValueMap& map) {
   Op* copy = function_->make_op(original->kind, original->location, original->attribute);
+  copy->tasks = original->tasks;
   region_->insert_before(anchor_, copy);
   for (Value* operand : original->operands()) copy->add_operand(map(operand));
   for (const Region* region : original->regions) {
@@ -138,6 +140,15 @@ Op* Builder::clone(const Op* original, ValueMap& map) {
   for (Value* result : original->results)
     map.set(result, function_->add_result(copy, result->type));
   return copy;
+}
+
+void add_report_parameter(Function& function) {
+  Value* buffer = nullptr;
+  for (Op* report : find_ops(function.body(), OpKind::report)) {
+    if (!buffer) buffer = function.add_parameter(report->result()->type);
+    report->result()->replace_uses_with(buffer);
+    report->erase();
+  }
 }
 
 std::unique_ptr<Function> clone(const Function& original) {

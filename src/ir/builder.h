@@ -21,15 +21,22 @@ class ValueMap {
 class Builder {
  public:
   // Inserts before `anchor`, or at the end of `region` if that is null.
-  Builder(Function& function, Region* region, Op* anchor, Location location)
-      : location(location), function_(&function), region_(region), anchor_(anchor) {}
-  // These take the op's location.
+  Builder(Function& function, Region* region, Op* anchor, Location location, Dims tasks = {})
+      : location(location),
+        tasks(std::move(tasks)),
+        function_(&function),
+        region_(region),
+        anchor_(anchor) {}
+  // These take the op's location and tasks.
   static Builder before(Function& function, Op* op);
   static Builder after(Function& function, Op* op);
   // Inserts at the start of a region of an op that was just made.
-  Builder inside(Region* region) const { return {*function_, region, region->first, location}; }
+  Builder inside(Region* region) const {
+    return {*function_, region, region->first, location, tasks};
+  }
 
   Location location;
+  Dims tasks;
   Function& function() const { return *function_; }
   Region* region() const { return region_; }
 
@@ -69,6 +76,9 @@ class Builder {
   Region* region_;
   Op* anchor_;
 };
+
+// Replaces the function's report ops, if it has any, by one more parameter.
+void add_report_parameter(Function& function);
 
 std::unique_ptr<Function> clone(const Function& original);
 

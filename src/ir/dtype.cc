@@ -31,6 +31,7 @@ constexpr auto kDTypes = std::to_array<DTypeInfo>({
     {DType::float8e5, "fp8e5", floating, 8, 2, 15},
     {DType::float8e4b8, "fp8e4b8", floating, 8, 3, 8, Specials::nan_for_minus_zero},
     {DType::float8e5b16, "fp8e5b16", floating, 8, 2, 16, Specials::nan_for_minus_zero},
+    {DType::float8e4b15, "fp8e4b15", floating, 8, 3, 15, Specials::none},
 });
 
 uint64_t sign_bit(DType dtype) { return uint64_t{1} << (bit_width(dtype) - 1); }
@@ -70,12 +71,18 @@ uint64_t largest_finite_bits(DType dtype) {
   switch (info(dtype).specials) {
     case Specials::ieee: return all_ones - (uint64_t{1} << info(dtype).mantissa_bits);
     case Specials::nan_at_top: return all_ones - 1;
-    case Specials::nan_for_minus_zero: break;
+    case Specials::nan_for_minus_zero:
+    case Specials::none: break;
   }
   return all_ones;
 }
 
+uint64_t saturated_bits(DType dtype) {
+  return largest_finite_bits(dtype) - (info(dtype).specials == Specials::none ? 1 : 0);
+}
+
 uint64_t nan_bits(DType dtype) {
+  if (info(dtype).specials == Specials::none) return saturated_bits(dtype);
   const bool at_minus_zero = info(dtype).specials == Specials::nan_for_minus_zero;
   return at_minus_zero ? sign_bit(dtype) : sign_bit(dtype) - 1;
 }
@@ -89,7 +96,8 @@ double decode_float(DType dtype, uint64_t bits) {
   if (format.specials == Specials::ieee && magnitude == largest_finite_bits(dtype) + 1) {
     return sign * std::numeric_limits<double>::infinity();
   }
-  if (magnitude > largest_finite_bits(dtype) || bits == nan_bits(dtype)) {
+  const bool has_nan = format.specials != Specials::none;
+  if (has_nan && (magnitude > largest_finite_bits(dtype) || bits == nan_bits(dtype))) {
     return std::numeric_limits<double>::quiet_NaN();
   }
   // Subnormals share the scale of exponent 1, and lack its implicit one.
@@ -103,12 +111,14 @@ uint64_t encode_float(DType dtype, double value) {
   if (dtype == DType::float32) return std::bit_cast<uint32_t>(static_cast<float>(value));
   if (std::isnan(value)) return nan_bits(dtype);
   const DTypeInfo& format = info(dtype);
-  const uint64_t overflow = largest_finite_bits(dtype) + (is_float8(dtype) ? 0 : 1);
+  const uint64_t overflow =
+      is_float8(dtype) ? saturated_bits(dtype) : largest_finite_bits(dtype) + 1;
   uint64_t magnitude = overflow;
   if (std::isfinite(value)) {
     const int exponent = value == 0 ? 1 : std::max(1, std::ilogb(value) + format.bias);
+    const double exact = std::ldexp(std::abs(value), format.bias + format.mantissa_bits - exponent);
     const double significand =
-        std::nearbyint(std::ldexp(std::abs(value), format.bias + format.mantissa_bits - exponent));
+        format.specials == Specials::none ? std::round(exact) : std::nearbyint(exact);
     // A significand that rounds up to the next power of two carries into the exponent.
     magnitude = (uint64_t(exponent - 1) << format.mantissa_bits) + uint64_t(significand);
     magnitude = std::min(magnitude, overflow);

@@ -14,9 +14,10 @@ enum class NumberKind : uint8_t { unsigned_integer, signed_integer, floating };
 
 // What a float format does with its largest exponent and its negative zero.
 enum class Specials : uint8_t {
-  ieee,               // the largest exponent holds infinity and NaN
-  nan_at_top,         // no infinity; only all ones is NaN
-  nan_for_minus_zero  // no infinity; the sign bit alone is NaN
+  ieee,                // the largest exponent holds infinity and NaN
+  nan_at_top,          // no infinity; only all ones is NaN
+  nan_for_minus_zero,  // no infinity; the sign bit alone is NaN
+  none,                // every pattern is a number
 };
 
 struct DTypeInfo {
@@ -49,8 +50,12 @@ uint64_t truncate_bits(DType dtype, uint64_t bits);
 int64_t decode_integer(DType dtype, uint64_t bits);
 double decode_float(DType dtype, uint64_t bits);
 // Rounds once, to nearest even. The 8-bit formats saturate, as the hardware conversions do.
+// float8e4b15 exists only in software, and follows Triton's: ties go away from zero, and NaN and
+// all that is above 1.75 become 1.75, one step short of its largest number.
 uint64_t encode_float(DType dtype, double value);
 uint64_t largest_finite_bits(DType dtype);
+// The magnitude that an 8-bit float saturates at.
+uint64_t saturated_bits(DType dtype);
 uint64_t nan_bits(DType dtype);
 
 }  // namespace kiln::ir

@@ -57,6 +57,7 @@ struct Op {
   OpKind kind;
   Location location;
   Attribute attribute;
+  Dims tasks;  // the partitions that the user has pinned it to, if any
   Values results;
   absl::InlinedVector<Region*, 2> regions;
   Region* parent = nullptr;
@@ -127,14 +128,16 @@ struct FunctionAttr {
   Level level = Level::traced;
   int num_warps = 4;
   int num_stages = 3;
-  int num_ctas = 1;      // the blocks that run one program
-  int shared_bytes = 0;  // once allocated
+  int num_ctas = 1;         // the blocks that run one program
+  int shared_bytes = 0;     // once allocated
+  bool launch_pdl = false;  // it may start before the stream's previous kernel has finished
   void fields(auto&& visit) {
     visit("level", level);
     visit("num_warps", num_warps);
     visit("num_stages", num_stages);
     visit("num_ctas", num_ctas);
     visit("shared_bytes", shared_bytes);
+    visit("launch_pdl", launch_pdl);
   }
 };
 

@@ -1,6 +1,6 @@
 // How the layouts of one op's tiles follow from each other.
 //
-// Each op has a *principal* tile, the largest, whose layout decides those of all the others.
+// Each op has a *principal* tile whose layout decides those of all the others.
 #pragma once
 
 #include <optional>
@@ -18,7 +18,8 @@ Layout layout_from_principal(const Op& op, const Value* tile, const Layout& layo
 // The reverse, where `tile` has enough bits to decide it.
 std::optional<Layout> principal_layout_from(const Op& op, const Value* tile, const Layout& layout);
 
-// Whether a reshape or a window leaves every element at its position.
+// Whether a reshape or a window leaves every element at its position, but for the high bits that
+// pick an aligned slice. Those are kept in registers.
 bool keeps_positions(const Op& op);
 
 }  // namespace kiln::ir

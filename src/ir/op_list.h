@@ -14,6 +14,8 @@
   OP(broadcast,    NoAttr,       1, 0, broadcast, given, broadcast,   kPure) \
   OP(reshape,      NoAttr,       1, 0, reshape,   given, reshape,     kPure) \
   OP(permute,      OrderAttr,    1, 0, permute,   permuted, permute,  kPure) \
+  /* Gives its operand, with a promise about it. */ \
+  OP(hint,         HintAttr,     1, 0, hint,      first, elementwise, kPure) \
   /* result[i] = source[origin + i], or zero outside the source: a slice, or padding. */ \
   OP(window,       OriginAttr,   1, 0, window,    given, reshape,     kPure) \
   \
@@ -32,8 +34,11 @@
   OP(bit_xor,  NoAttr,      2, 0, bitwise,    first,   elementwise, kPure) \
   OP(shl,      NoAttr,      2, 0, bitwise,    first,   elementwise, kPure) \
   OP(shr,      NoAttr,      2, 0, bitwise,    first,   elementwise, kPure) \
+  OP(popcount,      NoAttr, 1, 0, bitwise,    first,   elementwise, kPure) \
+  OP(leading_zeros, NoAttr, 1, 0, bitwise,    first,   elementwise, kPure) \
+  OP(reverse_bits,  NoAttr, 1, 0, bitwise,    first,   elementwise, kPure) \
   OP(fma,      NoAttr,      3, 0, floating,   first,   elementwise, kPure) \
-  OP(math,     MathAttr,    1, 0, math,       first,   elementwise, kPure) \
+  OP(math,     MathAttr,   -1, 0, math,       first,   elementwise, kPure) \
   OP(compare,  CompareAttr, 2, 0, compare,    boolean, elementwise, kPure) \
   /* (condition, if true, if false) */ \
   OP(select,   NoAttr,      3, 0, select,     last,    elementwise, kPure) \
@@ -49,15 +54,26 @@
   /* (pointer, mask, value), and for compare_swap the expected value. Masked results are zero. */ \
   OP(atomic, AtomicAttr, -1, 0, atomic, last, elementwise, kWritesGlobal) \
   /* (base, extents, strides, offsets): a block of a strided tensor, zero outside its extents. */ \
-  OP(tensor_load,  NoAttr, -1, 0, tensor_load,  given, elementwise, kReadsGlobal) \
+  OP(tensor_load,  NoAttr,    -1, 0, tensor_load,  given, elementwise, kReadsGlobal) \
   /* (base, extents, strides, offsets, value) */ \
-  OP(tensor_store, NoAttr, -1, 0, tensor_store, none,  elementwise, kWritesGlobal) \
+  OP(tensor_store, MergeAttr, -1, 0, tensor_store, none,  elementwise, kWritesGlobal) \
   \
   /* (a, b, accumulator), of rank 2, or 3 with a batch. */ \
   OP(dot,    DotAttr,  3,  0, dot,    last,  matrix,      kPure) \
+  /* (a, b, accumulator, a's scales, b's scales). A uint8 holds two e2m1 neighbours along K. */ \
+  OP(dot_scaled, ScaledDotAttr, 5, 0, dot_scaled, given, any, kPure) \
   /* The region takes the earlier scalars, then the later ones, and yields their combination. */ \
   OP(reduce, AxisAttr, -1, 1, reduce, given, reduce,      kPure) \
   OP(scan,   ScanAttr, -1, 1, scan,   given, elementwise, kPure) \
+  /* (source, indices). Each index replaces its own coordinate along the axis. */ \
+  OP(gather,    AxisAttr, 2, 0, gather,    given, any, kPure) \
+  /* How many of the operand's int32 elements are 0, 1, 2, ... */ \
+  OP(histogram, NoAttr,   1, 0, histogram, given, any, kPure) \
+  /* Runs its region on the scalars at each position. Different positions may branch apart. */ \
+  OP(map,       MapAttr, -1, 1, map,       given, elementwise, kPure) \
+  /* The user's own code, on scalars. Each is pinned unless its attribute says that it is pure. */ \
+  OP(assembly, AssemblyAttr, -1, 0, external, given, none, kPinned) \
+  OP(call,     CallAttr,     -1, 0, external, given, none, kPinned) \
   \
   /* (trip count, initial carries). The body takes the trip's number from 0, then the carries. */ \
   OP(for_,   LoopAttr, -1, 1, control, given, carry, kPure) \
@@ -66,6 +82,16 @@
   OP(if_,    NoAttr,   1,  2, control, given, carry, kPure) \
   OP(yield,  NoAttr,   -1, 0, yield,   none,  carry, kPinned) \
   OP(barrier, NoAttr,  0,  0, no_values, none, none, kPinned) \
+  /* Promises that every element of a boolean is true. */ \
+  OP(assume,  NoAttr,  1,  0, assume,    none, elementwise, kPinned) \
+  /* Declares a print or an assertion, and gives the buffer of <kiln/report_buffer.h>. */ \
+  OP(report,  ReportAttr, 0, 0, report,  given, none, kUnique) \
+  \
+  /* NVIDIA's own. */ \
+  OP(globaltimer,           NoAttr, 0, 0, special_register, given, none, kPinned) \
+  OP(smid,                  NoAttr, 0, 0, special_register, given, none, kPinned) \
+  OP(gdc_wait,              NoAttr, 0, 0, no_values,        none,  none, kPinned) \
+  OP(gdc_launch_dependents, NoAttr, 0, 0, no_values,        none,  none, kPinned) \
   \
   /* The rest are made by passes. */ \
   OP(convert_layout, NoAttr, 1, 0, convert_layout, given, any, kPure) \
@@ -76,6 +102,10 @@
   OP(shared_load,    OriginAttr, 1, 0, shared_load,  given, elementwise, kReadsShared) \
   /* (buffer, value). Elements outside the buffer are dropped. */ \
   OP(shared_store,   OriginAttr, 2, 0, shared_store, none,  elementwise, kWritesShared) \
+  /* (buffer, indices): a gather from a buffer. */ \
+  OP(shared_gather,  AxisAttr,   2, 0, gather,       given, elementwise, kReadsShared) \
+  /* (buffer, indices). Atomically adds 1 at each index that is inside the buffer. */ \
+  OP(shared_count,   NoAttr,     2, 0, shared_count, none,  elementwise, kWritesShared) \
   \
   /* A first-in, first-out ring over its operands' slots. It is empty whenever this op runs. */ \
   OP(channel, ChannelAttr, -1, 0, channel,       given, none, kUnique) \
@@ -91,7 +121,7 @@
   OP(copy_in,         AccessAttr, 3,  0, copy_in,     none, elementwise, kCopiesIn) \
   /* (base, extents, strides, offsets, buffer) */ \
   OP(tensor_copy_in,  NoAttr,     -1, 0, tensor_copy, none, none, kEngineCopiesIn) \
-  OP(tensor_copy_out, NoAttr,     -1, 0, tensor_copy, none, none, kEngineCopiesOut) \
+  OP(tensor_copy_out, MergeAttr,  -1, 0, tensor_copy, none, none, kEngineCopiesOut) \
   /* Waits until every tensor_copy_out is done with one of the two spaces. */ \
   OP(copy_out_wait,   SpaceAttr,  0,  0, no_values,   none, none, kPinned) \
   /* Orders this thread's ordinary accesses before later ones by the asynchronous units. */ \
@@ -105,7 +135,7 @@
   OP(mma_async, MmaAttr,  4, 0, dot, given, matrix, kMatrixUnitReads) \
   OP(mma_wait,  WaitAttr, 1, 0, mma_wait, first, elementwise, kPinned) \
   /* (base, extents, strides, offsets, value, buffer). Each warp stores its own boxes. */ \
-  OP(warp_copy_out, NoAttr, -1, 0, warp_copy_out, none, elementwise, kWarpsCopyOut) \
+  OP(warp_copy_out, MergeAttr, -1, 0, warp_copy_out, none, elementwise, kWarpsCopyOut) \
   /* A tile whose elements are never used. */ \
   OP(undefined, NoAttr,   0, 0, undefined, given, elementwise, kPure) \
   /* Groups of warps take turns with the matrix unit. */ \

@@ -289,6 +289,7 @@ class Parser {
       if (!bits) in_.fail(absl::StrCat("`", literal, "` is not a value of ", name_of(dtype)));
       op->attr<ConstantAttr>().bits = bits.value_or(0);
     }
+    if (in_.accept_word("tasks")) op->tasks = read_dims();
     op->location = read_location(here);
     while (in_.peek() == '(' || in_.peek() == '{') read_region(op, depth);
     in_.end_line();

@@ -39,7 +39,7 @@ std::string fields_text(Attr attr) {
   size_t index = 0;
   attr.fields([&]<class Field>(const char* name, const Field& value) {
     const std::string text = field_text(value);
-    if (text != defaults[index++] || std::is_enum_v<Field>) {
+    if (text != defaults[index++] || (std::is_enum_v<Field> && text != "none")) {
       pieces.push_back(absl::StrCat(name, "=", text));
     }
   });
@@ -144,6 +144,7 @@ class Printer {
     print_list(" ", op.operands(), by_name);
     out_ += std::visit([](const auto& attr) { return fields_text(attr); }, op.attribute);
     print_list(" : ", op.results, [&](const Value* value) { return type_text(value->type); });
+    if (!op.tasks.empty()) absl::StrAppend(&out_, " tasks ", field_text(op.tasks));
     print_location(op.location);
     for (const Region* region : op.regions) {
       print_list(" (", region->arguments, [&](const Value* value) { return declare(value); });

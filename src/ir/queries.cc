@@ -16,11 +16,18 @@ const Value* strip_views(const Value* view) {
   return view;
 }
 
+bool is_pinned(const Op* op) {
+  if (op->kind == OpKind::assembly) return !op->attr<AssemblyAttr>().is_pure;
+  if (op->kind == OpKind::call) return !op->attr<CallAttr>().is_pure;
+  return op->info().effects.pinned;
+}
+
 bool launch_can_evaluate(const Op* op) {
   if (op->results.size() != 1 || op->result()->type.is_float()) return false;
   switch (op->kind) {
     case OpKind::constant:
     case OpKind::num_programs:
+    case OpKind::hint:
     case OpKind::add:
     case OpKind::sub:
     case OpKind::mul:
@@ -53,7 +60,7 @@ std::optional<int64_t> constant_integer(const Value* value) {
 bool is_pure(const Op* op) {
   if (op->kind == OpKind::yield) return true;
   const Effects& effects = op->info().effects;
-  if (!effects.accesses.empty() || effects.pinned || effects.unique || op->scratch()) return false;
+  if (!effects.accesses.empty() || is_pinned(op) || effects.unique || op->scratch()) return false;
   // Running a while loop where it did not run before might never end.
   if (op->kind == OpKind::while_) return false;
   return std::ranges::all_of(op->regions, [](const Region* region) {
@@ -63,8 +70,7 @@ bool is_pure(const Op* op) {
 
 bool has_side_effect(const Op* op) {
   if (op->kind == OpKind::yield) return false;
-  const Effects& effects = op->info().effects;
-  return effects.pinned || std::ranges::any_of(effects.accesses, &Effect::writes);
+  return is_pinned(op) || std::ranges::any_of(op->info().effects.accesses, &Effect::writes);
 }
 
 bool is_defined_inside(const Value* value, const Op* op) {

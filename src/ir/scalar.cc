@@ -6,6 +6,8 @@
 #include <cmath>
 #include <limits>
 
+#include "ir/math.h"
+
 namespace kiln::ir {
 namespace {
 
@@ -29,6 +31,12 @@ bool holds(Predicate predicate, Number left, Number right) {
   return left >= right;
 }
 
+uint64_t reverse_bits(uint64_t bits, int width) {
+  uint64_t reversed = 0;
+  for (int bit = 0; bit < width; ++bit) reversed = reversed << 1 | (bits >> bit & 1);
+  return reversed;
+}
+
 Wide evaluate_integer(const Op& op, DType dtype, uint64_t left_bits, uint64_t right_bits) {
   const Wide left = widen(dtype, left_bits);
   const Wide right = widen(dtype, right_bits);
@@ -48,25 +56,11 @@ Wide evaluate_integer(const Op& op, DType dtype, uint64_t left_bits, uint64_t ri
     case OpKind::bit_xor: return left ^ right;
     case OpKind::shl: return shifts_out ? 0 : left_bits << right_bits;
     case OpKind::shr: return left >> (shifts_out ? 64 : right_bits);
+    case OpKind::popcount: return std::popcount(left_bits);
+    case OpKind::leading_zeros: return bit_width(dtype) - std::bit_width(left_bits);
+    case OpKind::reverse_bits: return reverse_bits(left_bits, bit_width(dtype));
     default: return holds(op.attr<CompareAttr>().predicate, left, right) ? 1 : 0;
   }
-}
-
-double evaluate_math(MathFunction function, double x) {
-  switch (function) {
-    case MathFunction::exp: return std::exp(x);
-    case MathFunction::exp2: return std::exp2(x);
-    case MathFunction::log: return std::log(x);
-    case MathFunction::log2: return std::log2(x);
-    case MathFunction::sqrt: return std::sqrt(x);
-    case MathFunction::rsqrt: return 1 / std::sqrt(x);
-    case MathFunction::floor: return std::floor(x);
-    case MathFunction::ceil: return std::ceil(x);
-    case MathFunction::sin: return std::sin(x);
-    case MathFunction::cos: return std::cos(x);
-    case MathFunction::erf: break;
-  }
-  return std::erf(x);
 }
 
 // Moves an inexact double to whichever neighbour of the true value is odd, so that rounding it
@@ -105,7 +99,8 @@ double evaluate_float(const Op& op, DType dtype, std::span<const uint64_t> opera
     case OpKind::rem: return std::fmod(at(0), at(1));
     case OpKind::neg: return -at(0);
     case OpKind::abs: return std::abs(at(0));
-    case OpKind::math: return evaluate_math(op.attr<MathAttr>().function, at(0));
+    case OpKind::math:
+      return info(op.attr<MathAttr>().function).evaluate(at(0), at(std::ssize(operands) - 1));
     case OpKind::fma:
       if (dtype == DType::float64) return std::fma(at(0), at(1), at(2));
       return narrow_fma(at(0), at(1), at(2));

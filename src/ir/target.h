@@ -55,6 +55,8 @@ struct Target {
   int partition_warps = 0;
   // The most blocks that can run together, reach each other's shared memory and share copies.
   int cluster_blocks = 1;
+  // Whether a kernel can start before the one that it depends on has finished.
+  bool overlaps_launches = false;
 
   const MatrixInstruction* find_matrix_instruction(const std::string& instruction) const {
     for (const MatrixInstruction& candidate : matrix_instructions) {

@@ -6,14 +6,10 @@
 #include <absl/strings/str_cat.h>
 
 #include "ir/carry.h"
+#include "ir/math.h"
 #include "ir/queries.h"
+#include "ir/type_checks.h"
 #include "ir/warp_boxes.h"
-
-// Returns the message unless the condition holds.
-#define KILN_REQUIRE(condition, ...) \
-  if (!(condition)) return absl::StrCat(__VA_ARGS__)
-#define KILN_PASS_ON(expression) \
-  if (std::string problem = (expression); !problem.empty()) return problem
 
 namespace kiln::ir::type_rules {
 namespace {
@@ -21,23 +17,7 @@ namespace {
 constexpr int kMaxTensorRank = 5;
 constexpr int kMaxStages = 16;
 constexpr int kMaxSlots = 512;
-
-Type type_of(const Op& op, int operand) { return op.operand(operand)->type; }
-
-// A tile of this element in the shape of `like`.
-Type shaped(Type like, Element element) { return Type::tile(element, like.shape()); }
-
-std::string expect(const char* what, Type actual, Type wanted) {
-  const bool matches = actual.kind() == wanted.kind() && actual.element() == wanted.element() &&
-                       actual.shape() == wanted.shape();
-  KILN_REQUIRE(matches, what, " is ", actual.text(), ", not ", wanted.text());
-  return "";
-}
-
-std::string expect_result(const Op& op, Type wanted) {
-  KILN_REQUIRE(op.results.size() == 1, "it has one result");
-  return expect("the result", op.result()->type, wanted);
-}
+constexpr int kMaxUnroll = 64;
 
 // For ops that keep the element and the kind of their operand, and choose a shape.
 std::string rearranges(const Op& op) {
@@ -87,6 +67,18 @@ std::string writable(Type pointer) {
   return "";
 }
 
+std::string updates_atomically(AtomicKind kind, Type type) {
+  const bool is_bitwise =
+      kind == AtomicKind::bit_and || kind == AtomicKind::bit_or || kind == AtomicKind::bit_xor;
+  KILN_REQUIRE(!is_bitwise || type.is_integer(), spelling(kind), " takes integers");
+  const bool takes_halves =
+      kind == AtomicKind::compare_swap || (type.is_float() && kind != AtomicKind::exchange);
+  const int narrowest = takes_halves ? 16 : 32;
+  KILN_REQUIRE(bit_width(type.dtype()) >= narrowest, spelling(kind), " cannot take ",
+               name_of(type.dtype()), ": use a type of at least ", narrowest, " bits");
+  return "";
+}
+
 // (base, extents, strides, offsets), and `extra` more operands.
 std::string tensor_access(const Op& op, Type block, int extra) {
   const int rank = block.rank();
@@ -103,39 +95,6 @@ std::string tensor_access(const Op& op, Type block, int extra) {
     KILN_PASS_ON(expect("an extent", tensor.extents[dim]->type, Type::tile(DType::int32)));
     KILN_PASS_ON(expect("a stride", tensor.strides[dim]->type, Type::tile(DType::int64)));
     KILN_PASS_ON(expect("an offset", tensor.offsets[dim]->type, Type::tile(DType::int32)));
-  }
-  return "";
-}
-
-bool may_be_in_combiner(const Op* op) {
-  const bool allowed =
-      is_elementwise(op->kind) || op->kind == OpKind::constant || op->kind == OpKind::yield;
-  return allowed &&
-         std::ranges::all_of(op->results, [](Value* result) { return result->type.is_scalar(); });
-}
-
-std::string combines(const Op& op, std::optional<int> axis, bool keeps_axis) {
-  const auto inputs = op.operands_without_scratch();
-  const size_t count = inputs.size();
-  KILN_REQUIRE(count > 0 && op.results.size() == count, "it has one result for each input");
-  const Type first = inputs[0]->type;
-  KILN_REQUIRE(!axis || (*axis >= 0 && *axis < first.rank()), "axis ", *axis,
-               " is out of range for ", first.text());
-  Dims shape = first.shape();
-  if (!keeps_axis) shape.erase(shape.begin() + *axis);
-  const Region& combiner = *op.regions[0];
-  KILN_REQUIRE(combiner.arguments.size() == 2 * count, "the combiner takes two of each input");
-  KILN_REQUIRE(combiner.last->operands().size() == count, "the combiner gives one of each input");
-  KILN_REQUIRE(std::ranges::all_of(combiner.ops(), may_be_in_combiner),
-               "a combiner holds only arithmetic on scalars: use `where` to choose");
-  for (size_t index = 0; index < count; ++index) {
-    const Type input = inputs[index]->type;
-    KILN_PASS_ON(expect("an input", input, shaped(first, input.element())));
-    KILN_PASS_ON(expect("a result", op.results[index]->type, input.with_shape(shape)));
-    for (size_t argument : {index, count + index}) {
-      KILN_PASS_ON(expect("an argument", combiner.arguments[argument]->type, input.scalar()));
-    }
-    KILN_PASS_ON(expect("the combiner's result", type_of(*combiner.last, index), input.scalar()));
   }
   return "";
 }
@@ -198,6 +157,20 @@ std::string permute(const Op& op) {
   return rearranges(op);
 }
 
+std::string hint(const Op& op) {
+  const Type type = type_of(op, 0);
+  KILN_REQUIRE(type.is_integer() || type.is_pointer(), "it takes integers or pointers, not ",
+               type.text());
+  const auto& attr = op.attr<HintAttr>();
+  for (const Dims& values : {attr.multiple_of, attr.contiguity, attr.constancy}) {
+    if (values.empty()) continue;
+    KILN_REQUIRE(std::ssize(values) == std::max(type.rank(), 1),
+                 "it needs one value for each dimension of ", type.text(), ", not ", values.size());
+    KILN_REQUIRE(std::ranges::min(values) >= 1, "the values are at least 1");
+  }
+  return expect_result(op, type);
+}
+
 std::string window(const Op& op) {
   KILN_REQUIRE(type_of(op, 0).rank() > 0, "it cannot take a scalar");
   KILN_PASS_ON(origin_fits(op, type_of(op, 0), op.result()->type));
@@ -221,6 +194,8 @@ std::string floating(const Op& op) {
 }
 
 std::string math(const Op& op) {
+  const int count = info(op.attr<MathAttr>().function).operands;
+  KILN_REQUIRE(std::ssize(op.operands()) == count, "it takes ", count, " operands");
   KILN_PASS_ON(floating(op));
   KILN_REQUIRE(bit_width(type_of(op, 0).dtype()) >= 32, "it takes fp32 or fp64");
   return "";
@@ -282,12 +257,7 @@ std::string atomic(const Op& op) {
   KILN_PASS_ON(store(op));
   const Type type = type_of(op, 2);
   if (compares) KILN_PASS_ON(expect("the expected value", type_of(op, 3), type));
-  const bool is_bitwise =
-      kind == AtomicKind::bit_and || kind == AtomicKind::bit_or || kind == AtomicKind::bit_xor;
-  KILN_REQUIRE(!is_bitwise || type.is_integer(), spelling(kind), " takes integers");
-  const int narrowest = kind == AtomicKind::add && type.is_float() ? 16 : 32;
-  KILN_REQUIRE(bit_width(type.dtype()) >= narrowest, spelling(kind), " cannot take ",
-               name_of(type.dtype()), ": use a type of at least ", narrowest, " bits");
+  KILN_PASS_ON(updates_atomically(kind, type));
   return expect_result(op, type);
 }
 
@@ -299,6 +269,9 @@ std::string tensor_load(const Op& op) {
 std::string tensor_store(const Op& op) {
   KILN_REQUIRE(!op.operands().empty() && type_of(op, -1).is_tile(), "it stores a tile");
   KILN_PASS_ON(tensor_access(op, type_of(op, -1), 1));
+  if (const Merge merge = op.attr<MergeAttr>().merge; merge != Merge::none) {
+    KILN_PASS_ON(updates_atomically(atomic_kind(merge), type_of(op, -1)));
+  }
   return writable(type_of(op, 0));
 }
 
@@ -333,12 +306,6 @@ std::string dot(const Op& op) {
   return expect_result(op, type_of(op, 2));
 }
 
-std::string reduce(const Op& op) { return combines(op, op.attr<AxisAttr>().axis, false); }
-
-std::string scan(const Op& op) { return combines(op, op.attr<ScanAttr>().axis, true); }
-
-std::string reduce_blocks(const Op& op) { return combines(op, std::nullopt, true); }
-
 std::string control(const Op& op) {
   const size_t count = op.results.size();
   const size_t leading = op.kind == OpKind::while_ ? 0 : 1;
@@ -363,6 +330,8 @@ std::string control(const Op& op) {
   if (op.is_loop()) {
     const int stages = op.attr<LoopAttr>().num_stages;
     KILN_REQUIRE(stages >= 0 && stages <= kMaxStages, "num_stages is at most ", kMaxStages);
+    const int unroll = op.attr<LoopAttr>().unroll;
+    KILN_REQUIRE(unroll >= 1 && unroll <= kMaxUnroll, "loop_unroll_factor is 1 to ", kMaxUnroll);
   }
   for (const Carry& carry : carries(const_cast<Op*>(&op))) {
     const Type type = carry.result()->type;
@@ -382,6 +351,20 @@ std::string yield(const Op& op) {
 }
 
 std::string no_values(const Op& /*op*/) { return ""; }
+
+std::string assume(const Op& op) {
+  return expect("the condition", type_of(op, 0), shaped(type_of(op, 0), {DType::int1}));
+}
+
+std::string report(const Op& op) {
+  KILN_PASS_ON(shape_problem(op.attr<ReportAttr>().shape));
+  return expect_result(op, Type::tile({DType::uint64, true}));
+}
+
+std::string special_register(const Op& op) {
+  return expect_result(op,
+                       Type::tile(op.kind == OpKind::globaltimer ? DType::int64 : DType::int32));
+}
 
 std::string convert_layout(const Op& op) {
   KILN_REQUIRE(type_of(op, 0).is_distributed(), "it cannot take ", type_of(op, 0).text());

@@ -13,13 +13,14 @@ namespace kiln::ir::type_rules {
 using Rule = std::string(const Op&);
 
 // Ops that the front end traces.
-Rule constant, grid, arange, splat, broadcast, reshape, permute, window;
+Rule constant, grid, arange, splat, broadcast, reshape, permute, hint, window;
 Rule arithmetic, bitwise, floating, math, compare, select, cast, bitcast, offset;
 Rule load, store, atomic, tensor_load, tensor_store;
-Rule dot, reduce, scan, control, yield, no_values;
+Rule dot, dot_scaled, reduce, scan, gather, histogram, map, external;
+Rule control, yield, no_values, assume, report, special_register;
 
 // Ops that passes make.
-Rule convert_layout, shared_alloc, shared_load, shared_store;
+Rule convert_layout, shared_alloc, shared_load, shared_store, shared_count;
 Rule channel, channel_slot, channel_step, copy_in, tensor_copy, mma_wait, partitions;
 Rule warp_copy_out, undefined, block_rank, reduce_blocks;
 

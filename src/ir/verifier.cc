@@ -17,7 +17,8 @@ constexpr int kMaxStages = 16;
 constexpr int kMaxCtas = 16;
 
 bool has_any_number_of_results(const Op& op) {
-  return !op.regions.empty() || op.kind == OpKind::acquire || op.kind == OpKind::wait;
+  return !op.regions.empty() || op.kind == OpKind::acquire || op.kind == OpKind::wait ||
+         op.kind == OpKind::assembly;
 }
 
 std::string layout_problem(const Op& op) {

@@ -2,6 +2,7 @@
 #include "passes/alias_analysis.h"
 
 #include "ir/carry.h"
+#include "ir/queries.h"
 
 namespace kiln::passes {
 
@@ -18,7 +19,8 @@ AliasAnalysis::AliasAnalysis(const Function& function) : roots_(function.value_c
     reach(parameter, Roots{1} << parameter->index() % 64);
   }
   walk(function.body(), [&](const Op* op) {
-    const bool forges = op->kind == OpKind::bitcast && !op->operand(0)->type.is_pointer();
+    const bool forges = op->kind == OpKind::map ||
+                        (op->kind == OpKind::bitcast && !op->operand(0)->type.is_pointer());
     if (!forges && op->info().effects.accesses.empty()) return;
     for (const Value* result : op->results) reach(result, kAnyRoot);
   });
@@ -42,8 +44,12 @@ Roots AliasAnalysis::clobbered_by(Op* op) const {
         (atomic && atomic->ordering != Ordering::relaxed)) {
       clobbered = kAnyRoot;
     }
+    const bool is_foreign = part->kind == OpKind::assembly || part->kind == OpKind::call;
+    if (part->kind == OpKind::gdc_wait || (is_foreign && !is_pure(part))) clobbered = kAnyRoot;
+    const auto* access = std::get_if<AccessAttr>(&part->attribute);
+    const bool is_volatile = access && access->policy.is_volatile;
     for (const Effect& effect : part->info().effects.accesses) {
-      if (effect.space == Space::global && effect.writes) {
+      if (effect.space == Space::global && (effect.writes || is_volatile)) {
         clobbered |= roots(part->operand(effect.operand));
       }
     }

@@ -94,8 +94,12 @@ absl::Status check_instructions(const Function& function, const Target& target) 
   absl::Status status;
   walk(function.body(), [&](const Op* op) {
     const auto* mma = std::get_if<MmaAttr>(&op->attribute);
-    if (op->kind == OpKind::dot || (mma && !target.find_matrix_instruction(mma->instruction))) {
-      status.Update(error_at(op->location, "this dot was not planned for ", target.name));
+    const bool is_unplanned =
+        op->kind == OpKind::dot ||
+        (op->info().layout_rule == LayoutRule::any && !is_made_by_passes(op->kind));
+    if (is_unplanned || (mma && !target.find_matrix_instruction(mma->instruction))) {
+      status.Update(error_at(op->location, "this ", mma ? "dot" : op->info().name,
+                             " was not planned for ", target.name));
     }
   });
   return status;

@@ -21,6 +21,7 @@ bool is_pointwise(OpKind kind) {
     case OpKind::arange:
     case OpKind::splat:
     case OpKind::broadcast:
+    case OpKind::map:
     case OpKind::load:
     case OpKind::store:
     case OpKind::atomic:
@@ -56,6 +57,8 @@ int name_dim(const Op& op, int operand, int dim) {
       const bool whole = op.operand(0)->type.shape()[dim] == op.result()->type.shape()[dim];
       return whole && op.attr<OriginAttr>().along(dim) == 0 ? dim : kNoDim;
     }
+    // Only halving a power of two keeps the promised groups aligned.
+    case OpKind::hint: return std::has_single_bit(unsigned(type.shape()[dim])) ? dim : kNoDim;
     case OpKind::scan: return dim == op.attr<ScanAttr>().axis ? kNoDim : dim;
     case OpKind::reduce:
       return operand == kResults && dim >= op.attr<AxisAttr>().axis ? dim + 1 : dim;

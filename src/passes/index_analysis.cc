@@ -72,7 +72,9 @@ void IndexAnalysis::analyse_control(Op* op) {
 
 AccessAttr IndexAnalysis::widest_access(const Op& op) const {
   const Type type = op.operand(0)->type;
-  if (type.is_scalar()) return {};
+  const auto* given = std::get_if<AccessAttr>(&op.attribute);
+  const CachePolicy policy = given ? given->policy : CachePolicy();
+  if (type.is_scalar()) return {.policy = policy};
   const IndexFacts& pointer = (*this)[op.operand(0)];
   int axis = type.rank() - 1;
   for (int dim = axis - 1; dim >= 0; --dim) {
@@ -83,7 +85,7 @@ AccessAttr IndexAnalysis::widest_access(const Op& op) const {
       std::min<int64_t>({pointer.axes[axis].contiguity, pointer.axes[axis].divisor,
                          (*this)[op.operand(1)].axes[axis].constancy,
                          lowest_bit(type.shape()[axis]), kWidestAccess / byte_width(type.dtype())});
-  return {axis, static_cast<int>(vector)};
+  return {axis, static_cast<int>(vector), policy};
 }
 
 }  // namespace kiln::passes

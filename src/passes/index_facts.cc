@@ -13,6 +13,7 @@ using Operands = std::span<const IndexFacts* const>;
 __extension__ using Wide = __int128;
 
 int64_t divisor_of(int64_t number) { return lowest_bit(number | kMaxDivisor); }
+int unit_of(Type type) { return type.is_pointer() ? byte_width(type.dtype()) : 1; }
 int whole(int extent) { return 1 << ceil_log2(extent); }
 
 // The smallest range that holds `values`, or the type's whole range if they could wrap.
@@ -162,6 +163,9 @@ void transfer_integer(const Op& op, const IndexFacts& left, const IndexFacts& ri
           return keep_constant(result, right, left, std::min(left.divisor, longest));
         default: return;
       }
+    case OpKind::popcount:
+    case OpKind::leading_zeros:
+    case OpKind::reverse_bits: return;
     // Each of the others keeps the low zero bits that its operands share.
     default: result.divisor = std::min(left.divisor, right.divisor);
   }
@@ -179,6 +183,13 @@ IndexFacts transfer_elementwise(const Op& op, Operands operands) {
   }
   const IndexFacts& left = *operands.front();
   const IndexFacts& right = *operands.back();
+  if (op.kind == OpKind::bitcast && (source.is_pointer() || type.is_pointer())) {
+    // An address keeps its alignment in bytes.
+    if (!source.is_float())
+      result.divisor =
+          std::clamp<int64_t>(left.divisor * unit_of(source) / unit_of(type), 1, kMaxDivisor);
+    return result;
+  }
   if (op.kind == OpKind::load || op.kind == OpKind::bitcast || source.is_float() ||
       type.is_float()) {
     return result;
@@ -223,6 +234,33 @@ IndexFacts transfer_reshape(const Dims& from, const Dims& to, const IndexFacts& 
   return result;
 }
 
+IndexFacts transfer_hint(const HintAttr& hint, Type type, IndexFacts facts) {
+  // Groups of another size start at multiples of their lowest bit, unless there is only one.
+  const auto group = [&](const Dims& sizes, int dim) {
+    if (sizes.empty()) return 1;
+    return sizes[dim] >= type.shape()[dim] ? whole(type.shape()[dim])
+                                           : static_cast<int>(lowest_bit(sizes[dim]));
+  };
+  bool has_runs = false;
+  for (int dim = 0; dim < type.rank(); ++dim) {
+    AxisFacts& axis = facts.axes[dim];
+    axis.contiguity = std::max(axis.contiguity, group(hint.contiguity, dim));
+    axis.constancy = std::max(axis.constancy, group(hint.constancy, dim));
+    has_runs |= axis.contiguity > 1 && type.shape()[dim] > 1;
+  }
+  for (int dim = 0; dim < std::ssize(hint.multiple_of); ++dim) {
+    const int64_t divisor = std::max<int64_t>(divisor_of(hint.multiple_of[dim]) / unit_of(type), 1);
+    if (!has_runs) {
+      facts.divisor = std::max(facts.divisor, divisor);
+      continue;
+    }
+    // A run may be longer than the groups that are known, which then start inside it.
+    AxisFacts& axis = facts.axes[dim];
+    axis.divisor = std::max(axis.divisor, std::min<int64_t>(divisor, axis.contiguity));
+  }
+  return facts;
+}
+
 IndexFacts transfer_unnormalised(const Op& op, Operands operands) {
   const Type type = op.result()->type;
   IndexFacts result = IndexFacts::unknown(type);
@@ -258,6 +296,7 @@ IndexFacts transfer_unnormalised(const Op& op, Operands operands) {
         result.axes[dim] = operands[0]->axes[op.attr<OrderAttr>().order[dim]];
       }
       return result;
+    case OpKind::hint: return transfer_hint(op.attr<HintAttr>(), type, *operands[0]);
     case OpKind::convert_layout: return *operands[0];
     default: return result;
   }

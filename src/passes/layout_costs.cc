@@ -142,6 +142,9 @@ int LayoutCosts::cost(const Op& op, const Layout& layout) const {
   switch (op.kind) {
     case OpKind::reduce: return slots + combining_cost(layout, op.attr<AxisAttr>().axis);
     case OpKind::scan: return slots + 2 * combining_cost(layout, op.attr<ScanAttr>().axis);
+    case OpKind::map:
+    case OpKind::shared_gather:
+    case OpKind::shared_count: return slots;
     default: return is_elementwise(op.kind) || op.kind == OpKind::fma_dot ? slots : 0;
   }
 }

@@ -18,6 +18,10 @@ Type block_type(const Op& op) {
   return op.kind == OpKind::tensor_load ? op.result()->type : op.operand(-1)->type;
 }
 
+Merge merge_of(const Op& op) {
+  return op.kind == OpKind::tensor_load ? Merge::none : op.attr<MergeAttr>().merge;
+}
+
 // Why the engine cannot take an access, or null.
 const char* engine_objection(const Op& op, const IndexAnalysis& analysis, const Target& target) {
   const TensorOperands tensor(op);
@@ -26,6 +30,7 @@ const char* engine_objection(const Op& op, const IndexAnalysis& analysis, const 
   const auto is_aligned = [&](const Value* value) {
     return analysis[value].divisor * bytes >= kEngineAlignment;
   };
+  if (merge_of(op) != Merge::none) return "it does not merge stores";
   if (block.is_boolean()) return "it does not convert booleans";
   if (constant_integer(tensor.strides.back()) != 1) return "the last stride is not 1";
   if (!is_aligned(tensor.base)) return "the base may not be aligned to 16 bytes";
@@ -87,6 +92,9 @@ void rewrite_with_pointers(Function& function, Op* op) {
   if (op->kind == OpKind::tensor_load) {
     op->result()->replace_uses_with(
         builder.value(OpKind::load, {pointers, mask, builder.constant(block, 0)}));
+  } else if (merge_of(*op) != Merge::none) {
+    builder.value(OpKind::atomic, {pointers, mask, op->operand(-1)},
+                  AtomicAttr{atomic_kind(merge_of(*op)), Ordering::relaxed});
   } else {
     builder.effect(OpKind::store, {pointers, mask, op->operand(-1)});
   }

@@ -6,6 +6,7 @@
 
 #include <absl/strings/str_cat.h>
 
+#include "ir/builder.h"
 #include "ir/verifier.h"
 #include "passes/passes.h"
 #include "status_macros.h"
@@ -28,11 +29,13 @@ constexpr bool kOptional = true;
 constexpr Step kSteps[] = {
     // Folds the launch's facts, which every later decision on alignment rests on.
     {"simplify", simplify, traced},
+    {"decode-scaled-dots", decode_scaled_dots, traced},
     // A carried tile of pointers would pin a layout and fill registers; a carried scalar does
     // neither.
     {"split-pointers", split_pointers, traced, kOptional},
     // Before anything that depends on the size of a tile.
     {"split-programs", split_programs, traced},
+    {"unroll-loops", unroll_loops, traced, kOptional},
     {"legalize-descriptors", legalize_descriptors, traced},
     {"simplify", simplify, traced},
     {"hoist-scalars", hoist_scalars, traced, kOptional},
@@ -95,6 +98,7 @@ absl::Status run_pipeline(ir::Function& function, const ir::Target& target,
     const auto matches = [&](const Step& step) { return step.optional && step.name == name; };
     if (std::ranges::none_of(kSteps, matches)) return unknown_pass(name, true);
   }
+  ir::add_report_parameter(function);
   int optional_left = options.optional_limit;
   for (const Step& step : kSteps) {
     if (step.optional) {

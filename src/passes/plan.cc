@@ -30,6 +30,26 @@ void rearrange_in_shared(Function& function, Op* op) {
   op->erase();
 }
 
+// A thread may need any element, and only shared memory can be indexed at run time.
+void gather_in_shared(Function& function, Op* op) {
+  Builder builder = Builder::before(function, op);
+  Value* buffer =
+      store_in_shared(builder, op->operand(0), SharedLayout::dense(op->operand(0)->type.shape()));
+  op->result()->replace_uses_with(builder.value(OpKind::shared_gather, {buffer, op->operand(1)},
+                                                op->result()->type, op->attribute));
+  op->erase();
+}
+
+void count_in_shared(Function& function, Op* op) {
+  Builder builder = Builder::before(function, op);
+  const Type type = op->result()->type;
+  Value* counts =
+      store_in_shared(builder, builder.constant(type, 0), SharedLayout::dense(type.shape()));
+  builder.effect(OpKind::shared_count, {counts, op->operand(0)});
+  op->result()->replace_uses_with(builder.value(OpKind::shared_load, {counts}, type));
+  op->erase();
+}
+
 void release_after_last_use(Function& function, Op* wait) {
   absl::flat_hash_set<const Op*> users = {wait};
   for (const Value* slot : wait->results) {
@@ -76,6 +96,8 @@ absl::Status plan(Function& function, const Target& target) {
   stage_loads(function, target);
   plan_dots(function, target);
   walk(function.body(), [&](Op* op) {
+    if (op->kind == OpKind::gather) return gather_in_shared(function, op);
+    if (op->kind == OpKind::histogram) return count_in_shared(function, op);
     const bool rearranges = op->kind == OpKind::reshape || op->kind == OpKind::window;
     if (rearranges && !keeps_positions(*op)) rearrange_in_shared(function, op);
   });

@@ -113,6 +113,7 @@ class Simplifier {
       if (Value* uniform = fold_uniform(builder, op)) return uniform;
       return op->kind == OpKind::add ? fold_into_accumulator(builder, op) : nullptr;
     }
+    if (op->kind == OpKind::hint && constant_bits(op->operand(0))) return op->operand(0);
     const bool rearranges = op->kind == OpKind::broadcast || op->kind == OpKind::reshape ||
                             op->kind == OpKind::permute || op->kind == OpKind::convert_layout;
     return rearranges ? fold_rearrangement(builder, op) : nullptr;
@@ -146,6 +147,8 @@ class Simplifier {
           constant_bits(dot->operand(2)) != 0) {
         continue;
       }
+      // Matrix units may add 8-bit floats' products with fewer digits than this addition has.
+      if (is_float8(dot->operand(0)->type.dtype())) continue;
       builder.location = dot->location;
       return builder.value(OpKind::dot, {dot->operand(0), dot->operand(1), add->operand(1 - side)},
                            dot->attribute);

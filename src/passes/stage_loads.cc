@@ -60,6 +60,7 @@ std::vector<StagedLoad> choose_loads(const Function& function, const Target& tar
     if (op->kind != OpKind::load || !op->result()->type.is_distributed()) return;
     const Type type = op->result()->type;
     const AccessAttr access = analysis.widest_access(*op);
+    if (access.policy.is_volatile) return;
     const bool can_copy = target.async_copy_bytes != 0 && !type.is_boolean() &&
                           access.vector * type.element().bytes() >= target.async_copy_bytes;
     const Op* loop = op->parent_op();

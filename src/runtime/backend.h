@@ -44,6 +44,7 @@ struct KernelImage {
   int shared_bytes = 0;  // all of it is dynamic
   int cluster_size = 1;  // blocks that run together, consecutive along the grid's first axis
   LaunchRecipe recipe;
+  bool launch_pdl = false;  // it may overlap the stream's previous kernel
 };
 
 struct Launch {

@@ -38,6 +38,22 @@ inline constexpr int kTensorMapInterleaveNone = 0;
 inline constexpr int kTensorMapL2Promotion128 = 2;
 inline constexpr int kTensorMapFillZero = 0;
 
+inline constexpr int kProgrammaticStreamSerialization = 6;
+
+struct LaunchAttribute {
+  int id;
+  alignas(8) int value[16];
+};
+
+struct LaunchConfig {
+  unsigned grid[3];
+  unsigned block[3];
+  unsigned shared_bytes;
+  Handle stream;
+  const LaunchAttribute* attributes;
+  unsigned attribute_count;
+};
+
 // Kiln's name, the driver's symbol, and the parameters.
 // clang-format off
 #define KILN_CUDA_FUNCTIONS(FUNCTION) \
@@ -73,8 +89,7 @@ inline constexpr int kTensorMapFillZero = 0;
   FUNCTION(unload_module,    cuModuleUnload,               Handle) \
   FUNCTION(find_function,    cuModuleGetFunction,          Handle*, Handle, const char*) \
   FUNCTION(set_attribute,    cuFuncSetAttribute,           Handle, int, int) \
-  FUNCTION(launch,           cuLaunchKernel,               Handle, unsigned, unsigned, unsigned, \
-           unsigned, unsigned, unsigned, unsigned, Handle, void**, void**) \
+  FUNCTION(launch,           cuLaunchKernelEx,             const LaunchConfig*, Handle, void**, void**) \
   FUNCTION(encode_tensor_map, cuTensorMapEncodeTiled,      void*, int, uint32_t, void*, \
            const uint64_t*, const uint64_t*, const uint32_t*, const uint32_t*, int, int, int, int)
 // clang-format on

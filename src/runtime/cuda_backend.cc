@@ -74,7 +74,10 @@ absl::Status call(Handle context, const char* action, Result (*function)(Paramet
 class CudaKernel : public LoadedKernel {
  public:
   CudaKernel(Handle context, const KernelImage& image)
-      : context_(context), threads_(image.threads), shared_bytes_(image.shared_bytes) {}
+      : context_(context),
+        threads_(image.threads),
+        shared_bytes_(image.shared_bytes),
+        launch_pdl_(image.launch_pdl) {}
   ~CudaKernel() override {
     if (module_) call(context_, "unload a module", driver()->unload_module, module_).IgnoreError();
   }
@@ -94,8 +97,14 @@ class CudaKernel : public LoadedKernel {
   }
 
   absl::Status launch(const Launch& launch) override {
-    return call(context_, "launch the kernel", driver()->launch, function_, launch.grid[0],
-                launch.grid[1], launch.grid[2], threads_, 1U, 1U, shared_bytes_, launch.stream,
+    static constexpr LaunchAttribute kOverlaps = {kProgrammaticStreamSerialization, {1}};
+    const LaunchConfig config{.grid = {launch.grid[0], launch.grid[1], launch.grid[2]},
+                              .block = {threads_, 1, 1},
+                              .shared_bytes = shared_bytes_,
+                              .stream = launch.stream,
+                              .attributes = &kOverlaps,
+                              .attribute_count = launch_pdl_ ? 1U : 0U};
+    return call(context_, "launch the kernel", driver()->launch, &config, function_,
                 launch.parameters.data(), nullptr);
   }
 
@@ -105,6 +114,7 @@ class CudaKernel : public LoadedKernel {
   Handle function_ = nullptr;
   unsigned threads_;
   unsigned shared_bytes_;
+  bool launch_pdl_;
 };
 
 class CudaBackend : public Backend {

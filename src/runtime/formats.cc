@@ -33,14 +33,19 @@ void fields(Is<TensorMapRecipe> auto& map, auto& visit) {
   visit(fixed, address, extents, strides);
 }
 
+void fields(Is<ReportSite> auto& site, auto& visit) {
+  auto& [location, text, shape, format, hex_digits] = site;
+  visit(location, text, shape, format, hex_digits);
+}
+
 void fields(Is<LaunchRecipe> auto& recipe, auto& visit) {
-  auto& [steps, maps] = recipe;
-  visit(steps, maps);
+  auto& [steps, maps, reports] = recipe;
+  visit(steps, maps, reports);
 }
 
 void fields(Is<KernelImage> auto& image, auto& visit) {
-  auto& [entry, code, threads, shared_bytes, cluster_size, recipe] = image;
-  visit(entry, code, threads, shared_bytes, cluster_size, recipe);
+  auto& [entry, code, threads, shared_bytes, cluster_size, recipe, launch_pdl] = image;
+  visit(entry, code, threads, shared_bytes, cluster_size, recipe, launch_pdl);
 }
 
 void fields(Is<Parameter> auto& parameter, auto& visit) {

@@ -5,6 +5,7 @@
 #include <array>
 #include <cstdint>
 #include <span>
+#include <string>
 #include <vector>
 
 #include <absl/container/inlined_vector.h>
@@ -49,9 +50,22 @@ struct TensorMapRecipe {
 inline constexpr size_t kInlineTensorMaps = 8;
 using TensorMapSpecs = absl::InlinedVector<TensorMapSpec, kInlineTensorMaps>;
 
+// An assertion, or one operand of a print. See <kiln/report_buffer.h>.
+struct ReportSite {
+  enum class Format : uint8_t { none, signed_integer, unsigned_integer, floating, hex };
+
+  std::string location;
+  std::string text;
+  std::vector<int> shape;
+  Format format = Format::none;
+  int hex_digits = 0;
+};
+
 struct LaunchRecipe {
   std::vector<RecipeStep> steps;
   std::vector<TensorMapRecipe> maps;  // in the order of the kernel's hidden parameters
+  // If there are any, their buffer is a hidden parameter before the maps.
+  std::vector<ReportSite> reports;
 
   // False if a tensor is one that a map cannot describe, such as an empty one or one with a
   // negative stride. The launch then needs the kernel's variant with ordinary copies.

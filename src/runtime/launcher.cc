@@ -3,12 +3,28 @@
 
 #include <algorithm>
 
+#include "runtime/reports.h"
 #include "status_macros.h"
 
 namespace kiln::runtime {
 namespace {
 
 constexpr std::array<int64_t, 3> kMaxGrid = {INT32_MAX, 65535, 65535};
+
+absl::Status queue(Backend& backend, const Program& program, Launch launch,
+                   std::span<const uint64_t> arguments, const TensorMapSpecs& specs) {
+  // Every host that has a GPU driver is little-endian, so a value starts where its word does. The
+  // drivers only read their parameters.
+  absl::InlinedVector<void*, kInlineArguments + kInlineTensorMaps> parameters;
+  for (const uint64_t& value : arguments) parameters.push_back(const_cast<uint64_t*>(&value));
+  absl::InlinedVector<TensorMap, kInlineTensorMaps> maps(specs.size());
+  for (size_t index = 0; index < specs.size(); ++index) {
+    KILN_RETURN_IF_ERROR(backend.encode_tensor_map(specs[index], maps[index]));
+    parameters.push_back(&maps[index]);
+  }
+  launch.parameters = parameters;
+  return program.kernel->launch(launch);
+}
 
 }  // namespace
 
@@ -65,17 +81,12 @@ absl::Status Launcher::launch(Backend& backend, void* stream, const std::array<i
   }
   launch.grid[0] *= program->cluster_size;
 
-  // Every host that has a GPU driver is little-endian, so a value starts where its word does. The
-  // drivers only read their parameters.
-  absl::InlinedVector<void*, kInlineArguments + kInlineTensorMaps> parameters;
-  for (const uint64_t& value : arguments) parameters.push_back(const_cast<uint64_t*>(&value));
-  absl::InlinedVector<TensorMap, kInlineTensorMaps> maps(specs.size());
-  for (size_t index = 0; index < specs.size(); ++index) {
-    KILN_RETURN_IF_ERROR(backend.encode_tensor_map(specs[index], maps[index]));
-    parameters.push_back(&maps[index]);
-  }
-  launch.parameters = parameters;
-  return program->kernel->launch(launch);
+  if (program->recipe.reports.empty()) return queue(backend, *program, launch, arguments, specs);
+  return launch_with_reports(backend, stream, program->recipe.reports, [&](uint64_t buffer) {
+    Arguments all(arguments.begin(), arguments.end());
+    all.push_back(buffer);
+    return queue(backend, *program, launch, all, specs);
+  });
 }
 
 }  // namespace kiln::runtime

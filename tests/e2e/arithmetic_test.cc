@@ -125,7 +125,11 @@ TEST_P(Floats, ArithmeticRoundsOnce) {
     probe.expect(x + y, in_dtype(plus(xs, ys)));
     probe.expect(x - y, in_dtype(map(xs, ys, std::minus())));
     probe.expect(x * y, in_dtype(map(xs, ys, std::multiplies())));
-    probe.expect(x / y, in_dtype(map(xs, ys, std::divides()), quotient));
+    const Array quotients = map(xs, ys, std::divides());
+    const double last_places = quotient == tl::float32 ? 2 : 0;
+    probe.expect(x / y, in_dtype(quotients, quotient), {last_places * epsilon(quotient)});
+    probe.expect(tl::div_rn(x, y), in_dtype(quotients));
+    probe.expect(tl::fdiv(x, y, {.ieee_rounding = true}), in_dtype(quotients));
     probe.expect(tl::fma(x, y, z), in_dtype(plus(map(xs, ys, std::multiplies()), zs)));
     probe.expect(-x, scaled(xs, -1));
     probe.expect(tl::abs(x), map(xs, [](double x) { return std::abs(x); }));

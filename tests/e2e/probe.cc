@@ -113,8 +113,8 @@ void run_probe(const KernelOptions& options, const Grid& grid, const ProbeBody& 
   // In the order of DType.
   const absl::Status status =
       launch<bool, int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t,
-             Float16, BFloat16, float, double, Float8E4NV, Float8E5, Float8E4B8, Float8E5B16>(
-          options, grid, body, plan);
+             Float16, BFloat16, float, double, Float8E4NV, Float8E5, Float8E4B8, Float8E5B16,
+             Float8E4B15>(options, grid, body, plan);
   if (lacks_math_library(status)) GTEST_SKIP() << status;
   ASSERT_OK(status);
   ASSERT_FALSE(plan.expectations.empty());

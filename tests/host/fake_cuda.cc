@@ -168,13 +168,25 @@ int cuModuleGetFunction(Module** function, Module* module, const char* /*name*/)
 }
 int cuFuncSetAttribute(Module* /*function*/, int /*attribute*/, int /*value*/) { return kSuccess; }
 
-int cuLaunchKernel(Module* function, unsigned x, unsigned y, unsigned z, unsigned threads,
-                   unsigned /*rows*/, unsigned /*layers*/, unsigned /*shared_bytes*/, void* stream,
-                   void** arguments) {
+// CUlaunchConfig and CUlaunchAttribute, as cuda.h lays them out.
+struct LaunchConfig {
+  unsigned x, y, z, threads, rows, layers, shared_bytes;
+  void* stream;
+  const struct {
+    int id, padding, value;
+  }* attributes;
+  unsigned attribute_count;
+};
+
+int cuLaunchKernelEx(const LaunchConfig* config, Module* function, void** arguments) {
+  const unsigned threads = config->threads;
   return in_context([&]() -> int {
     if (function->context != current_context()) return kInvalidContext;
     if (threads > state().most_threads) return kOutOfResources;
-    Launch& launch = state().last_launch = {current_device(), function, stream, {x, y, z}, threads};
+    Launch& launch = state().last_launch = {
+        current_device(), function, config->stream, {config->x, config->y, config->z}, threads};
+    launch.overlaps = config->attribute_count == 1 && config->attributes->id == 6 &&
+                      config->attributes->value == 1;
     for (size_t index = 0; index < state().argument_bytes.size(); ++index) {
       std::memcpy(&launch.arguments.at(index), arguments[index], state().argument_bytes[index]);
     }

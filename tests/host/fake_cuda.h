@@ -16,6 +16,7 @@ struct Launch {
   std::array<unsigned, 3> grid{};
   unsigned threads = 0;
   std::array<uint64_t, 8> arguments{};  // as many as `argument_bytes` lists
+  bool overlaps = false;                // it has programmatic stream serialization
 };
 
 struct TensorMap {

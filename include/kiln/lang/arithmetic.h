@@ -1,4 +1,4 @@
-// Elementwise operations, and the matrix product. Operands broadcast and promote as in Triton.
+// Elementwise operations. Operands broadcast and promote as in Triton.
 #pragma once
 
 #include <kiln/lang/tile.h>
@@ -38,15 +38,29 @@ KILN_API Tile& operator^=(Tile& x, const Operand& y);
 KILN_API Tile& operator<<=(Tile& x, const Operand& y);
 KILN_API Tile& operator>>=(Tile& x, const Operand& y);
 
-KILN_API Tile cast(const Operand& input, DType dtype, CastOptions options = {});
+struct OverflowOptions {
+  bool sanitize_overflow = true;  // whether `cpu` reports a wrap that feeds an address
+};
+KILN_API Tile add(const Operand& x, const Operand& y, OverflowOptions options = {});
+KILN_API Tile sub(const Operand& x, const Operand& y, OverflowOptions options = {});
+KILN_API Tile mul(const Operand& x, const Operand& y, OverflowOptions options = {});
+// The high half of the unsigned product of 32-bit or 64-bit integers.
+KILN_API Tile umulhi(const Operand& x, const Operand& y);
+// Both sides are evaluated, and are true when not zero.
+KILN_API Tile logical_and(const Operand& x, const Operand& y);
+KILN_API Tile logical_or(const Operand& x, const Operand& y);
+
+// Takes a DType, or a pointer_type for a pointer or a 64-bit integer.
+KILN_API Tile cast(const Operand& input, const Type& type, CastOptions options = {});
 KILN_API Tile where(const Operand& condition, const Operand& x, const Operand& y);
 
-enum class PropagateNan : uint8_t { none, all };
 struct MinMaxOptions {
   PropagateNan propagate_nan = PropagateNan::none;
 };
 KILN_API Tile maximum(const Operand& x, const Operand& y, MinMaxOptions options = {});
 KILN_API Tile minimum(const Operand& x, const Operand& y, MinMaxOptions options = {});
+KILN_API Tile clamp(const Operand& x, const Operand& min, const Operand& max,
+                    MinMaxOptions options = {});
 
 KILN_API Tile abs(const Operand& x);
 KILN_API Tile fma(const Operand& x, const Operand& y, const Operand& z);
@@ -67,13 +81,12 @@ KILN_API Tile cos(const Operand& x);
 KILN_API Tile erf(const Operand& x);
 KILN_API Tile sigmoid(const Operand& x);
 
-enum class InputPrecision : uint8_t { tf32, ieee };
-struct DotOptions {
-  Operand acc;
-  InputPrecision input_precision = InputPrecision::tf32;  // for float32 operands
+// Correctly rounded, where `sqrt` and `/` on float32 may be two units off in the last place.
+KILN_API Tile sqrt_rn(const Operand& x);
+KILN_API Tile div_rn(const Operand& x, const Operand& y);
+struct DivideOptions {
+  bool ieee_rounding = false;
 };
-// input * other + acc, of two dimensions, or three with a batch. The result is int32 for 8-bit
-// integers, float64 for float64, and otherwise float32.
-KILN_API Tile dot(const Operand& input, const Operand& other, const DotOptions& options = {});
+KILN_API Tile fdiv(const Operand& x, const Operand& y, DivideOptions options = {});
 
 }  // namespace kiln::lang

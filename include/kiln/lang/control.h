@@ -8,6 +8,8 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
+#include <vector>
 
 namespace kiln::detail {
 class OpenLoop;
@@ -16,8 +18,12 @@ class OpenLoop;
 namespace kiln::lang {
 
 struct RangeOptions {
-  int num_stages = 0;         // how many trips' loads are in flight; 0 uses the kernel's option
-  bool disable_licm = false;  // keeps invariant work inside the loop, to save registers
+  int num_stages = 0;  // how many trips' loads are in flight; 0 uses the kernel's option
+  int loop_unroll_factor = 1;
+  bool disallow_acc_multi_buffer = false;
+  bool flatten = false;  // lets loads run ahead from one trip's inner loop into the next's
+  std::optional<bool> warp_specialize;  // if not given, the compiler decides
+  bool disable_licm = false;            // keeps invariant work inside the loop, to save registers
 };
 
 // What `range` returns, for a range-based for. Leaving it by `break` or `return` is an error.
@@ -66,5 +72,15 @@ KILN_API void while_(const std::function<Tile()>& condition, const std::function
                      WhileOptions options = {}, SourceLine line = SourceLine::current());
 KILN_API void if_(const Operand& condition, const std::function<void()>& then,
                   const std::function<void()>& otherwise = {});
+
+// The traced forms of `if (condition) break;` and its like. The first two act on the innermost
+// tl::range or tl::while_, and the last ends the program.
+KILN_API void break_if(const Operand& condition);
+KILN_API void continue_if(const Operand& condition);
+KILN_API void return_if(const Operand& condition);
+
+// Pins the operations of `body` to these warp partitions, where the compiler makes any.
+KILN_API void async_task(const std::vector<int>& task_ids, const std::function<void()>& body,
+                         SourceLine line = SourceLine::current());
 
 }  // namespace kiln::lang

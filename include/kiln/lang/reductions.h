@@ -1,4 +1,4 @@
-// Reductions and scans along one axis. A negative axis counts from the end.
+// Reductions, scans and sorts along one axis. A negative axis counts from the end.
 #pragma once
 
 #include <kiln/lang/tile.h>
@@ -75,31 +75,33 @@ auto associative_scan(const Input& input, int axis, Combine combine, ScanOptions
       detail::unpack(input), axis, detail::make_combiner<Input>(combine), options.reverse, line));
 }
 
-struct AxisOptions {
-  std::optional<int> axis;  // all axes if not given
-  bool keep_dims = false;
-};
-// These skip NaN. Of equal elements the arg forms choose the first.
-KILN_API Tile max(const Operand& input, const AxisOptions& options = {});
-KILN_API Tile min(const Operand& input, const AxisOptions& options = {});
-KILN_API Tile argmax(const Operand& input, const AxisOptions& options = {});
-KILN_API Tile argmin(const Operand& input, const AxisOptions& options = {});
+// Unless asked to propagate it, these skip NaN. Of equal elements the arg forms choose the first.
+KILN_API Tile max(const Operand& input, const ExtremeOptions& options = {});
+KILN_API Tile min(const Operand& input, const ExtremeOptions& options = {});
+KILN_API Tile argmax(const Operand& input, const ArgOptions& options = {});
+KILN_API Tile argmin(const Operand& input, const ArgOptions& options = {});
+// With `.return_indices = true`: the extremes, and their indices.
+KILN_API std::array<Tile, 2> max(const Operand& input, const IndexedOptions& options);
+KILN_API std::array<Tile, 2> min(const Operand& input, const IndexedOptions& options);
 
-// Sums and products of booleans and narrow integers are 32 bits wide, unless `dtype` says
-// otherwise.
-struct SumOptions {
-  std::optional<int> axis;
-  bool keep_dims = false;
-  std::optional<DType> dtype;
-};
 KILN_API Tile sum(const Operand& input, const SumOptions& options = {});
-
-struct CumulativeOptions {
-  int axis = 0;
-  bool reverse = false;
-  std::optional<DType> dtype;
-};
+KILN_API Tile xor_sum(const Operand& input, const AxisOptions& options = {});
+KILN_API Tile reduce_or(const Operand& input, const AxisOptions& options = {});
 KILN_API Tile cumsum(const Operand& input, const CumulativeOptions& options = {});
 KILN_API Tile cumprod(const Operand& input, const CumulativeOptions& options = {});
+KILN_API Tile softmax(const Operand& input, const SoftmaxOptions& options = {});
+
+// How many elements are 0, 1, ..., num_bins - 1, as int32. Other integers are not counted.
+KILN_API Tile histogram(const Operand& input, int num_bins, const HistogramOptions& options = {});
+
+// NaN counts as the largest number, and -0.0 as less than 0.0.
+KILN_API Tile sort(const Operand& input, const SortOptions& options = {});
+struct TopKOptions {
+  int dim = -1;
+};
+// The k largest, from the largest down.
+KILN_API Tile topk(const Operand& input, int k, TopKOptions options = {});
+// Sorts lines that rise and then fall, or are a rotation of such a line.
+KILN_API Tile bitonic_merge(const Operand& input, const SortOptions& options = {});
 
 }  // namespace kiln::lang

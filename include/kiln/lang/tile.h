@@ -1,85 +1,19 @@
-// Tile, the one type of value in a kernel, and the types that carry values into its operations.
+// Tile, the one type of value in a kernel.
 //
 // A kernel's lambda runs once, on the host, and each operation records itself in a trace. A mistake
 // does not throw: the trace keeps the first one, and `launch` or `compile` returns it.
 #pragma once
 
-#include <kiln/api.h>
-#include <kiln/dtype.h>
+#include <kiln/lang/operand.h>
+#include <kiln/lang/options.h>
+#include <kiln/lang/type.h>
 
+#include <array>
 #include <cstdint>
 #include <optional>
-#include <source_location>
-#include <type_traits>
 #include <vector>
 
-namespace kiln {
-
-namespace ir {
-struct Value;
-}
-
-namespace detail {
-
-struct TraceAccess;
-
-// A value of one trace. A null value stands for the result of an operation that failed.
-struct Handle {
-  ir::Value* value = nullptr;
-  uint64_t trace = 0;  // 0 if there is no value at all
-};
-
-}  // namespace detail
-
-template <class T>
-concept Number = Element<T> && std::is_arithmetic_v<T>;
-
-}  // namespace kiln
-
 namespace kiln::lang {
-
-using kiln::DType;
-using enum kiln::DType;
-
-using Shape = std::vector<int>;
-using SourceLine = std::source_location;
-
-inline constexpr int kMaxTileElements = 1 << 20;
-
-class Tile;
-
-// What an operation takes: a tile, or a C++ number. A number is weakly typed: it takes the dtype of
-// the other operand unless it is of a higher kind (boolean, integer, float). An Operand also knows
-// the line where it was written, which is how operators learn theirs.
-class KILN_API Operand {
- public:
-  // An option that was not given.
-  Operand() = default;
-  Operand(const Tile& tile, SourceLine line = SourceLine::current());
-  template <Number T>
-  Operand(T number, SourceLine line = SourceLine::current()) : line_(line) {
-    if constexpr (std::is_floating_point_v<T>) {
-      kind_ = Kind::floating;
-      real_ = number;
-    } else {
-      kind_ = std::is_same_v<T, bool> ? Kind::boolean : Kind::integer;
-      is_negative_ = std::is_signed_v<T> && static_cast<int64_t>(number) < 0;
-      bits_ = static_cast<uint64_t>(+number);
-      real_ = static_cast<double>(number);
-    }
-  }
-
- private:
-  friend struct detail::TraceAccess;
-  enum class Kind : uint8_t { absent, tile, boolean, integer, floating };
-
-  Kind kind_ = Kind::absent;
-  bool is_negative_ = false;
-  uint64_t bits_ = 0;
-  double real_ = 0;
-  detail::Handle handle_;
-  SourceLine line_;
-};
 
 // Subscripts, as in NumPy: `all` is `:`, `none` adds a dimension, slice(a, b) is `a:b`.
 struct Slice {
@@ -105,16 +39,14 @@ class Subscript {
   SourceLine line_;
 };
 
-struct CastOptions {
-  bool bitcast = false;
-};
-
 // An n-dimensional array of numbers or pointers, or with no dimensions a scalar. Its dtype and
 // shape are known when the kernel is traced.
 //
 // A Tile is a variable: a loop or branch carries each one that is assigned inside it. It has no
 // move operations, because a move would hide the assignment in std::swap from the trace.
 class KILN_API Tile {
+  using Line = SourceLine;
+
  public:
   Tile();
   // A scalar: int1, float32, or the first of int32, uint32, int64 and uint64 that holds the number.
@@ -130,11 +62,77 @@ class KILN_API Tile {
   bool is_pointer() const;
   Shape shape() const;
   int rank() const { return static_cast<int>(shape().size()); }
+  int numel() const;
+  Type type() const;
 
-  Tile to(DType dtype, CastOptions options = {}, SourceLine line = SourceLine::current()) const;
+  Tile to(const Type& type, CastOptions options = {},
+          SourceLine line = SourceLine::current()) const;
   // Dimensions after the last subscript are kept whole.
   Tile operator()(Subscript first, Subscript second = {}, Subscript third = {},
                   Subscript fourth = {}, Subscript fifth = {}, Subscript sixth = {}) const;
+
+  // x.f(...) is f(x, ...).
+  Tile cast(const Type& type, CastOptions options = {}, Line = Line::current()) const;
+  Tile logical_and(const Operand& other, Line = Line::current()) const;
+  Tile logical_or(const Operand& other, Line = Line::current()) const;
+  Tile cdiv(const Operand& divisor, Line = Line::current()) const;
+  Tile abs(Line = Line::current()) const;
+  Tile exp(Line = Line::current()) const;
+  Tile exp2(Line = Line::current()) const;
+  Tile log(Line = Line::current()) const;
+  Tile log2(Line = Line::current()) const;
+  Tile sin(Line = Line::current()) const;
+  Tile cos(Line = Line::current()) const;
+  Tile erf(Line = Line::current()) const;
+  Tile sqrt(Line = Line::current()) const;
+  Tile rsqrt(Line = Line::current()) const;
+  Tile floor(Line = Line::current()) const;
+  Tile ceil(Line = Line::current()) const;
+  Tile sigmoid(Line = Line::current()) const;
+
+  Tile item(Line = Line::current()) const;
+  Tile broadcast_to(const Shape& shape, Line = Line::current()) const;
+  Tile expand_dims(int axis, Line = Line::current()) const;
+  Tile reshape(const Shape& shape, ReorderOptions options = {}, Line = Line::current()) const;
+  Tile view(const Shape& shape, Line = Line::current()) const;
+  Tile ravel(ReorderOptions options = {}, Line = Line::current()) const;
+  Tile permute(const std::vector<int>& dims, Line = Line::current()) const;
+  Tile trans(Line = Line::current()) const;
+  Tile T(Line = Line::current()) const;  // NOLINT(readability-identifier-naming)
+  std::array<Tile, 2> split(Line = Line::current()) const;
+  Tile flip(FlipOptions options = {}, Line = Line::current()) const;
+  Tile gather(const Operand& index, int axis, Line = Line::current()) const;
+
+  Tile max(const ExtremeOptions& options = {}, Line = Line::current()) const;
+  Tile min(const ExtremeOptions& options = {}, Line = Line::current()) const;
+  Tile argmax(const ArgOptions& options = {}, Line = Line::current()) const;
+  Tile argmin(const ArgOptions& options = {}, Line = Line::current()) const;
+  Tile sum(const SumOptions& options = {}, Line = Line::current()) const;
+  Tile xor_sum(const AxisOptions& options = {}, Line = Line::current()) const;
+  Tile reduce_or(const AxisOptions& options = {}, Line = Line::current()) const;
+  Tile cumsum(const CumulativeOptions& options = {}, Line = Line::current()) const;
+  Tile cumprod(const CumulativeOptions& options = {}, Line = Line::current()) const;
+  Tile softmax(const SoftmaxOptions& options = {}, Line = Line::current()) const;
+  Tile sort(const SortOptions& options = {}, Line = Line::current()) const;
+  Tile histogram(int num_bins, const HistogramOptions& options = {}, Line = Line::current()) const;
+
+  void store(const Operand& value, const StoreOptions& options = {}, Line = Line::current()) const;
+  Tile atomic_add(const Operand& value, const AtomicOptions& options = {},
+                  Line = Line::current()) const;
+  Tile atomic_max(const Operand& value, const AtomicOptions& options = {},
+                  Line = Line::current()) const;
+  Tile atomic_min(const Operand& value, const AtomicOptions& options = {},
+                  Line = Line::current()) const;
+  Tile atomic_and(const Operand& value, const AtomicOptions& options = {},
+                  Line = Line::current()) const;
+  Tile atomic_or(const Operand& value, const AtomicOptions& options = {},
+                 Line = Line::current()) const;
+  Tile atomic_xor(const Operand& value, const AtomicOptions& options = {},
+                  Line = Line::current()) const;
+  Tile atomic_xchg(const Operand& value, const AtomicOptions& options = {},
+                   Line = Line::current()) const;
+  Tile atomic_cas(const Operand& expected, const Operand& value, CompareSwapOptions options = {},
+                  Line = Line::current()) const;
 
  private:
   friend struct detail::TraceAccess;

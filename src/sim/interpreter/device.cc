@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "ir/builder.h"
 #include "ir/text.h"
 #include "sim/devices.h"
 #include "sim/host_backend.h"
@@ -52,6 +53,19 @@ absl::Status run_grid(Grid& grid, const DeviceOptions& options) {
     if (chosen->is_done()) resident.erase(chosen);
   }
   return absl::OkStatus();
+}
+
+absl::Status check_needs_no_chip(const ir::Function& function) {
+  using enum ir::OpKind;
+  absl::Status status;
+  ir::walk(function.body(), [&](const ir::Op* op) {
+    for (ir::OpKind kind : {assembly, call, globaltimer, smid, gdc_wait, gdc_launch_dependents}) {
+      if (op->kind != kind) continue;
+      status.Update(ir::error_at(op->location, "cpu has no ", op->info().name,
+                                 ": use a GPU or sim:TARGET, or choose by tl::target_info"));
+    }
+  });
+  return status;
 }
 
 class Interpreter : public HostBackend {
@@ -108,6 +122,8 @@ absl::StatusOr<std::unique_ptr<runtime::LoadedKernel>> Interpreter::load(
     return ir::error_at(function->location, "cpu runs traced IR, and this is ",
                         ir::spelling(function->attr.level));
   }
+  KILN_RETURN_IF_ERROR(check_needs_no_chip(*function));
+  ir::add_report_parameter(*function);
   return std::make_unique<InterpretedKernel>(*this, std::move(function));
 }
 

@@ -1,4 +1,5 @@
 // Applies ir/scalar.h to each element, and follows allocations and int32 wraps through the result.
+#include <algorithm>
 #include <array>
 #include <bit>
 #include <functional>
@@ -136,6 +137,25 @@ void run_elementwise(const ir::Op& op, Frame& frame) {
   if (dtype == DType::int32 && try_int32(op, frame)) return;
   if (dtype == DType::float32 && try_float32(op, frame)) return;
   run_by_definition(op, frame);
+}
+
+void run_map(const ir::Op& op, Frame& frame, RunRegion run_region) {
+  const ir::Region& body = *op.regions[0];
+  const size_t pack = op.attr<ir::MapAttr>().pack;
+  const size_t count = frame.define(op.result()).size();
+  for (size_t first = 0; first < count; first += pack) {
+    for (size_t index = 0; index < body.arguments.size(); ++index) {
+      // The last element fills up the last pack.
+      const size_t at = std::min(first + index % pack, count - 1);
+      frame.define(body.arguments[index]).front() = frame[op.operand(index / pack)][at];
+    }
+    run_region();
+    for (size_t index = 0; index < body.last->operands().size(); ++index) {
+      const size_t at = first + index % pack;
+      if (at >= count) continue;
+      frame.define(op.results[index / pack])[at] = frame.scalar(body.last->operand(index));
+    }
+  }
 }
 
 }  // namespace kiln::sim::interpreter

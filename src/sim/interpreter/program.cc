@@ -1,9 +1,12 @@
 // Steps through a function's ops, and through its loops and branches.
 #include "sim/interpreter/program.h"
 
+#include <utility>
+
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_join.h>
 
+#include "sim/interpreter/promises.h"
 #include "sim/interpreter/pure_ops.h"
 
 namespace kiln::sim::interpreter {
@@ -36,12 +39,14 @@ absl::Status Program::take_turn() {
   while (!is_done()) {
     const ir::Op& op = *next_;
     next_ = op.next;
-    if (!op.info().effects.accesses.empty()) {
-      const absl::Status status = grid_->memory.run(op, frame_);
-      if (status.ok()) break;
+    const bool accesses_memory = !op.info().effects.accesses.empty();
+    const absl::Status status =
+        accesses_memory ? grid_->memory.run(op, frame_) : check_promises(op, frame_);
+    if (!status.ok()) {
       return {status.code(), absl::StrCat(op.location.text(), ": ", op.info().name, " in ", name(),
                                           ": ", status.message())};
     }
+    if (accesses_memory) break;
     run_local(op);
     if (op.kind == OpKind::yield && op.parent_op() && op.parent_op()->kind == OpKind::while_) break;
   }
@@ -52,14 +57,19 @@ void Program::run_local(const ir::Op& op) {
   if (op.kind == OpKind::constant || ir::is_elementwise(op.kind)) {
     return run_elementwise(op, frame_);
   }
+  const auto run_region = [&] { run_whole(*op.regions[0]); };
   switch (op.kind) {
     case OpKind::program_id: frame_[op.result()] = {{id_[op.attr<ir::AxisAttr>().axis]}}; return;
     case OpKind::num_programs:
       frame_[op.result()] = {{grid_->extents[op.attr<ir::AxisAttr>().axis]}};
       return;
     case OpKind::dot: return run_dot(op, frame_);
-    case OpKind::reduce: return run_reduce(op, frame_);
-    case OpKind::scan: return run_scan(op, frame_);
+    case OpKind::dot_scaled: return run_dot_scaled(op, frame_);
+    case OpKind::reduce: return run_reduce(op, frame_, run_region);
+    case OpKind::scan: return run_scan(op, frame_, run_region);
+    case OpKind::map: return run_map(op, frame_, run_region);
+    case OpKind::histogram: return run_histogram(op, frame_);
+    case OpKind::assume: return;
     case OpKind::for_: return start_trip(op, 0, after_first(op.operands()));
     case OpKind::while_: trip_versions_.erase(&op); return start_test(op, op.operands());
     case OpKind::if_: next_ = op.regions[frame_.integer(op.operand(0)) != 0 ? 0 : 1]->first; return;
@@ -68,6 +78,12 @@ void Program::run_local(const ir::Op& op) {
     case OpKind::barrier: return;
     default: return run_rearrangement(op, frame_);
   }
+}
+
+void Program::run_whole(const ir::Region& region) {
+  const ir::Op* after = std::exchange(next_, region.first);
+  while (next_ != region.last) run_local(*std::exchange(next_, next_->next));
+  next_ = after;
 }
 
 void Program::run_yield(const ir::Op& yield) {

@@ -40,6 +40,8 @@ class Program {
 
  private:
   void run_local(const ir::Op& op);
+  // Runs a region of scalars up to its yield.
+  void run_whole(const ir::Region& region);
   void run_yield(const ir::Op& yield);
   // Each sets the op to run next.
   void start_trip(const ir::Op& loop, int64_t trip, std::span<ir::Value* const> carries);

@@ -50,6 +50,20 @@ void run_window(const ir::Op& op, const Cells& source, Cells& result) {
   }
 }
 
+void run_gather(const ir::Op& op, const Cells& source, const Cells& indices, Cells& result) {
+  const Dims strides = row_major_strides(op.operand(0)->type.shape());
+  const int axis = op.attr<ir::AxisAttr>().axis;
+  Dims coordinates(strides.size(), 0);
+  for (size_t at = 0; at < result.size(); ++at) {
+    uint64_t from = 0;
+    for (int dim = 0; dim < std::ssize(strides); ++dim) {
+      from += (dim == axis ? indices[at].bits : coordinates[dim]) * strides[dim];
+    }
+    result[at] = source[from];
+    advance(coordinates, op.result()->type.shape());
+  }
+}
+
 }  // namespace
 
 void run_rearrangement(const ir::Op& op, Frame& frame) {
@@ -63,7 +77,9 @@ void run_rearrangement(const ir::Op& op, Frame& frame) {
   const Dims& shape = op.result()->type.shape();
   switch (op.kind) {
     case OpKind::splat: std::ranges::fill(result, source.front()); break;
+    case OpKind::hint:
     case OpKind::reshape: result = source; break;
+    case OpKind::gather: run_gather(op, source, frame[op.operand(1)], result); break;
     case OpKind::broadcast: gather(source, strides, shape, result); break;
     case OpKind::permute:
       gather(source, ir::permute(strides, op.attr<ir::OrderAttr>().order), shape, result);

@@ -1,4 +1,4 @@
-// Reductions and scans, which run their combiner along each line of their inputs.
+// Reductions and scans, which run their combiner along each line of their inputs, and histograms.
 #include <vector>
 
 #include "sim/interpreter/pure_ops.h"
@@ -25,7 +25,8 @@ struct Lines {
 // A copy of an op's inputs, whose elements its combiner merges in place.
 class Partials {
  public:
-  Partials(const ir::Op& op, Frame& frame) : combiner_(*op.regions[0]), frame_(frame) {
+  Partials(const ir::Op& op, Frame& frame, RunRegion run_region)
+      : combiner_(*op.regions[0]), frame_(frame), run_combiner_(run_region) {
     for (const ir::Value* input : op.operands()) tiles_.push_back(frame[input]);
     for (const ir::Value* argument : combiner_.arguments) frame.define(argument);
   }
@@ -38,9 +39,7 @@ class Partials {
       frame_.scalar(combiner_.arguments[input]) = tiles_[input][earlier];
       frame_.scalar(combiner_.arguments[count + input]) = tiles_[input][later];
     }
-    for (const ir::Op* op = combiner_.first; op != combiner_.last; op = op->next) {
-      run_elementwise(*op, frame_);
-    }
+    run_combiner_();
     for (size_t input = 0; input < count; ++input) {
       tiles_[input][into] = frame_.scalar(combiner_.last->operand(input));
     }
@@ -49,14 +48,15 @@ class Partials {
  private:
   const ir::Region& combiner_;
   Frame& frame_;
+  RunRegion run_combiner_;
   std::vector<Cells> tiles_;
 };
 
 }  // namespace
 
-void run_reduce(const ir::Op& op, Frame& frame) {
+void run_reduce(const ir::Op& op, Frame& frame, RunRegion run_region) {
   const Lines lines(op.operand(0)->type.shape(), op.attr<ir::AxisAttr>().axis);
-  Partials partials(op, frame);
+  Partials partials(op, frame, run_region);
   for (int line = 0; line < lines.count; ++line) {
     // Pairwise, as on a GPU: a serial sum of bfloat16 ones would stop growing at 256.
     for (int gap = 1; gap < lines.length; gap *= 2) {
@@ -71,10 +71,10 @@ void run_reduce(const ir::Op& op, Frame& frame) {
   }
 }
 
-void run_scan(const ir::Op& op, Frame& frame) {
+void run_scan(const ir::Op& op, Frame& frame, RunRegion run_region) {
   const auto& attr = op.attr<ir::ScanAttr>();
   const Lines lines(op.operand(0)->type.shape(), attr.axis);
-  Partials partials(op, frame);
+  Partials partials(op, frame, run_region);
   for (int line = 0; line < lines.count; ++line) {
     const auto visited = [&](int step) {
       return lines.index(line, attr.reverse ? lines.length - 1 - step : step);
@@ -85,6 +85,14 @@ void run_scan(const ir::Op& op, Frame& frame) {
   }
   for (size_t input = 0; input < op.results.size(); ++input) {
     frame[op.results[input]] = partials[input];
+  }
+}
+
+void run_histogram(const ir::Op& op, Frame& frame) {
+  Cells& counts = frame.define(op.result());
+  counts.assign(counts.size(), Cell());
+  for (const Cell& cell : frame[op.operand(0)]) {
+    if (cell.bits < counts.size()) ++counts[cell.bits].bits;
   }
 }
 

@@ -21,9 +21,9 @@ llvm::Value* shuffle_from(Emitter& emitter, llvm::Value* word, llvm::Value* lane
 
 // global_memory.cc: buffer and global accesses, and atomics.
 llvm::Value* load_global(Emitter& emitter, Uniformity& uniformity, llvm::Value* address,
-                         llvm::Value* mask, llvm::Value* other);
+                         llvm::Value* mask, llvm::Value* other, const ir::CachePolicy& policy);
 void store_global(Emitter& emitter, Uniformity& uniformity, llvm::Value* address, llvm::Value* mask,
-                  llvm::Value* value);
+                  llvm::Value* value, const ir::CachePolicy& policy);
 llvm::Value* atomic(Emitter& emitter, const ir::AtomicAttr& attr, DType dtype, llvm::Value* address,
                     llvm::Value* mask, llvm::Value* value, llvm::Value* expected);
 // `address` where the mask is true, and elsewhere that of 16 bytes of zeros.

@@ -125,6 +125,31 @@ llvm::Type* buffer_type(Emitter& emitter, const Value* value) {
   return llvm::FixedVectorType::get(emitter.getInt32Ty(), bits / 32);
 }
 
+// The back end turns these two marks of an ordinary access into each chip's cache bits.
+struct CacheMarks {
+  explicit CacheMarks(const ir::CachePolicy& policy)
+      : is_volatile(policy.is_volatile || policy.modifier == ir::CacheModifier::cv ||
+                    policy.modifier == ir::CacheModifier::wt),
+        is_nontemporal(policy.modifier == ir::CacheModifier::cg ||
+                       policy.modifier == ir::CacheModifier::cs ||
+                       policy.eviction == ir::Eviction::evict_first) {}
+
+  bool any() const { return is_volatile || is_nontemporal; }
+
+  template <class Access>
+  Access* put_on(Emitter& emitter, Access* access) const {
+    access->setVolatile(is_volatile);
+    if (!is_nontemporal) return access;
+    llvm::Metadata* one = llvm::ConstantAsMetadata::get(emitter.getInt32(1));
+    access->setMetadata(llvm::LLVMContext::MD_nontemporal,
+                        llvm::MDNode::get(emitter.getContext(), one));
+    return access;
+  }
+
+  bool is_volatile;
+  bool is_nontemporal;
+};
+
 llvm::AtomicRMWInst::BinOp atomic_operation(ir::AtomicKind kind, DType dtype) {
   using Atomic = llvm::AtomicRMWInst;
   switch (kind) {
@@ -185,31 +210,37 @@ Value* address_or_zeros(Emitter& emitter, Value* address, Value* mask) {
 }
 
 Value* load_global(Emitter& emitter, Uniformity& uniformity, Value* address, Value* mask,
-                   Value* other) {
+                   Value* other, const ir::CachePolicy& policy) {
+  const CacheMarks marks(policy);
   llvm::Type* type = other->getType();
   Value* loaded = nullptr;
-  if (const auto arguments = buffer_arguments(emitter, uniformity, address, mask)) {
+  if (const auto arguments =
+          marks.any() ? std::nullopt : buffer_arguments(emitter, uniformity, address, mask)) {
     loaded = emitter.CreateBitCast(emitter.call(llvm::Intrinsic::amdgcn_raw_ptr_buffer_load,
                                                 buffer_type(emitter, other), *arguments),
                                    type);
   } else {
-    loaded = emitter.CreateAlignedLoad(type, address_or_zeros(emitter, address, mask),
-                                       natural_alignment(type));
+    loaded = marks.put_on(emitter,
+                          emitter.CreateAlignedLoad(type, address_or_zeros(emitter, address, mask),
+                                                    natural_alignment(type)));
   }
   const auto* constant = llvm::dyn_cast<llvm::Constant>(other);
   return constant && constant->isNullValue() ? loaded : emitter.CreateSelect(mask, loaded, other);
 }
 
 void store_global(Emitter& emitter, Uniformity& uniformity, Value* address, Value* mask,
-                  Value* value) {
-  if (auto arguments = buffer_arguments(emitter, uniformity, address, mask)) {
+                  Value* value, const ir::CachePolicy& policy) {
+  const CacheMarks marks(policy);
+  if (auto arguments =
+          marks.any() ? std::nullopt : buffer_arguments(emitter, uniformity, address, mask)) {
     arguments->insert(arguments->begin(),
                       emitter.CreateBitCast(value, buffer_type(emitter, value)));
     emitter.call(llvm::Intrinsic::amdgcn_raw_ptr_buffer_store, emitter.getVoidTy(), *arguments);
     return;
   }
   emitter.when(mask, [&] {
-    emitter.CreateAlignedStore(value, address, natural_alignment(value->getType()));
+    marks.put_on(emitter,
+                 emitter.CreateAlignedStore(value, address, natural_alignment(value->getType())));
   });
 }
 

@@ -1,5 +1,6 @@
 // AMD's primitives, and the dispatch to its instruction families.
 #include <absl/strings/str_cat.h>
+#include <absl/strings/str_replace.h>
 #include <llvm/IR/IntrinsicsAMDGPU.h>
 #include <llvm/IR/MDBuilder.h>
 #include <llvm/IR/Module.h>
@@ -129,12 +130,14 @@ class Amd : public Vendor {
     fence(AtomicOrdering::Acquire, "workgroup");
   }
 
-  Value* load_global(Value* address, Value* mask, Value* other) override {
-    return amd::load_global(emitter_, uniformity_, address, mask, other);
+  Value* load_global(Value* address, Value* mask, Value* other,
+                     const ir::CachePolicy& policy) override {
+    return amd::load_global(emitter_, uniformity_, address, mask, other, policy);
   }
 
-  void store_global(Value* address, Value* mask, Value* value) override {
-    amd::store_global(emitter_, uniformity_, address, mask, value);
+  void store_global(Value* address, Value* mask, Value* value,
+                    const ir::CachePolicy& policy) override {
+    amd::store_global(emitter_, uniformity_, address, mask, value, policy);
   }
 
   Value* atomic(const ir::AtomicAttr& attr, DType dtype, Value* address, Value* mask, Value* value,
@@ -150,6 +153,7 @@ class Amd : public Vendor {
     switch (function) {
       case ir::MathFunction::exp2: return emitter_.call(amdgcn_exp2, x->getType(), {x});
       case ir::MathFunction::log: return emitter_.CreateUnaryIntrinsic(llvm::Intrinsic::log, x);
+      case ir::MathFunction::fast_log2:
       case ir::MathFunction::log2: return emitter_.CreateUnaryIntrinsic(llvm::Intrinsic::log2, x);
       case ir::MathFunction::sqrt:
         return roughly(emitter_.CreateUnaryIntrinsic(llvm::Intrinsic::sqrt, x));
@@ -163,7 +167,15 @@ class Amd : public Vendor {
   Value* divide(Value* x, Value* y) override { return emitter_.CreateFDiv(x, y); }
 
   std::string library_symbol(const std::string& function, DType dtype) const override {
-    return absl::StrCat("__ocml_", function, "_f", ir::bit_width(dtype));
+    const std::string name =
+        absl::StrReplaceAll(function, {{"cyl_bessel_", ""}, {"normcdf", "ncdf"}});
+    return absl::StrCat("__ocml_", name, "_f", ir::bit_width(dtype));
+  }
+
+  // Only vector registers can hold an element in each lane.
+  llvm::Type* register_type(char constraint, int bits) override {
+    if (constraint != 'v') return nullptr;
+    return bits > 32 ? emitter_.getInt64Ty() : emitter_.getInt32Ty();
   }
 
   bool convert_float8(DType from, DType to, llvm::MutableArrayRef<Value*> pair) override {

@@ -81,9 +81,10 @@ class Caster {
   Value* encode_float8(Value* value, DType dtype) {
     const ir::DTypeInfo& format = ir::info(dtype);
     const int dropped = kFloat32Mantissa - format.mantissa_bits;
-    Value* size =
-        emitter_.CreateMinNum(emitter_.CreateUnaryIntrinsic(llvm::Intrinsic::fabs, value),
-                              number(ir::decode_float(dtype, ir::largest_finite_bits(dtype))));
+    Value* size = emitter_.CreateMinNum(emitter_.CreateUnaryIntrinsic(llvm::Intrinsic::fabs, value),
+                                        number(ir::decode_float(dtype, ir::saturated_bits(dtype))));
+    // With its last bit set, a tie is just past halfway, and so rounds away from zero.
+    if (format.specials == ir::Specials::none) size = as_float(emitter_.CreateOr(as_bits(size), 1));
     // Added to a number whose last place is the smallest subnormal, it rounds to a count of those.
     Value* magic = number(std::ldexp(1, dropped + 1 - format.bias));
     Value* subnormal =

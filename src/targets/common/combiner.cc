@@ -46,12 +46,8 @@ Tuple Combiner::operator()(const Tuple& earlier, const Tuple& later) const {
     emitter_.bind(region.arguments[index], {earlier[index]});
     emitter_.bind(region.arguments[earlier.size() + index], {later[index]});
   }
-  for (const ir::Op* op = region.first; op != region.last; op = op->next)
-    lower_elementwise(emitter_, *op);
-  Tuple combined;
-  for (const ir::Value* yielded : region.last->operands())
-    combined.push_back(emitter_.scalar(yielded));
-  return combined;
+  const Slots combined = emitter_.lower_region(region);
+  return {combined.begin(), combined.end()};
 }
 
 Tuple Combiner::combine_present(const Tuple& earlier, llvm::Value* earlier_counts,

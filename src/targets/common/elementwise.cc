@@ -10,6 +10,7 @@
 #include <llvm/IR/Module.h>
 #include <llvm/IR/PatternMatch.h>
 
+#include "ir/math.h"
 #include "targets/common/lower.h"
 
 namespace kiln::targets {
@@ -181,6 +182,10 @@ class ElementLowering {
       case OpKind::bit_and: return emitter_.CreateAnd(x, y);
       case OpKind::bit_or: return emitter_.CreateOr(x, y);
       case OpKind::bit_xor: return emitter_.CreateXor(x, y);
+      case OpKind::popcount: return emitter_.CreateUnaryIntrinsic(Intrinsic::ctpop, x);
+      case OpKind::leading_zeros:
+        return emitter_.CreateBinaryIntrinsic(Intrinsic::ctlz, x, emitter_.getFalse());
+      case OpKind::reverse_bits: return emitter_.CreateUnaryIntrinsic(Intrinsic::bitreverse, x);
       case OpKind::shl: return any_if_poison(emitter_.CreateShl(x, y), y);
       default:
         return any_if_poison(is_signed ? emitter_.CreateAShr(x, y) : emitter_.CreateLShr(x, y), y);
@@ -210,7 +215,7 @@ class ElementLowering {
       case OpKind::neg: return emitter_.CreateFNeg(x);
       case OpKind::abs: return emitter_.CreateUnaryIntrinsic(Intrinsic::fabs, x);
       case OpKind::fma: return emitter_.call(Intrinsic::fma, x->getType(), operands);
-      case OpKind::math: return math(op_.attr<ir::MathAttr>().function, x);
+      case OpKind::math: return math(op_.attr<ir::MathAttr>().function, operands);
       default: break;
     }
     const bool is_min = op_.kind == OpKind::min;
@@ -220,20 +225,25 @@ class ElementLowering {
     return is_min ? emitter_.CreateMinNum(x, y) : emitter_.CreateMaxNum(x, y);
   }
 
-  Value* math(MathFunction function, Value* x) {
+  Value* math(MathFunction function, const Slots& operands) {
+    using enum MathFunction;
+    Value* x = operands.front();
     const auto number = [&](double value) { return llvm::ConstantFP::get(x->getType(), value); };
-    if (function == MathFunction::floor) return emitter_.CreateUnaryIntrinsic(Intrinsic::floor, x);
-    if (function == MathFunction::ceil) return emitter_.CreateUnaryIntrinsic(Intrinsic::ceil, x);
     if (dtype_ == DType::float32) {
-      if (function == MathFunction::exp) {
-        return math(MathFunction::exp2, emitter_.CreateFMul(x, number(std::numbers::log2e)));
-      }
+      if (function == exp) return math(exp2, {emitter_.CreateFMul(x, number(std::numbers::log2e))});
       if (Value* result = emitter_.vendor->approximate(function, x)) return result;
     }
-    if (function == MathFunction::sqrt) return emitter_.CreateUnaryIntrinsic(Intrinsic::sqrt, x);
-    if (function == MathFunction::rsqrt)
-      return emitter_.CreateFDiv(number(1), math(MathFunction::sqrt, x));
-    return call_library(ir::spelling(function), {x});
+    switch (function) {
+      case floor: return emitter_.CreateUnaryIntrinsic(Intrinsic::floor, x);
+      case ceil: return emitter_.CreateUnaryIntrinsic(Intrinsic::ceil, x);
+      case trunc: return emitter_.CreateUnaryIntrinsic(Intrinsic::trunc, x);
+      case rint: return emitter_.CreateUnaryIntrinsic(Intrinsic::roundeven, x);
+      case sqrt:
+      case sqrt_rn: return emitter_.CreateUnaryIntrinsic(Intrinsic::sqrt, x);
+      case rsqrt: return emitter_.CreateFDiv(number(1), math(sqrt, operands));
+      case div_rn: return emitter_.CreateFDiv(x, operands.back());
+      default: return call_library(ir::info(function).library_name, operands);
+    }
   }
 
   Value* call_library(const std::string& function, Slots operands) {

@@ -1,6 +1,7 @@
 // The state of lowering one kernel to LLVM IR, and the helpers that every lowering uses.
 #pragma once
 
+#include <functional>
 #include <map>
 #include <memory>
 #include <vector>
@@ -33,6 +34,8 @@ class Emitter : public llvm::IRBuilder<> {
   const Chip& chip;
   std::unique_ptr<Vendor> vendor;
   Partition partition;
+  // Lowers a region whose arguments are bound, and gives the slots of all that it yields.
+  std::function<Slots(const ir::Region&)> lower_region;
 
   llvm::Module& module() const { return module_; }
   // Records the first error, at the op being emitted. The module is then thrown away.

@@ -33,6 +33,35 @@ Value* atomic_float_extreme(Emitter& emitter, ir::AtomicAttr attr, Value* addres
   return emitter.CreateBitCast(emitter.CreateOr(if_positive, if_negative), value->getType());
 }
 
+// No chip has the same for 16 bits, so it guesses the old value until a compare-and-swap agrees.
+Value* atomic_half_extreme(Emitter& emitter, ir::AtomicAttr attr, Value* address, Value* mask,
+                           Value* value) {
+  const bool is_min = std::exchange(attr.kind, ir::AtomicKind::compare_swap) == ir::AtomicKind::min;
+  llvm::Type* integer = emitter.getInt16Ty();
+  const auto key = [&](Value* bits) {
+    return emitter.CreateSelect(emitter.CreateIsNeg(bits), emitter.CreateXor(bits, 0x7FFF), bits);
+  };
+  Value* offered = emitter.CreateBitCast(value, integer);
+  Value* zero = llvm::Constant::getNullValue(integer);
+  const auto retry = [&] {
+    llvm::BasicBlock* before = emitter.GetInsertBlock();
+    llvm::BasicBlock* top = emitter.new_block();
+    emitter.CreateBr(top);
+    emitter.SetInsertPoint(top);
+    const Slots guess = emitter.make_phis({zero}, before);
+    Value* wins = is_min ? emitter.CreateICmpSLT(key(offered), key(guess[0]))
+                         : emitter.CreateICmpSGT(key(offered), key(guess[0]));
+    Value* old = emitter.vendor->atomic(attr, DType::uint16, address, emitter.getTrue(),
+                                        emitter.CreateSelect(wins, offered, guess[0]), guess[0]);
+    Emitter::add_incoming(guess, {old}, emitter.GetInsertBlock());
+    llvm::BasicBlock* done = emitter.new_block();
+    emitter.CreateCondBr(emitter.CreateICmpEQ(old, guess[0]), done, top);
+    emitter.SetInsertPoint(done);
+    return old;
+  };
+  return emitter.CreateBitCast(emitter.choose(mask, retry, zero), value->getType());
+}
+
 }  // namespace
 
 void for_each_vector(const ir::Layout& layout, const ir::AccessAttr& access,
@@ -57,7 +86,8 @@ void lower_load(Emitter& emitter, const ir::Op& op) {
   for_each_vector(layout, op.attr<ir::AccessAttr>(), [&](llvm::ArrayRef<int> slots) {
     Value* other = pack_for_memory(emitter, emitter.slots(op.operand(2)), slots);
     const Slots loaded = emitter.unpack(emitter.vendor->load_global(
-        emitter.slots(op.operand(0))[slots[0]], mask_of(emitter, op, layout, slots[0]), other));
+        emitter.slots(op.operand(0))[slots[0]], mask_of(emitter, op, layout, slots[0]), other,
+        op.attr<ir::AccessAttr>().policy));
     for (size_t index = 0; index < slots.size(); ++index) {
       results[slots[index]] = emitter.from_memory(loaded[index], op.result()->type.element());
     }
@@ -71,7 +101,8 @@ void lower_store(Emitter& emitter, const ir::Op& op) {
   for_each_vector(layout, op.attr<ir::AccessAttr>(), [&](llvm::ArrayRef<int> slots) {
     Value* mask = emitter.both(is_owner, mask_of(emitter, op, layout, slots[0]));
     emitter.vendor->store_global(emitter.slots(op.operand(0))[slots[0]], mask,
-                                 pack_for_memory(emitter, emitter.slots(op.operand(2)), slots));
+                                 pack_for_memory(emitter, emitter.slots(op.operand(2)), slots),
+                                 op.attr<ir::AccessAttr>().policy);
   });
 }
 
@@ -85,7 +116,8 @@ void lower_atomic(Emitter& emitter, const ir::Op& op) {
     Value* mask = emitter.both(is_owner, mask_of(emitter, op, layout, slot));
     if (ir::is_float(dtype) &&
         (attr.kind == ir::AtomicKind::min || attr.kind == ir::AtomicKind::max)) {
-      return atomic_float_extreme(emitter, attr, operand(0), mask, operand(2));
+      return (ir::bit_width(dtype) == 16 ? atomic_half_extreme : atomic_float_extreme)(
+          emitter, attr, operand(0), mask, operand(2));
     }
     Value* expected = attr.kind == ir::AtomicKind::compare_swap ? operand(3) : nullptr;
     return emitter.vendor->atomic(attr, dtype, operand(0), mask, operand(2), expected);

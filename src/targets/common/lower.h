@@ -21,7 +21,12 @@ Lowering lower_arange, lower_rearrangement, lower_conversion;
 Lowering lower_load, lower_store, lower_atomic;
 Lowering lower_shared_load, lower_shared_store, lower_channel_step;
 Lowering lower_reduce, lower_reduce_blocks, lower_scan;
+Lowering lower_shared_gather, lower_shared_count;
+Lowering lower_map, lower_assembly, lower_call, lower_assume;
 Lowering lower_mma, lower_fma_dot;
+
+// Supplies the functions that the kernel calls: from the user's libraries, then from the vendor's.
+absl::Status link_libraries(Emitter& emitter);
 
 // Moves each of `tiles`, which are of the types of `op`'s results, through `op`'s scratch.
 void exchange_through_scratch(Emitter& emitter, const ir::Op& op, const ir::Exchange& exchange,

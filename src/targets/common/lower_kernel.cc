@@ -248,6 +248,7 @@ class RegionLowering {
       case OpKind::reshape:
       case OpKind::permute:
       case OpKind::window: return lower_rearrangement(emitter_, op);
+      case OpKind::hint: return emitter_.bind(op.result(), emitter_.slots(op.operand(0)));
       case OpKind::convert_layout: return lower_conversion(emitter_, op);
       case OpKind::load: return lower_load(emitter_, op);
       case OpKind::store: return lower_store(emitter_, op);
@@ -258,6 +259,10 @@ class RegionLowering {
         return emitter_.vendor->cluster_barrier(op.attr<ir::RelaxedAttr>().relaxed);
       case OpKind::undefined: return lower_undefined(op);
       case OpKind::scan: return lower_scan(emitter_, op);
+      case OpKind::map: return lower_map(emitter_, op);
+      case OpKind::assembly: return lower_assembly(emitter_, op);
+      case OpKind::call: return lower_call(emitter_, op);
+      case OpKind::assume: return lower_assume(emitter_, op);
       case OpKind::for_: return lower_for(op);
       case OpKind::while_: return lower_while(op);
       case OpKind::if_: return lower_if(op);
@@ -269,6 +274,8 @@ class RegionLowering {
       case OpKind::shared_reshape: return define(emitter_.scalar(op.operand(0)));
       case OpKind::shared_load: return lower_shared_load(emitter_, op);
       case OpKind::shared_store: return lower_shared_store(emitter_, op);
+      case OpKind::shared_gather: return lower_shared_gather(emitter_, op);
+      case OpKind::shared_count: return lower_shared_count(emitter_, op);
       case OpKind::channel: return;
       case OpKind::acquire:
       case OpKind::commit:
@@ -277,8 +284,12 @@ class RegionLowering {
       case OpKind::fma_dot: return lower_fma_dot(emitter_, op);
       case OpKind::mma: return lower_mma(emitter_, op);
       default:
-        return ir::is_elementwise(op.kind) ? lower_elementwise(emitter_, op)
-                                           : emitter_.vendor->emit(op);
+        if (ir::is_elementwise(op.kind)) return lower_elementwise(emitter_, op);
+        emitter_.vendor->emit(op);
+    }
+    // An op that the vendor lacks still needs a value, for the lowering to reach its end.
+    if (!emitter_.status().ok() && !op.results.empty() && op.result()->type.is_scalar()) {
+      define(emitter_.zero(op.result()->type.element()));
     }
   }
 
@@ -319,6 +330,7 @@ absl::Status lower_kernel(llvm::Module& module, const ir::Function& function, co
   LineTable lines(*kernel, function.location);
   RegionLowering lowering(emitter, lines);
   lowering.locate(function.location);
+  emitter.lower_region = [&](const ir::Region& region) { return lowering.lower(region); };
 
   for (const ir::Value* parameter : function.parameters()) {
     const ir::Element element = parameter->type.element();
@@ -335,7 +347,7 @@ absl::Status lower_kernel(llvm::Module& module, const ir::Function& function, co
   emitter.CreateRetVoid();
   if (!emitter.status().ok()) return emitter.status();
   emitter.vendor->end_kernel(*kernel);
-  return emitter.vendor->link_libraries(module);
+  return link_libraries(emitter);
 }
 
 }  // namespace kiln::targets

@@ -36,6 +36,19 @@ Slots shuffle(Emitter& emitter, const Slots& source, const Layout& from, const L
   });
 }
 
+// The layout rule keeps the bits in which a window differs from its source in registers.
+Value* windowed(Emitter& emitter, const ir::Op& op, ir::Dims coordinates) {
+  const Layout& from = *op.operand(0)->type.layout();
+  for (int dim = 0; dim < std::ssize(coordinates); ++dim)
+    coordinates[dim] += op.attr<ir::OriginAttr>().along(dim);
+  const uint32_t position = from.cover().position(coordinates);
+  Value* value = emitter.slots(op.operand(0))[from.slot_of(position)];
+  Value* zero = emitter.zero(op.result()->type.element());
+  if (!value) return zero;
+  Value* present = emitter.is_present(from, position);
+  return Emitter::is_true(present) ? value : emitter.CreateSelect(present, value, zero);
+}
+
 }  // namespace
 
 void lower_arange(Emitter& emitter, const ir::Op& op) {
@@ -62,12 +75,7 @@ void lower_rearrangement(Emitter& emitter, const ir::Op& op) {
                  }
                  // The others' layout rules keep each element in its slot.
                  if (op.kind != OpKind::window) return source[slot];
-                 Value* zero = emitter.zero(op.result()->type.element());
-                 if (!source[slot]) return zero;
-                 Value* present = emitter.is_present(from, position);
-                 return Emitter::is_true(present)
-                            ? source[slot]
-                            : emitter.CreateSelect(present, source[slot], zero);
+                 return windowed(emitter, op, to_cover.coordinates(position));
                }));
 }
 

@@ -57,8 +57,10 @@ class Vendor {
   virtual void barrier() = 0;
 
   // Memory. `other` and `value` are vectors or scalars of up to 16 bytes.
-  virtual llvm::Value* load_global(llvm::Value* address, llvm::Value* mask, llvm::Value* other) = 0;
-  virtual void store_global(llvm::Value* address, llvm::Value* mask, llvm::Value* value) = 0;
+  virtual llvm::Value* load_global(llvm::Value* address, llvm::Value* mask, llvm::Value* other,
+                                   const ir::CachePolicy& policy) = 0;
+  virtual void store_global(llvm::Value* address, llvm::Value* mask, llvm::Value* value,
+                            const ir::CachePolicy& policy) = 0;
   // Gives the old value, or zero where masked. Float minima and maxima never get here.
   virtual llvm::Value* atomic(const ir::AtomicAttr& attr, DType dtype, llvm::Value* address,
                               llvm::Value* mask, llvm::Value* value, llvm::Value* expected) = 0;
@@ -70,6 +72,8 @@ class Vendor {
   virtual llvm::Value* approximate(ir::MathFunction function, llvm::Value* x) = 0;
   virtual llvm::Value* divide(llvm::Value* x, llvm::Value* y) = 0;
   virtual std::string library_symbol(const std::string& function, DType dtype) const = 0;
+  // The type that a constraint of inline assembly gives a value of `bits`, or null if it has none.
+  virtual llvm::Type* register_type(char constraint, int bits) = 0;
   // Converts two values between fp32 and an 8-bit float, or gives false.
   virtual bool convert_float8(DType /*from*/, DType /*to*/,
                               llvm::MutableArrayRef<llvm::Value*> /*pair*/) {

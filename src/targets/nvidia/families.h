@@ -9,8 +9,9 @@ namespace kiln::targets::nvidia {
 
 // global_memory.cc: predicated ld, st and atom, and cp.async.
 llvm::Value* load_global(Emitter& emitter, llvm::Value* address, llvm::Value* mask,
-                         llvm::Value* other);
-void store_global(Emitter& emitter, llvm::Value* address, llvm::Value* mask, llvm::Value* value);
+                         llvm::Value* other, const ir::CachePolicy& policy);
+void store_global(Emitter& emitter, llvm::Value* address, llvm::Value* mask, llvm::Value* value,
+                  const ir::CachePolicy& policy);
 llvm::Value* atomic(Emitter& emitter, const ir::AtomicAttr& attr, DType dtype, llvm::Value* address,
                     llvm::Value* mask, llvm::Value* value, llvm::Value* expected);
 void lower_copy_in(Emitter& emitter, const ir::Op& op);

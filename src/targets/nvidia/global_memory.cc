@@ -27,6 +27,28 @@ std::string access_type(const Value* value) {
   return bits > 32 ? absl::StrFormat("v%d.b32", bits / 32) : absl::StrFormat("b%d", bits);
 }
 
+// The modifiers that follow the opcode, and the operand that follows the others (PTX ISA 9.7.9.8).
+struct CacheHints {
+  std::string modifiers = ".global";
+  std::string operand;
+};
+
+// A volatile access takes no hints, and a cache operator leaves only L2 to take an eviction policy.
+CacheHints cache_hints(Emitter& emitter, Ptx& access, const ir::CachePolicy& policy) {
+  if (policy.is_volatile) return {".volatile.global"};
+  CacheHints hints;
+  if (policy.modifier != ir::CacheModifier::none)
+    absl::StrAppend(&hints.modifiers, ".", ir::spelling(policy.modifier));
+  if (policy.eviction == ir::Eviction::none) return hints;
+  if (policy.modifier == ir::CacheModifier::none)
+    absl::StrAppend(&hints.modifiers, ".L1::", ir::spelling(policy.eviction));
+  Ptx create(emitter);
+  create.output(emitter.getInt64Ty());
+  const Slots made = create.compute(absl::StrFormat("createpolicy.fractional.L2::%s.b64 $0, 1.0;",
+                                                    ir::spelling(policy.eviction)));
+  return {hints.modifiers + ".L2::cache_hint", ", " + access.input(made[0])};
+}
+
 std::string atomic_operation(ir::AtomicKind kind, DType dtype) {
   const int bits = ir::bit_width(dtype);
   switch (kind) {
@@ -60,33 +82,38 @@ Value* add_bfloat16_by_loop(Emitter& emitter, const ir::AtomicAttr& attr, Value*
 
 }  // namespace
 
-Value* load_global(Emitter& emitter, Value* address, Value* mask, Value* other) {
-  if (Emitter::is_true(mask)) {
+Value* load_global(Emitter& emitter, Value* address, Value* mask, Value* other,
+                   const ir::CachePolicy& policy) {
+  if (Emitter::is_true(mask) && policy == ir::CachePolicy()) {
     return emitter.CreateAlignedLoad(other->getType(), address, llvm::Align(bits_of(other) / 8));
   }
   Ptx ptx(emitter);
   const std::string results = ptx.updates(to_registers(emitter, other));
   const std::string source = ptx.address(address);
-  return emitter.from_words(ptx.run(absl::StrFormat("%sld.global.%s %s, %s;", ptx.when(mask),
-                                                    access_type(other), results, source)),
-                            other->getType());
+  const CacheHints hints = cache_hints(emitter, ptx, policy);
+  return emitter.from_words(
+      ptx.run(absl::StrFormat("%sld%s.%s %s, %s%s;", ptx.when(mask), hints.modifiers,
+                              access_type(other), results, source, hints.operand)),
+      other->getType());
 }
 
-void store_global(Emitter& emitter, Value* address, Value* mask, Value* value) {
-  if (Emitter::is_true(mask)) {
+void store_global(Emitter& emitter, Value* address, Value* mask, Value* value,
+                  const ir::CachePolicy& policy) {
+  if (Emitter::is_true(mask) && policy == ir::CachePolicy()) {
     emitter.CreateAlignedStore(value, address, llvm::Align(bits_of(value) / 8));
     return;
   }
   Ptx ptx(emitter);
   const std::string destination = ptx.address(address);
   const std::string values = ptx.inputs(to_registers(emitter, value));
-  ptx.run(absl::StrFormat("%sst.global.%s %s, %s;", ptx.when(mask), access_type(value), destination,
-                          values));
+  const CacheHints hints = cache_hints(emitter, ptx, policy);
+  ptx.run(absl::StrFormat("%sst%s.%s %s, %s%s;", ptx.when(mask), hints.modifiers,
+                          access_type(value), destination, values, hints.operand));
 }
 
 Value* atomic(Emitter& emitter, const ir::AtomicAttr& attr, DType dtype, Value* address,
               Value* mask, Value* value, Value* expected) {
-  if (dtype == DType::bfloat16 && emitter.chip.version < 90) {
+  if (dtype == DType::bfloat16 && attr.kind == ir::AtomicKind::add && emitter.chip.version < 90) {
     return add_bfloat16_by_loop(emitter, attr, address, mask, value);
   }
   llvm::Type* integer = emitter.getIntNTy(bits_of(value));

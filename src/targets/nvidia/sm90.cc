@@ -39,6 +39,7 @@ std::vector<Chip> sm90_chips() {
   chip.cluster_blocks = 8;
   chip.has_async_proxy = true;
   chip.partition_warps = 4;
+  chip.overlaps_launches = true;
   std::vector<ir::MatrixInstruction> wgmma;
   for (const ir::MatrixInstruction& per_warp : chip.matrix_instructions) {
     if (per_warp.accumulator != DType::float64) wgmma.push_back(make_wgmma(per_warp));

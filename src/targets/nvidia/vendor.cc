@@ -104,12 +104,14 @@ class Nvidia : public Vendor {
         {emitter_.getInt32(count)});
   }
 
-  Value* load_global(Value* address, Value* mask, Value* other) override {
-    return nvidia::load_global(emitter_, address, mask, other);
+  Value* load_global(Value* address, Value* mask, Value* other,
+                     const ir::CachePolicy& policy) override {
+    return nvidia::load_global(emitter_, address, mask, other, policy);
   }
 
-  void store_global(Value* address, Value* mask, Value* value) override {
-    nvidia::store_global(emitter_, address, mask, value);
+  void store_global(Value* address, Value* mask, Value* value,
+                    const ir::CachePolicy& policy) override {
+    nvidia::store_global(emitter_, address, mask, value, policy);
   }
 
   Value* atomic(const ir::AtomicAttr& attr, DType dtype, Value* address, Value* mask, Value* value,
@@ -130,6 +132,15 @@ class Nvidia : public Vendor {
       case ir::MathFunction::exp2: return emitter_.call(nvvm_ex2_approx_ftz, x->getType(), {x});
       case ir::MathFunction::sqrt: return emitter_.call(nvvm_sqrt_approx_f, x->getType(), {x});
       case ir::MathFunction::rsqrt: return emitter_.call(nvvm_rsqrt_approx_f, x->getType(), {x});
+      case ir::MathFunction::fast_log2: return emitter_.call(nvvm_lg2_approx_f, x->getType(), {x});
+      case ir::MathFunction::fast_sin: return emitter_.call(nvvm_sin_approx_f, x->getType(), {x});
+      case ir::MathFunction::fast_cos: return emitter_.call(nvvm_cos_approx_f, x->getType(), {x});
+      case ir::MathFunction::fast_tanh: {
+        Ptx ptx(emitter_);
+        ptx.output(x->getType());
+        ptx.input(x);
+        return ptx.compute("tanh.approx.f32 $0, $1;")[0];
+      }
       default: return nullptr;
     }
   }
@@ -140,6 +151,18 @@ class Nvidia : public Vendor {
 
   std::string library_symbol(const std::string& function, DType dtype) const override {
     return absl::StrCat("__nv_", function, dtype == DType::float32 ? "f" : "");
+  }
+
+  llvm::Type* register_type(char constraint, int bits) override {
+    const std::pair<char, llvm::Type*> classes[] = {
+        {'b', emitter_.getInt1Ty()},  {'c', emitter_.getInt16Ty()}, {'h', emitter_.getInt16Ty()},
+        {'r', emitter_.getInt32Ty()}, {'l', emitter_.getInt64Ty()}, {'f', emitter_.getFloatTy()},
+        {'d', emitter_.getDoubleTy()}};
+    for (const auto& [letter, type] : classes) {
+      if (letter == constraint && bits <= static_cast<int>(type->getPrimitiveSizeInBits()))
+        return type;
+    }
+    return nullptr;
   }
 
   bool convert_float8(DType from, DType to, llvm::MutableArrayRef<Value*> pair) override {
@@ -189,6 +212,11 @@ class Nvidia : public Vendor {
       case OpKind::copy_out_wait: return tma_.wait_for_copies_out(op.attr<ir::SpaceAttr>().space);
       case OpKind::mma_async: return lower_mma_async(emitter_, op);
       case OpKind::mma_wait: return lower_mma_wait(emitter_, op);
+      case OpKind::globaltimer: return read_register(op, "mov.u64 $0, %globaltimer;");
+      case OpKind::smid: return read_register(op, "mov.u32 $0, %smid;");
+      case OpKind::gdc_wait: return control_dependency("griddepcontrol.wait;");
+      case OpKind::gdc_launch_dependents:
+        return control_dependency("griddepcontrol.launch_dependents;");
       case OpKind::proxy_fence:
         Ptx(emitter_).run(op.attr<ir::SpaceAttr>().space == ir::Space::shared
                               ? "fence.proxy.async.shared::cta;"
@@ -203,6 +231,15 @@ class Nvidia : public Vendor {
     return emitter_.call(intrinsic, emitter_.getInt32Ty(), arguments);
   }
   bool in_clusters() const { return emitter_.function.attr.num_ctas > 1; }
+  void read_register(const ir::Op& op, const char* text) {
+    Ptx ptx(emitter_);
+    ptx.output(emitter_.type_of(op.result()->type.element()));
+    emitter_.bind(op.result(), ptx.run(text));
+  }
+  // Before Hopper no launch overlaps the one before it, so there is nothing to do.
+  void control_dependency(const char* text) {
+    if (emitter_.chip.overlaps_launches) Ptx(emitter_).run(text);
+  }
   Value* all_lanes() { return emitter_.getInt32(~0U); }
   Value* last_lane() { return emitter_.getInt32(emitter_.chip.wave_size - 1); }
   static llvm::Type* two(llvm::Type* type) { return llvm::FixedVectorType::get(type, 2); }

@@ -1,0 +1,18 @@
+// The OCP microscaling formats, decoded by ordinary ops.
+#pragma once
+
+#include "ir/builder.h"
+
+namespace kiln::ir {
+
+// Each group of this many elements along K is scaled by 2^(byte - kScaleBias).
+inline constexpr int kScaleGroup = 32;
+inline constexpr int kScaleBias = 127;
+
+// The bfloat16 values of bytes that each hold two e2m1 neighbours along `dim`.
+Value* unpack_e2m1(Builder& builder, Value* bytes, int dim);
+
+// A plain dot that gives the result of a dot_scaled.
+Value* decode_scaled_dot(Builder& builder, const Op& op);
+
+}  // namespace kiln::ir

@@ -1,0 +1,35 @@
+// The checks that type rules are made of. Each gives a problem, or nothing.
+#pragma once
+
+#include <string>
+
+#include <absl/strings/str_cat.h>
+
+#include "ir/ir.h"
+
+// Returns the message unless the condition holds.
+#define KILN_REQUIRE(condition, ...) \
+  if (!(condition)) return absl::StrCat(__VA_ARGS__)
+#define KILN_PASS_ON(expression) \
+  if (std::string problem = (expression); !problem.empty()) return problem
+
+namespace kiln::ir::type_rules {
+
+inline Type type_of(const Op& op, int operand) { return op.operand(operand)->type; }
+
+// A tile of this element in the shape of `like`.
+inline Type shaped(Type like, Element element) { return Type::tile(element, like.shape()); }
+
+inline std::string expect(const char* what, Type actual, Type wanted) {
+  const bool matches = actual.kind() == wanted.kind() && actual.element() == wanted.element() &&
+                       actual.shape() == wanted.shape();
+  KILN_REQUIRE(matches, what, " is ", actual.text(), ", not ", wanted.text());
+  return "";
+}
+
+inline std::string expect_result(const Op& op, Type wanted) {
+  KILN_REQUIRE(op.results.size() == 1, "it has one result");
+  return expect("the result", op.result()->type, wanted);
+}
+
+}  // namespace kiln::ir::type_rules

@@ -1,0 +1,88 @@
+// Tests each element against the promise, and names the first that breaks it.
+#include "sim/interpreter/promises.h"
+
+#include <string>
+
+#include <absl/strings/str_cat.h>
+#include <absl/strings/str_join.h>
+
+namespace kiln::sim::interpreter {
+namespace {
+
+using ir::Dims;
+
+// `problem` takes an element's row-major index and its coordinates.
+template <class Problem>
+absl::Status check_each(const Dims& shape, Problem problem) {
+  Dims coordinates(shape.size(), 0);
+  const int64_t count = ir::element_count(shape);
+  for (int at = 0; at < count; ++at, advance(coordinates, shape)) {
+    const std::string text = problem(at, coordinates);
+    if (text.empty()) continue;
+    const std::string subject =
+        shape.empty() ? "the value"
+                      : absl::StrCat("element [", absl::StrJoin(coordinates, ", "), "]");
+    return absl::FailedPreconditionError(absl::StrCat(subject, " ", text));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status check_hint(const ir::HintAttr& hint, ir::Type type, const Cells& cells) {
+  const DType dtype = type.is_pointer() ? DType::uint64 : type.dtype();
+  const uint64_t unit = type.is_pointer() ? ir::byte_width(type.dtype()) : 1;
+  return check_each(type.shape(), [&](int at, const Dims& coordinates) -> std::string {
+    bool continues_a_run = false;
+    int stride = 1;
+    for (int dim : ir::row_major_order(type.rank())) {
+      const auto is_inside_group = [&](const Dims& sizes) {
+        return !sizes.empty() && coordinates[dim] % sizes[dim] != 0;
+      };
+      if (coordinates[dim] > 0) {
+        const uint64_t step = ir::truncate_bits(dtype, cells[at].bits - cells[at - stride].bits);
+        continues_a_run |= step == unit;
+        if (step != unit && is_inside_group(hint.contiguity)) {
+          return absl::StrCat("does not follow its neighbour along dimension ", dim,
+                              ", as max_contiguous promised");
+        }
+        if (step != 0 && is_inside_group(hint.constancy)) {
+          return absl::StrCat("differs from its neighbour along dimension ", dim,
+                              ", against what max_constancy promised");
+        }
+      }
+      stride *= type.shape()[dim];
+    }
+    const int64_t number = ir::decode_integer(dtype, cells[at].bits);
+    for (int divisor : hint.multiple_of) {
+      if (continues_a_run || number % divisor == 0) continue;
+      return absl::StrCat("is ", number, ", but multiple_of promised a multiple of ", divisor);
+    }
+    return "";
+  });
+}
+
+absl::Status check_gather(const ir::Op& op, const Cells& indices) {
+  const int extent = op.operand(0)->type.shape()[op.attr<ir::AxisAttr>().axis];
+  const ir::Type type = op.operand(1)->type;
+  return check_each(type.shape(), [&](int at, const Dims& /*coordinates*/) -> std::string {
+    const int64_t index = ir::decode_integer(type.dtype(), indices[at].bits);
+    if (index >= 0 && index < extent) return "";
+    return absl::StrCat("of the indices is ", index, ", outside an extent of ", extent);
+  });
+}
+
+}  // namespace
+
+absl::Status check_promises(const ir::Op& op, Frame& frame) {
+  switch (op.kind) {
+    case ir::OpKind::hint:
+      return check_hint(op.attr<ir::HintAttr>(), op.result()->type, frame[op.operand(0)]);
+    case ir::OpKind::gather: return check_gather(op, frame[op.operand(1)]);
+    case ir::OpKind::assume:
+      return check_each(op.operand(0)->type.shape(), [&](int at, const Dims& /*coordinates*/) {
+        return frame[op.operand(0)][at].bits != 0 ? "" : "is false";
+      });
+    default: return absl::OkStatus();
+  }
+}
+
+}  // namespace kiln::sim::interpreter
