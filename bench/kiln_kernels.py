@@ -2,7 +2,7 @@
 
 import ctypes
 import functools
-from ctypes import c_bool, c_int, c_int64, c_void_p
+from ctypes import c_bool, c_float, c_int, c_int64, c_void_p
 from pathlib import Path
 
 import torch
@@ -57,15 +57,72 @@ def softmax(x: Tensor, out: Tensor) -> Configurations:
     return {"library": bind("softmax", stream(), x, out, *map(c_int, x.shape))}
 
 
+def rms_norm(x: Tensor, weight: Tensor, out: Tensor) -> Configurations:
+    return {"library": bind("rms_norm", stream(), x, weight, out, *map(c_int, x.shape))}
+
+
+def cross_entropy(logits: Tensor, targets: Tensor, loss: Tensor) -> Configurations:
+    sizes = map(c_int, logits.shape)
+    return {"library": bind("cross_entropy", stream(), logits, targets, loss, *sizes)}
+
+
+def integers(*values: int) -> object:
+    """A pointer to a struct of ints."""
+    return (c_int * len(values))(*values)
+
+
+def matmul_sizes(a: Tensor, c: Tensor) -> list[c_int]:
+    return [c_int(size) for size in (*c.shape, a.shape[1])]
+
+
 def matmul(a: Tensor, b: Tensor, c: Tensor) -> Configurations:
     """c = a @ b, where each operand is dense or the transpose of a dense matrix."""
-    sizes = map(c_int, (*c.shape, a.shape[1]))
-    transposed = (c_bool(not operand.is_contiguous()) for operand in (a, b))
-    return {"library": bind("matmul", stream(), a, b, c, *sizes, *transposed)}
+    flags = map(c_bool, (not a.is_contiguous(), not b.is_contiguous(), a.itemsize == 1))
+    return {"library": bind("matmul", stream(), a, b, c, *matmul_sizes(a, c), *flags)}
+
+
+def fused_matmul(a: Tensor, b: Tensor, bias: Tensor, c: Tensor) -> Configurations:
+    return {"library": bind("fused_matmul", stream(), a, b, bias, c, *matmul_sizes(a, c))}
+
+
+def quantized_matmul(a: Tensor, weights: Tensor, scales: Tensor, c: Tensor) -> Configurations:
+    """`weights` has a row of bytes, 0 to 15, for each column of c."""
+    words = torch.empty(weights.numel() // 8, dtype=torch.int32)
+    bind("pack_weights", weights.cpu(), words, c_int64(weights.numel()))()
+    arrays = (a, words.cuda(), scales, c)
+    return {"library": bind("quantized_matmul", stream(), *arrays, *matmul_sizes(a, c))}
 
 
 def pointer_matmul(a: Tensor, b: Tensor, c: Tensor, tiling: Tiling) -> Launch:
     """c = a @ b, where a is dense and b is the transpose of a dense matrix."""
-    sizes = map(c_int, (*c.shape, a.shape[1]))
-    fields = (c_int * len(tiling))(*tiling)
-    return bind("pointer_matmul", stream(), a, b, c, *sizes, fields)
+    return bind("pointer_matmul", stream(), a, b, c, *matmul_sizes(a, c), integers(*tiling))
+
+
+def attention_shape(q: Tensor) -> object:
+    batch, heads, length, features = q.shape
+    return integers(batch, heads, heads, length, length, features)
+
+
+def attention(qkv: Tensor, out: Tensor, log_sums: Tensor | None, causal: bool) -> Launch:
+    return bind("attention", stream(), attention_shape(out), *qkv, out, log_sums, c_bool(causal))
+
+
+def capped_attention(qkv: Tensor, out: Tensor, cap: float, window: int) -> Launch:
+    shape = attention_shape(out)
+    return bind("capped_attention", stream(), shape, *qkv, out, c_float(cap), c_int(window))
+
+
+def attention_backward(qkv: Tensor, given: Tensor, gradients: Tensor, causal: bool) -> Launch:
+    out = torch.empty_like(given)
+    log_sums = torch.empty(given.shape[:-1], device="cuda")
+    attention(qkv, out, log_sums, causal)()
+    arrays = (*qkv, out, log_sums, given, gradients)
+    return bind("attention_backward", stream(), attention_shape(out), *arrays, c_bool(causal))
+
+
+def paged_decode(q: Tensor, cache: Tensor, table: Tensor, lengths: Tensor, out: Tensor) -> Launch:
+    """`cache` holds the keys and the values, each by page, position, head and feature."""
+    page_size, key_heads, features = cache.shape[2:]
+    shape = integers(*q.shape[:2], key_heads, features)
+    sizes = map(c_int, (page_size, table.shape[1]))
+    return bind("paged_decode", stream(), shape, q, *cache, table, lengths, out, *sizes)

@@ -26,6 +26,7 @@ ELEMENT_TOLERANCE = 0.02
 class Measurement:
     microseconds: dict[str, float] = field(default_factory=dict)
     chosen: dict[str, str] = field(default_factory=dict)  # each contender's best configuration
+    errors: dict[str, float] = field(default_factory=dict)  # in norm, relative to the reference
     failures: list[str] = field(default_factory=list)
 
 
@@ -64,33 +65,36 @@ class Timer:
         return {name: statistics.median(times) for name, times in samples.items()}
 
 
-def fault_in(problem: Problem, launch: Launch) -> str | None:
-    """Runs once on a poisoned output, and says how the result is wrong, if it is."""
+def relative_errors(problem: Problem, launch: Launch) -> tuple[float, float]:
+    """Runs once on a poisoned output, and gives the error in norm and at the worst element."""
     problem.output.fill_(float("nan"))
-    launch()
-    error = problem.output.float().sub_(problem.reference)
-    by_norm = (error.norm() / problem.reference.norm()).item()
-    by_element = (error.abs_().max() / problem.reference.abs().max()).item()
-    # Written so that NaN fails.
-    if by_norm <= NORM_TOLERANCE and by_element <= ELEMENT_TOLERANCE:
-        return None
-    return f"the relative error is {by_norm:.2g} in norm and {by_element:.2g} at worst"
+    result = launch()
+    if isinstance(result, tuple):
+        result = torch.stack(result)
+    if not isinstance(result, torch.Tensor):
+        result = problem.output
+    error = result.detach().float() - problem.reference
+    by_norm = error.norm() / problem.reference.norm()
+    return by_norm.item(), (error.abs_().max() / problem.reference.abs().max()).item()
 
 
-def correct_configurations(problem: Problem, contender: str, failures: list[str]) -> Configurations:
+def correct_configurations(problem: Problem, contender: str, result: Measurement) -> Configurations:
     correct = {}
     for name, launch in problem.contenders[contender].items():
         try:
-            fault = fault_in(problem, launch)
+            by_norm, by_element = relative_errors(problem, launch)
         except (KilnError, OutOfResources) as error:
             print(f"  skipped {contender} ({name}): {error}", file=sys.stderr)
             continue
-        if fault:
-            failures.append(f"{contender} ({name}): {fault}")
-        else:
+        # Written so that NaN fails.
+        if by_norm <= NORM_TOLERANCE and by_element <= ELEMENT_TOLERANCE:
             correct[name] = launch
+            result.errors[contender] = max(by_norm, result.errors.get(contender, 0))
+        else:
+            fault = f"the relative error is {by_norm:.2g} in norm and {by_element:.2g} at worst"
+            result.failures.append(f"{contender} ({name}): {fault}")
     if not correct:
-        failures.append(f"{contender} has no configuration that works")
+        result.failures.append(f"{contender} has no configuration that works")
     return correct
 
 
@@ -99,7 +103,7 @@ def measure(problem: Problem, is_wanted: Callable[[str], bool], rounds: int) -> 
     timer = Timer()
     finalists = {}
     for contender in filter(is_wanted, problem.contenders):
-        configurations = correct_configurations(problem, contender, result.failures)
+        configurations = correct_configurations(problem, contender, result)
         if not configurations:
             continue
         best = next(iter(configurations))

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
 
 Launch = Callable[[], object]
-"""Queues one run on PyTorch's current stream."""
+"""Queues one run on PyTorch's current stream. One that makes its own result returns it."""
 
 Configurations = Mapping[str, Launch]
 """The ways in which one contender can solve a problem, by name. It is timed with its best."""
@@ -15,13 +17,26 @@ Configurations = Mapping[str, Launch]
 
 @dataclass(frozen=True)
 class Problem:
-    output: Tensor  # which every contender writes
+    output: Tensor  # which the other contenders write
     reference: Tensor  # what that should hold, in float32
     contenders: Mapping[str, Configurations]
     work: float  # floating-point operations, or bytes moved
     unit: str  # for 1e12 of work a second
     # Timed alongside the contenders, but they compute something else and are not checked.
     yardsticks: Mapping[str, Launch] = field(default_factory=dict)
+
+
+def normal(*shape: int) -> Tensor:
+    return torch.randn(shape, device="cuda", dtype=torch.bfloat16)
+
+
+def bandwidth_problem(
+    out: Tensor, reference: Tensor, moved: int, contenders: Mapping[str, Configurations]
+) -> Problem:
+    """Timed beside a copy that reads half of the `moved` bytes and writes the other half."""
+    source = normal(moved // 4)
+    copy = partial(torch.empty_like(source).copy_, source)
+    return Problem(out, reference, contenders, moved, "TB/s", {"copy": copy})
 
 
 class Tiling(NamedTuple):

@@ -14,7 +14,7 @@ from latency import HOST_SUITES, medians
 from measure import Measurement, measure
 from suites import SUITES
 
-PEERS = ("copy", "cublas", "driver", "torch", "triton")
+PEERS = ("copy", "cublas", "cudnn", "driver", "flex", "torch", "triton", "unfused")
 CASES = {suite: list(cases) for suites in (SUITES, HOST_SUITES) for suite, cases in suites.items()}
 NEED_NO_GPU = {"compile_ptx", "compile"}
 
@@ -59,6 +59,8 @@ def run_case(suite: str, case: str, wanted: set[str], rounds: int) -> tuple[Meas
     note = f" {problem.work / result.microseconds['kiln'] / 1e6:6.4g} {problem.unit}"
     if len(problem.contenders["kiln"]) > 1:
         note += f" ({result.chosen['kiln']})"
+    if "cudnn" in result.errors:
+        note += f", error {result.errors['kiln']:.2e} to cuDNN's {result.errors['cudnn']:.2e}"
     return result, note
 
 

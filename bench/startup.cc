@@ -31,8 +31,8 @@ absl::Status run(double spawned) {
   if (!matrices.ok()) return matrices.status();
   kiln::BFloat16* const a = matrices->data();
   const double opened = milliseconds();
-  absl::Status status = kiln::kernels::matmul<kiln::BFloat16>(
-      *device, {a, kSize}, {a, kSize, true}, {a + kSize * kSize, kSize}, kSize, kSize, kSize);
+  absl::Status status = kiln::kernels::matmul(*device, {a, kSize}, {a, kSize, true},
+                                              {a + kSize * kSize, kSize}, kSize, kSize, kSize);
   std::printf("%13.2f %13.2f %13.2f\n", started - spawned, opened - started,
               milliseconds() - opened);
   return status;

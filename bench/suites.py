@@ -5,10 +5,13 @@ from functools import partial
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
+import attention_suites
 import kiln_kernels
 import triton_kernels
-from problem import TILINGS, Configurations, Launch, Problem
+import triton_rows
+from problem import TILINGS, Configurations, Problem, bandwidth_problem, normal
 
 MATMUL_SHAPES = (
     (1024, 1024, 1024),
@@ -22,13 +25,10 @@ MATMUL_SHAPES = (
     (16, 14336, 4096),
     (128, 4096, 14336),
 )
+WEIGHT_GROUP = 128
 ADD_ELEMENTS = 1 << 29
-SOFTMAX_ELEMENTS = 1 << 28
-SOFTMAX_WIDTHS = (1024, 4096, 5120, 32768, 131072)
-
-
-def normal(*shape: int) -> Tensor:
-    return torch.randn(shape, device="cuda", dtype=torch.bfloat16)
+ROW_ELEMENTS = 1 << 28
+ROW_WIDTHS = (1024, 4096, 5120, 32768, 131072)
 
 
 def matrices(m: int, n: int, k: int, transposes: str) -> tuple[Tensor, Tensor, Tensor]:
@@ -71,16 +71,49 @@ def gemm_pointers(m: int, n: int, k: int) -> Problem:
     return matmul_problem(a, b, c, kiln, triton)
 
 
-def copy_moving(byte_count: int) -> Launch:
-    """A copy that reads half of these bytes and writes the other half."""
-    source = normal(byte_count // 4)
-    return partial(torch.empty_like(source).copy_, source)
+def gemm_fp8(size: int) -> Problem:
+    """Both sides let the matrix unit accumulate all of K."""
+    a, b, c = matrices(size, size, size, "nt")
+    a, b = a.to(torch.float8_e4m3fn), b.to(torch.float8_e4m3fn)
+    one = torch.ones((), device="cuda")
+    cublas = partial(torch._scaled_mm, a, b, one, one, out_dtype=c.dtype, use_fast_accum=True)
+    triton = {
+        f"{kernel.__name__}, {tiling}": kernel(a, b, c, tiling._replace(k=2 * tiling.k))
+        for kernel in (triton_kernels.descriptor_matmul, triton_kernels.pointer_matmul)
+        for tiling in TILINGS[:4]
+    }
+    contenders: dict[str, Configurations] = {
+        "kiln": kiln_kernels.matmul(a, b, c),
+        "cublas": {"torch._scaled_mm": cublas},
+        "triton": triton,
+    }
+    return Problem(c, a.float() @ b.float(), contenders, 2 * size**3, "TFLOP/s")
 
 
-def rows_problem(
-    out: Tensor, reference: Tensor, moved: int, contenders: Mapping[str, Configurations]
-) -> Problem:
-    return Problem(out, reference, contenders, moved, "TB/s", {"copy": copy_moving(moved)})
+def gemm_w4(m: int, size: int) -> Problem:
+    """cuBLAS gets the same weights, already in bfloat16."""
+    a = normal(m, size)
+    weights = torch.randint(16, (size, size), device="cuda", dtype=torch.uint8)
+    scales = normal(size // WEIGHT_GROUP, size)
+    b = ((weights.to(a.dtype) - 8) * scales.T.repeat_interleave(WEIGHT_GROUP, 1)).T
+    c = a.new_empty((m, size))
+    contenders: dict[str, Configurations] = {
+        "kiln": kiln_kernels.quantized_matmul(a, weights, scales, c),
+        "cublas": {"torch.mm": partial(torch.mm, a, b, out=c)},
+    }
+    return Problem(c, a.float() @ b.float(), contenders, weights.numel() / 2, "TB/s")
+
+
+def gemm_fused(size: int) -> Problem:
+    a, b, c = matrices(size, size, size, "nt")
+    bias = normal(size)
+    contenders: dict[str, Configurations] = {
+        "kiln": kiln_kernels.fused_matmul(a, b, bias, c),
+        "cublas": {"cuBLASLt": partial(torch._addmm_activation, bias, a, b, use_gelu=True)},
+    }
+    reference = functional.gelu(a.float() @ b.float() + bias, approximate="tanh")
+    unfused = {"unfused": kiln_kernels.matmul(a, b, c)["library"]}
+    return Problem(c, reference, contenders, 2 * size**3, "TFLOP/s", unfused)
 
 
 def add() -> Problem:
@@ -89,20 +122,45 @@ def add() -> Problem:
     contenders: dict[str, Configurations] = {
         "kiln": kiln_kernels.add(x, y, out),
         "torch": {"torch.add": partial(torch.add, x, y, out=out)},
-        "triton": triton_kernels.add(x, y, out),
+        "triton": triton_rows.add(x, y, out),
     }
-    return rows_problem(out, x.float() + y.float(), 3 * x.nbytes, contenders)
+    return bandwidth_problem(out, x.float() + y.float(), 3 * x.nbytes, contenders)
 
 
 def softmax(width: int) -> Problem:
-    x = normal(SOFTMAX_ELEMENTS // width, width)
+    x = normal(ROW_ELEMENTS // width, width)
     out = torch.empty_like(x)
     contenders: dict[str, Configurations] = {
         "kiln": kiln_kernels.softmax(x, out),
         "torch": {"torch.softmax": partial(torch.softmax, x, 1, out=out)},
-        "triton": triton_kernels.softmax(x, out),
+        "triton": triton_rows.softmax(x, out),
     }
-    return rows_problem(out, torch.softmax(x.float(), 1), 2 * x.nbytes, contenders)
+    return bandwidth_problem(out, torch.softmax(x.float(), 1), 2 * x.nbytes, contenders)
+
+
+def rms_norm(width: int) -> Problem:
+    x, weight = normal(ROW_ELEMENTS // width, width), normal(width)
+    out = torch.empty_like(x)
+    contenders: dict[str, Configurations] = {
+        "kiln": kiln_kernels.rms_norm(x, weight, out),
+        "torch": {"rms_norm": partial(functional.rms_norm, x, (width,), weight, 1e-6)},
+        "triton": triton_rows.rms_norm(x, weight, out),
+    }
+    reference = functional.rms_norm(x.float(), (width,), weight.float(), 1e-6)
+    return bandwidth_problem(out, reference, 2 * x.nbytes, contenders)
+
+
+def cross_entropy(width: int) -> Problem:
+    x = normal(ROW_ELEMENTS // width, width)
+    targets = torch.randint(width, (len(x),), device="cuda")
+    loss = torch.empty(len(x), device="cuda")
+    of_targets = partial(functional.cross_entropy, target=targets, reduction="none")
+    contenders: dict[str, Configurations] = {
+        "kiln": kiln_kernels.cross_entropy(x, targets, loss),
+        "torch": {"cross_entropy": partial(of_targets, x)},
+        "triton": triton_rows.cross_entropy(x, targets, loss),
+    }
+    return bandwidth_problem(loss, of_targets(x.float()), x.nbytes, contenders)
 
 
 SUITES: Mapping[str, Mapping[str, Callable[[], Problem]]] = {
@@ -114,8 +172,16 @@ SUITES: Mapping[str, Mapping[str, Callable[[], Problem]]] = {
         },
     },
     "gemm_pointers": {f"{m}x{n}x{k}": partial(gemm_pointers, m, n, k) for m, n, k in MATMUL_SHAPES},
+    "gemm_fp8": {f"{size}x{size}x{size}": partial(gemm_fp8, size) for size in (4096, 8192)},
+    "gemm_w4": {f"{m}x8192x8192": partial(gemm_w4, m, 8192) for m in (1, 16, 64)},
+    "gemm_fused": {"4096x4096x4096": partial(gemm_fused, 4096)},
+    **attention_suites.SUITES,
     "rows": {
         "add": add,
-        **{f"softmax_{width}": partial(softmax, width) for width in SOFTMAX_WIDTHS},
+        **{
+            f"{case.__name__}_{width}": partial(case, width)
+            for case in (softmax, rms_norm, cross_entropy)
+            for width in ROW_WIDTHS
+        },
     },
 }

@@ -1,4 +1,4 @@
-"""The Triton kernels that Kiln is measured against, and their configurations."""
+"""The Triton matmuls that Kiln is measured against."""
 
 import functools
 
@@ -8,74 +8,7 @@ import triton.language as tl
 from torch import Tensor
 from triton.tools.tensor_descriptor import TensorDescriptor
 
-from problem import Configurations, Launch, Tiling
-
-# Wider rows than this spill from the registers of one program.
-WIDEST_ONE_TILE_ROW = 32768
-
-
-@triton.jit
-def add_kernel(
-    x: tl.tensor, y: tl.tensor, out: tl.tensor, count: tl.tensor, block: tl.constexpr
-) -> None:
-    at = tl.program_id(0) * block + tl.arange(0, block)
-    inside = at < count
-    tl.store(out + at, tl.load(x + at, inside) + tl.load(y + at, inside), inside)
-
-
-def add(x: Tensor, y: Tensor, out: Tensor) -> Configurations:
-    def launch(block: int) -> Launch:
-        kernel = add_kernel[(triton.cdiv(x.numel(), block),)]
-        return functools.partial(kernel, x, y, out, x.numel(), block)
-
-    return {f"blocks of {block}": launch(block) for block in (1024, 2048)}
-
-
-@triton.jit
-def one_tile_softmax_kernel(
-    x: tl.tensor, out: tl.tensor, width: tl.tensor, block: tl.constexpr
-) -> None:
-    columns = tl.arange(0, block)
-    at = tl.program_id(0).to(tl.int64) * width + columns
-    row = tl.load(x + at, columns < width, float("-inf")).to(tl.float32)
-    weights = tl.exp(row - tl.max(row, 0))
-    tl.store(out + at, weights / tl.sum(weights, 0), columns < width)
-
-
-@triton.jit
-def looping_softmax_kernel(
-    x: tl.tensor, out: tl.tensor, width: tl.tensor, block: tl.constexpr
-) -> None:
-    row_start = tl.program_id(0).to(tl.int64) * width
-    top = tl.full((), float("-inf"), tl.float32)
-    total = tl.zeros((), tl.float32)
-    for start in range(0, width, block):
-        columns = start + tl.arange(0, block)
-        part = tl.load(x + row_start + columns, columns < width, float("-inf")).to(tl.float32)
-        new_top = tl.maximum(top, tl.max(part, 0))
-        total = total * tl.exp(top - new_top) + tl.sum(tl.exp(part - new_top), 0)
-        top = new_top
-    for start in range(0, width, block):
-        columns = start + tl.arange(0, block)
-        part = tl.load(x + row_start + columns, columns < width).to(tl.float32)
-        tl.store(out + row_start + columns, tl.exp(part - top) / total, columns < width)
-
-
-def softmax(x: Tensor, out: Tensor) -> Configurations:
-    rows, width = x.shape
-    if width > WIDEST_ONE_TILE_ROW:
-        kernel = looping_softmax_kernel[(rows,)]
-        choices = [(8192, 16), (16384, 32), (32768, 32)]
-    else:
-        kernel = one_tile_softmax_kernel[(rows,)]
-        warp_counts = (16, 32) if width > 8192 else (2, 4, 8)
-        choices = [(triton.next_power_of_2(width), warps) for warps in warp_counts]
-    return {
-        f"blocks of {block}, {warps} warps": functools.partial(
-            kernel, x, out, width, block, num_warps=warps
-        )
-        for block, warps in choices
-    }
+from problem import Launch, Tiling
 
 
 @triton.jit

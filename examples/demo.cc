@@ -63,8 +63,8 @@ void show_matmul(const kiln::Device& device, int size, int runs) {
   const auto device_b = must(device.upload(b));
   const auto device_c = must(device.allocate<BFloat16>(count));
   const double seconds = seconds_for(device, runs, [&] {
-    return kiln::kernels::matmul<BFloat16>(device, {device_a.data(), size}, {device_b.data(), size},
-                                           {device_c.data(), size}, size, size, size);
+    return kiln::kernels::matmul(device, {device_a.data(), size}, {device_b.data(), size},
+                                 {device_c.data(), size}, size, size, size);
   });
 
   const auto c = must(device_c.download());
@@ -86,7 +86,7 @@ void show_softmax(const kiln::Device& device, int size, int runs) {
   const auto device_x = must(device.upload(x));
   const auto device_out = must(device.allocate<float>(count));
   const double seconds = seconds_for(device, runs, [&] {
-    return kiln::kernels::softmax<float>(device, device_x.data(), device_out.data(), size, size);
+    return kiln::kernels::softmax(device, device_x.data(), device_out.data(), size, size);
   });
 
   const auto out = must(device_out.download());
@@ -116,9 +116,8 @@ int main() {
 
   if (device.target().empty()) {
     // The interpreter runs the traced IR, so there are no stages to see until a GPU is named.
-    const auto config = kiln::kernels::choose_matmul_config("sm90", 132, 2, 4096, 4096);
-    must(kiln::kernels::matmul_kernel<BFloat16>(config).compile(
-        "sm90", nullptr, nullptr, nullptr, 4096, 4096, 4096, 4096, 4096, 4096));
+    must(
+        kiln::kernels::compile_matmul({"sm90", 132}, kiln::DType::bfloat16, {4096, 4096, 4096, 2}));
     std::cout << "compiled the matmul for sm90 as well\n";
   }
   std::cout << "stages   " << std::filesystem::absolute(std::getenv("KILN_DUMP")).string() << "\n";

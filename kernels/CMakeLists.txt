@@ -1,4 +1,6 @@
-add_library(kiln_kernels SHARED add.cc matmul.cc softmax.cc)
+file(GLOB sources CONFIGURE_DEPENDS *.cc)
+add_library(kiln_kernels SHARED ${sources})
+target_precompile_headers(kiln_kernels PRIVATE <kiln/kiln.h>)
 add_library(Kiln::kernels ALIAS kiln_kernels)
 target_link_libraries(kiln_kernels PUBLIC kiln)
 target_include_directories(kiln_kernels PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)

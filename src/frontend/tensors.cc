@@ -165,7 +165,7 @@ void store_block(const char* name, ir::Merge merge, const StridedTensor& tensor,
     ir::Values operands = tensor_operands(trace, tensor, checked_offsets(tensor, offsets));
     operands.push_back(frontend::broadcast_to(trace, value_as(trace, value, tensor.base.dtype()),
                                               checked_shape(trace, tensor.block_shape)));
-    trace.builder().effect(ir::OpKind::tensor_store, operands, ir::MergeAttr{merge});
+    trace.builder().effect(ir::OpKind::tensor_store, operands, ir::TensorAttr{merge});
     return nullptr;
   });
 }

@@ -252,10 +252,18 @@ struct AtomicAttr {
   bool operator==(const AtomicAttr&) const = default;
 };
 
-struct MergeAttr {
+struct TensorAttr {
   Merge merge = Merge::none;
-  void fields(auto&& visit) { visit("merge", merge); }
-  bool operator==(const MergeAttr&) const = default;
+  // An access that was promoted from pointers treats negative indices as they did. These have a bit
+  // for each dimension: where such an index is inside the tensor, and where it first wraps with %.
+  int open = 0;
+  int wrapping = 0;
+  void fields(auto&& visit) {
+    visit("merge", merge);
+    visit("open", open);
+    visit("wrapping", wrapping);
+  }
+  bool operator==(const TensorAttr&) const = default;
 };
 
 struct ScaledDotAttr {
@@ -365,7 +373,7 @@ struct PartitionAttr {
 using Attribute =
     std::variant<NoAttr, ConstantAttr, AxisAttr, ScanAttr, OrderAttr, OriginAttr, CompareAttr,
                  MinMaxAttr, MathAttr, HintAttr, MapAttr, AssemblyAttr, CallAttr, ReportAttr,
-                 AccessAttr, AtomicAttr, MergeAttr, ScaledDotAttr, DotAttr, MmaAttr, LoopAttr,
+                 AccessAttr, AtomicAttr, TensorAttr, ScaledDotAttr, DotAttr, MmaAttr, LoopAttr,
                  AllocAttr, ChannelAttr, WaitAttr, SpaceAttr, TurnAttr, RelaxedAttr, PartitionAttr>;
 
 }  // namespace kiln::ir

@@ -54,9 +54,9 @@
   /* (pointer, mask, value), and for compare_swap the expected value. Masked results are zero. */ \
   OP(atomic, AtomicAttr, -1, 0, atomic, last, elementwise, kWritesGlobal) \
   /* (base, extents, strides, offsets): a block of a strided tensor, zero outside its extents. */ \
-  OP(tensor_load,  NoAttr,    -1, 0, tensor_load,  given, elementwise, kReadsGlobal) \
+  OP(tensor_load,  TensorAttr, -1, 0, tensor_load,  given, elementwise, kReadsGlobal) \
   /* (base, extents, strides, offsets, value) */ \
-  OP(tensor_store, MergeAttr, -1, 0, tensor_store, none,  elementwise, kWritesGlobal) \
+  OP(tensor_store, TensorAttr, -1, 0, tensor_store, none,  elementwise, kWritesGlobal) \
   \
   /* (a, b, accumulator), of rank 2, or 3 with a batch. */ \
   OP(dot,    DotAttr,  3,  0, dot,    last,  matrix,      kPure) \
@@ -120,8 +120,8 @@
   /* (pointer, mask, acquired buffer). Masked elements become zero. */ \
   OP(copy_in,         AccessAttr, 3,  0, copy_in,     none, elementwise, kCopiesIn) \
   /* (base, extents, strides, offsets, buffer) */ \
-  OP(tensor_copy_in,  NoAttr,     -1, 0, tensor_copy, none, none, kEngineCopiesIn) \
-  OP(tensor_copy_out, MergeAttr,  -1, 0, tensor_copy, none, none, kEngineCopiesOut) \
+  OP(tensor_copy_in,  TensorAttr, -1, 0, tensor_copy, none, none, kEngineCopiesIn) \
+  OP(tensor_copy_out, TensorAttr, -1, 0, tensor_copy, none, none, kEngineCopiesOut) \
   /* Waits until every tensor_copy_out is done with one of the two spaces. */ \
   OP(copy_out_wait,   SpaceAttr,  0,  0, no_values,   none, none, kPinned) \
   /* Orders this thread's ordinary accesses before later ones by the asynchronous units. */ \
@@ -135,7 +135,7 @@
   OP(mma_async, MmaAttr,  4, 0, dot, given, matrix, kMatrixUnitReads) \
   OP(mma_wait,  WaitAttr, 1, 0, mma_wait, first, elementwise, kPinned) \
   /* (base, extents, strides, offsets, value, buffer). Each warp stores its own boxes. */ \
-  OP(warp_copy_out, MergeAttr, -1, 0, warp_copy_out, none, elementwise, kWarpsCopyOut) \
+  OP(warp_copy_out, TensorAttr, -1, 0, warp_copy_out, none, elementwise, kWarpsCopyOut) \
   /* A tile whose elements are never used. */ \
   OP(undefined, NoAttr,   0, 0, undefined, given, elementwise, kPure) \
   /* Groups of warps take turns with the matrix unit. */ \

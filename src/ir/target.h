@@ -31,6 +31,8 @@ struct CopyEngine {
   int longest_padded_row = 0;
   // Whether each warp can wait for its own stores alone.
   bool stores_by_warp = false;
+  // Whether a store can add floats of up to 32 bits, and merge 32-bit integers in any way.
+  bool merges = false;
 };
 
 struct Target {

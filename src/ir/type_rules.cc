@@ -269,7 +269,7 @@ std::string tensor_load(const Op& op) {
 std::string tensor_store(const Op& op) {
   KILN_REQUIRE(!op.operands().empty() && type_of(op, -1).is_tile(), "it stores a tile");
   KILN_PASS_ON(tensor_access(op, type_of(op, -1), 1));
-  if (const Merge merge = op.attr<MergeAttr>().merge; merge != Merge::none) {
+  if (const Merge merge = op.attr<TensorAttr>().merge; merge != Merge::none) {
     KILN_PASS_ON(updates_atomically(atomic_kind(merge), type_of(op, -1)));
   }
   return writable(type_of(op, 0));

@@ -119,7 +119,9 @@ class Verifier {
     const auto fail = [&](const std::string& problem) {
       return error_at(op.location, op.info().name, ": ", problem);
     };
-    if (is_made_by_passes(op.kind) && function_.attr.level == Level::traced) {
+    const bool spans_blocks = op.kind >= OpKind::block_rank && op.kind <= OpKind::reduce_blocks;
+    if (spans_blocks && function_.attr.num_ctas == 1) return fail("it needs num_ctas above 1");
+    if (!spans_blocks && is_made_by_passes(op.kind) && function_.attr.level == Level::traced) {
       return fail("it does not exist before planning");
     }
     for (const Value* operand : op.operands()) {

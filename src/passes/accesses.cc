@@ -101,6 +101,9 @@ bool Accesses::commute(const Op* earlier, const Op* later) const {
     return earlier->operand(0) == later->operand(0) && earlier->parent == later->parent &&
            !is_duplicated(earlier, false) && comes_before(earlier, later);
   }
+  const auto* first = std::get_if<TensorAttr>(&earlier->attribute);
+  const auto* second = std::get_if<TensorAttr>(&later->attribute);
+  if (first && second) return first->merge != Merge::none && first->merge == second->merge;
   if (earlier->kind != OpKind::atomic || later->kind != OpKind::atomic) return false;
   const AtomicKind kind = later->attr<AtomicAttr>().kind;
   return earlier->attr<AtomicAttr>().kind == kind && kind < AtomicKind::exchange &&
@@ -119,6 +122,7 @@ Conflict Accesses::conflict(const Access& earlier, const Access& later) const {
         earlier.channel && earlier.channel == later.channel && later.op->kind != OpKind::channel;
     return when(!same_ring && earlier.begin < later.end && later.begin < earlier.end);
   }
+  if (commute(earlier.op, later.op)) return Conflict::none;
   if (warps_repeat && stores_on_a_grid(later.op, function_.attr.num_ctas)) {
     return Conflict::within_warps;
   }
@@ -126,7 +130,7 @@ Conflict Accesses::conflict(const Access& earlier, const Access& later) const {
   const bool in_place = earlier.op->kind == OpKind::load && later.op->kind == OpKind::store &&
                         is_duplicated(earlier.op, true) &&
                         earlier.op->result()->type.dtype() == later.op->operand(0)->type.dtype();
-  return when((in_place || (earlier.roots & later.roots) != 0) && !commute(earlier.op, later.op));
+  return when(in_place || (earlier.roots & later.roots) != 0);
 }
 
 bool Accesses::may_need_cluster_barriers() const {
@@ -135,7 +139,7 @@ bool Accesses::may_need_cluster_barriers() const {
   std::vector<Access> earlier;
   std::vector<Access> later;
   walk(function_.body(), [&](const Op* op) {
-    needs |= op->kind == OpKind::cluster_barrier || op->kind == OpKind::reduce_blocks;
+    needs |= op->kind == OpKind::cluster_barrier;
     const auto is_global = [](const Access& access) { return access.space == Space::global; };
     std::ranges::copy_if(left_by(op), std::back_inserter(earlier), is_global);
     std::ranges::copy_if(of(op), std::back_inserter(later), is_global);

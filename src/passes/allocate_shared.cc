@@ -49,8 +49,10 @@ absl::Status make_scratch(Function& function, const Target& target) {
       bytes = std::max(bytes, each * static_cast<int>(op->results.size()));
     }
     if (op->kind == OpKind::reduce_blocks) {
-      // A double word for each position of each input.
-      bytes = 8 * std::ssize(op->results) << Cover(op->result()->type.shape()).bits();
+      // Two inboxes, each with a signal, and a double word for each position of each block's
+      // inputs.
+      const int places = std::ssize(op->results) << Cover(op->result()->type.shape()).bits();
+      bytes = 2 * 8 * (1 + function.attr.num_ctas * places);
     }
     if (bytes == 0) return;
     // Counted in words, which keeps the largest within the limit on a shape.

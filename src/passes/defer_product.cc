@@ -54,6 +54,17 @@ std::optional<Tail> find_tail(Op* loop, const Op* first, Op* last) {
       tail.ops.insert(user);
     }
   }
+  // What only prepares the accumulator goes along, and then runs during the first product.
+  const Value* accumulator = last->operand(2);
+  if (accumulator->op && accumulator->op->parent_op() == loop &&
+      is_elementwise(accumulator->op->kind) && accumulator->uses.size() == 1) {
+    tail.ops.insert(accumulator->op);
+    for (const Value* factor : accumulator->op->operands()) {
+      if (factor->defined_by(OpKind::broadcast) && factor->uses.size() == 1 &&
+          is_defined_inside(factor, loop))
+        tail.ops.insert(factor->op);
+    }
+  }
   const auto waits = [](const Op* op) { return op->kind == OpKind::wait; };
   if (std::ranges::none_of(tail.ops, waits)) return std::nullopt;
   return tail;

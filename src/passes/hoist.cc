@@ -7,8 +7,11 @@
 
 #include "ir/carry.h"
 #include "ir/queries.h"
+#include "passes/alias_analysis.h"
+#include "passes/axes.h"
 #include "passes/passes.h"
 #include "passes/registers.h"
+#include "passes/slice.h"
 
 namespace kiln::passes {
 namespace {
@@ -61,6 +64,34 @@ int added_registers(const Op* op, const Op* loop) {
   return added;
 }
 
+// Moves a load that follows a loop of products above it, with the arithmetic of its addresses, so
+// that the epilogue does not start by waiting for memory.
+void load_before(Op* loop, Op* load, const IndexTiles& index_tiles) {
+  Slice needed;
+  needed.add(load);
+  std::vector<Op*> moved;
+  for (Op* op = loop; op != load->next; op = op->next) {
+    if (!needed.contains(op)) continue;
+    const bool is_index = op->results.size() == 1 && is_pure(op) && op->regions.empty() &&
+                          (op->result()->type.is_scalar() || index_tiles.contains(op->result()));
+    if (op != load && !is_index) return;
+    moved.push_back(op);
+  }
+  for (Op* op : moved) op->move_before(loop);
+}
+
+void prefetch_epilogue(Op* loop, int spare_registers, const AliasAnalysis& aliases,
+                       const IndexTiles& index_tiles) {
+  Roots clobbered = aliases.clobbered_by(loop);
+  for (Op *op = loop->next, *next = nullptr; op && !has_carries(op); op = next) {
+    next = op->next;
+    clobbered |= aliases.clobbered_by(op);
+    if (op->kind != OpKind::load || (aliases.roots(op->operand(0)) & clobbered) != 0) continue;
+    spare_registers -= registers_of(op->result());
+    if (spare_registers >= 0) load_before(loop, op, index_tiles);
+  }
+}
+
 }  // namespace
 
 absl::Status hoist_scalars(Function& function, const Target& /*target*/) {
@@ -75,6 +106,8 @@ absl::Status hoist_scalars(Function& function, const Target& /*target*/) {
 }
 
 absl::Status hoist_tiles(Function& function, const Target& target) {
+  const AliasAnalysis aliases(function);
+  const IndexTiles index_tiles(function);
   const int available = available_registers(function, target);
   for (Op* loop : loops_that_allow_hoisting(function)) {
     int budget = available / kBudgetDivisor;
@@ -84,6 +117,9 @@ absl::Status hoist_tiles(Function& function, const Target& target) {
       budget -= added;
       return true;
     });
+    if (find_ops(*loop->regions[0], OpKind::mma_async).size() == 1) {
+      prefetch_epilogue(loop, budget, aliases, index_tiles);
+    }
   }
   return absl::OkStatus();
 }

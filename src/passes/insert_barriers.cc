@@ -214,8 +214,7 @@ class BarrierInserter {
   }
 
   static void apply_synchronization(const Op* op, Debts& debts) {
-    const bool spans_cluster =
-        op->kind == OpKind::cluster_barrier || op->kind == OpKind::reduce_blocks;
+    const bool spans_cluster = op->kind == OpKind::cluster_barrier;
     const bool is_barrier = op->kind == OpKind::barrier || op->scratch() || spans_cluster;
     const bool finishes_products =
         op->kind == OpKind::mma_wait && op->attr<WaitAttr>().in_flight == 0;

@@ -1,10 +1,11 @@
 // Leaves to the copy engine the descriptor accesses that it can take, and turns the others into
 // masked accesses through tiles of pointers, with the same result.
+#include "passes/legalize_descriptors.h"
+
 #include <algorithm>
 
 #include "ir/builder.h"
 #include "ir/queries.h"
-#include "passes/index_analysis.h"
 #include "passes/passes.h"
 
 namespace kiln::passes {
@@ -18,45 +19,12 @@ Type block_type(const Op& op) {
   return op.kind == OpKind::tensor_load ? op.result()->type : op.operand(-1)->type;
 }
 
-Merge merge_of(const Op& op) {
-  return op.kind == OpKind::tensor_load ? Merge::none : op.attr<MergeAttr>().merge;
-}
+Merge merge_of(const Op& op) { return op.attr<TensorAttr>().merge; }
 
-// Why the engine cannot take an access, or null.
-const char* engine_objection(const Op& op, const IndexAnalysis& analysis, const Target& target) {
-  const TensorOperands tensor(op);
-  const Type block = block_type(op);
-  const int bytes = block.element().bytes();
-  const auto is_aligned = [&](const Value* value) {
-    return analysis[value].divisor * bytes >= kEngineAlignment;
-  };
-  if (merge_of(op) != Merge::none) return "it does not merge stores";
-  if (block.is_boolean()) return "it does not convert booleans";
-  if (constant_integer(tensor.strides.back()) != 1) return "the last stride is not 1";
-  if (!is_aligned(tensor.base)) return "the base may not be aligned to 16 bytes";
-  if (!std::ranges::all_of(tensor.strides.first(tensor.rank - 1), is_aligned)) {
-    return "a stride may not be a multiple of 16 bytes";
-  }
-  if (!is_aligned(tensor.offsets.back()))
-    return "the last offset may not be a multiple of 16 bytes";
-  const std::optional<Panels> panels = widest_panels(block.shape(), bytes, tensor.rank - 1);
-  if (!panels || !engine_box(block.shape(), bytes, *panels)) {
-    return "the block does not split into a few boxes of whole 16-byte chunks";
-  }
-  if (element_count(block.shape()) * bytes > target.shared_bytes / 2) {
-    return "the block would take over half of shared memory";
-  }
-  // The engine clips a store only between 16-byte chunks.
-  if (op.kind == OpKind::tensor_store && !is_aligned(tensor.extents.back())) {
-    return "the last extent may not be a multiple of 16 bytes";
-  }
-  const bool known = is_known_at_launch(tensor.base) &&
-                     std::ranges::all_of(tensor.extents, is_known_at_launch) &&
-                     std::ranges::all_of(tensor.strides, is_known_at_launch);
-  if (target.copy_engine->takes_tensor_maps && !known) {
-    return "the descriptor depends on more than the kernel's arguments";
-  }
-  return nullptr;
+bool can_merge(Merge merge, DType dtype, const CopyEngine& engine) {
+  if (merge == Merge::none) return true;
+  if (!engine.merges) return false;
+  return is_float(dtype) ? merge == Merge::add && dtype != DType::float64 : bit_width(dtype) == 32;
 }
 
 void rewrite_with_pointers(Function& function, Op* op) {
@@ -102,6 +70,42 @@ void rewrite_with_pointers(Function& function, Op* op) {
 }
 
 }  // namespace
+
+const char* engine_objection(const Op& op, const IndexAnalysis& analysis, const Target& target) {
+  const TensorOperands tensor(op);
+  const Type block = block_type(op);
+  const int bytes = block.element().bytes();
+  const auto is_aligned = [&](const Value* value) {
+    return analysis[value].divisor * bytes >= kEngineAlignment;
+  };
+  if (!can_merge(merge_of(op), block.dtype(), *target.copy_engine)) return "it cannot merge so";
+  if (block.is_boolean()) return "it does not convert booleans";
+  if (constant_integer(tensor.strides.back()) != 1) return "the last stride is not 1";
+  if (!is_aligned(tensor.base)) return "the base may not be aligned to 16 bytes";
+  if (!std::ranges::all_of(tensor.strides.first(tensor.rank - 1), is_aligned)) {
+    return "a stride may not be a multiple of 16 bytes";
+  }
+  if (!is_aligned(tensor.offsets.back()))
+    return "the last offset may not be a multiple of 16 bytes";
+  const std::optional<Panels> panels = widest_panels(block.shape(), bytes, tensor.rank - 1);
+  if (!panels || !engine_box(block.shape(), bytes, *panels)) {
+    return "the block does not split into a few boxes of whole 16-byte chunks";
+  }
+  if (element_count(block.shape()) * bytes > target.shared_bytes / 2) {
+    return "the block would take over half of shared memory";
+  }
+  // The engine clips a store only between 16-byte chunks.
+  if (op.kind == OpKind::tensor_store && !is_aligned(tensor.extents.back())) {
+    return "the last extent may not be a multiple of 16 bytes";
+  }
+  const bool known = is_known_at_launch(tensor.base) &&
+                     std::ranges::all_of(tensor.extents, is_known_at_launch) &&
+                     std::ranges::all_of(tensor.strides, is_known_at_launch);
+  if (target.copy_engine->takes_tensor_maps && !known) {
+    return "the descriptor depends on more than the kernel's arguments";
+  }
+  return nullptr;
+}
 
 absl::Status legalize_descriptors(Function& function, const Target& target) {
   const IndexAnalysis analysis(function);

@@ -50,7 +50,7 @@ void overlap(Function& function, Op* product, const Carry& sum, const std::vecto
   product->next->attr<WaitAttr>().in_flight = 1;
 
   // From here on the loop has a first trip and a last.
-  guard_loop(function, loop);
+  Op* guard = guard_loop(function, loop);
   Builder after = Builder::after(function, loop);
   after.location = product->location;
   Value* finished = after.value(OpKind::mma_wait, {sum.result()});
@@ -73,6 +73,10 @@ void overlap(Function& function, Op* product, const Carry& sum, const std::vecto
   if (constant_bits(sum.initial()) != 0) return;
   product->set_operand(3, is_later);
   Value* unused = Builder::before(function, loop).value(OpKind::undefined, {}, sum.result()->type);
+  // A wait hides the zeros from LLVM, which would otherwise write them before the branch.
+  Op* skipped = guard->regions[1]->last;
+  skipped->set_operand(sum.index,
+                       Builder::before(function, skipped).value(OpKind::mma_wait, {sum.initial()}));
   loop->set_operand(sum.sources().front().index, unused);
 }
 

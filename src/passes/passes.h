@@ -11,7 +11,8 @@ namespace kiln::passes {
 using Pass = absl::Status(ir::Function& function, const ir::Target& target);
 
 // On traced IR.
-Pass simplify, split_pointers, hoist_scalars, legalize_descriptors, split_programs;
+Pass simplify, split_pointers, hoist_scalars, legalize_descriptors, promote_pointers, join_loops,
+    split_programs;
 Pass unroll_loops, decode_scaled_dots;
 // To planned IR, and to IR that is laid out.
 Pass plan, assign_layouts;

@@ -33,6 +33,9 @@ constexpr Step kSteps[] = {
     // A carried tile of pointers would pin a layout and fill registers; a carried scalar does
     // neither.
     {"split-pointers", split_pointers, traced, kOptional},
+    {"promote-pointers", promote_pointers, traced, kOptional},
+    {"simplify", simplify, traced},
+    {"join-loops", join_loops, traced, kOptional},
     // Before anything that depends on the size of a tile.
     {"split-programs", split_programs, traced},
     {"unroll-loops", unroll_loops, traced, kOptional},

@@ -138,7 +138,8 @@ class Timeline {
   Lifetime lifetime(const Op* alloc) const {
     Lifetime result = spans_[alloc->id];
     for (const Op* user : buffer_users(alloc->result())) {
-      // Other blocks fill such a ring, whatever this one is doing.
+      // Other blocks fill these, whatever this one is doing.
+      if (user->kind == OpKind::reduce_blocks) return whole();
       if (user->kind == OpKind::channel && user->attr<ChannelAttr>().multicast != 0) return whole();
       // The matrix unit reads until the wait.
       if (user->kind == OpKind::mma_async) user = user->result()->uses.front().user;

@@ -37,12 +37,6 @@ int grant(const std::vector<Claim>& claims, const Function& function, const Targ
   }
 }
 
-bool holds_a_ring_loop(const Op* loop) {
-  return std::ranges::any_of(find_ops(*loop->regions[0], OpKind::wait), [&](const Op* wait) {
-    return wait->parent_op() != loop && wait->parent_op()->is_loop();
-  });
-}
-
 }  // namespace
 
 absl::Status size_rings(Function& function, const Target& target) {

@@ -5,6 +5,7 @@
 // channels are all that joins it to the consumers.
 #include <algorithm>
 #include <ranges>
+#include <set>
 
 #include "ir/builder.h"
 #include "ir/queries.h"
@@ -24,15 +25,56 @@ constexpr int kRegisterStep = 8;
 // With more groups than this, the producer's would leave the others too few registers.
 constexpr int kMaxConsumerGroups = 2;
 
+// What the user asks of a loop, by its option or by pinning its ops to partitions.
+Wish wish_for(const Op* loop) {
+  for (const Op* outer = loop; outer; outer = outer->parent_op()) {
+    const Wish wish = outer->is_loop() ? outer->attr<LoopAttr>().warp_specialize : Wish::none;
+    if (wish != Wish::none) return wish;
+  }
+  std::set<Dims> tasks;
+  walk(*loop->regions[0], [&](const Op* op) {
+    if (!op->tasks.empty()) tasks.insert(op->tasks);
+  });
+  if (tasks.empty()) return Wish::none;
+  return tasks.size() > 1 ? Wish::yes : Wish::no;
+}
+
 // Only a loop that keeps an asynchronous matrix unit busy loses anything by issuing its own loads.
 bool would_gain(const Stages& stages, const Function& function) {
   if (!stages.loop) return false;
+  if (const Wish wish = wish_for(stages.loop); wish != Wish::none) return wish == Wish::yes;
   const int own = stages.loop->attr<LoopAttr>().num_stages;
   return (own > 0 ? own : function.attr.num_stages) > 1 &&
          !find_ops(*stages.loop->regions[0], OpKind::mma_async).empty();
 }
 
+// The rings never give their memory back, and those of inner loops need two slots.
+bool rings_fit(const std::vector<Stages>& channels, const Function& function,
+               const Target& target) {
+  int64_t bytes = 0;
+  std::vector<int*> depths;
+  for (const Stages& stages : channels) {
+    for (const Value* buffer : stages.channel->operands()) {
+      bytes += (holds_a_ring_loop(stages.loop) ? 1 : 2) * slot_bytes(buffer->type);
+      depths.push_back(&buffer->op->attr<AllocAttr>().slots);
+    }
+  }
+  for (int* depth : depths) *depth = 0;
+  bytes += place_buffers(function).total_bytes;
+  for (int* depth : depths) *depth = 1;
+  return bytes <= target.shared_bytes;
+}
+
+void remark_on_wishes(Function& function, const char* objection) {
+  for (const Op* loop : find_ops(function.body(), OpKind::for_)) {
+    if (loop->attr<LoopAttr>().warp_specialize != Wish::yes) continue;
+    function.remarks.push_back(
+        {loop->location, absl::StrCat("warps are not specialized: ", objection)});
+  }
+}
+
 const char* objection_to(const Slice& slice, const Function& function, const Target& target) {
+  if (function.attr.num_warps < target.partition_warps) return "there is no whole group of warps";
   if (function.attr.num_warps > kMaxConsumerGroups * target.partition_warps) {
     return "there are too many warps to give registers to more";
   }
@@ -97,7 +139,9 @@ void split(Function& function, const Target& target, const std::vector<Stages>& 
 }  // namespace
 
 absl::Status specialize_warps(Function& function, const Target& target) {
-  if (target.partition_warps == 0 || !find_ops(function.body(), OpKind::partitions).empty()) {
+  if (!find_ops(function.body(), OpKind::partitions).empty()) return absl::OkStatus();
+  if (target.partition_warps == 0) {
+    remark_on_wishes(function, "the chip's warps cannot take different roles");
     return absl::OkStatus();
   }
   std::vector<Stages> channels;
@@ -108,16 +152,14 @@ absl::Status specialize_warps(Function& function, const Target& target) {
     for (Op* producer : stages.producers) slice.add(producer);
     channels.push_back(std::move(stages));
   }
-  if (channels.empty()) return absl::OkStatus();
+  if (channels.empty()) {
+    remark_on_wishes(function, "no load in the loop goes through the copy engine");
+    return absl::OkStatus();
+  }
 
   const char* objection = objection_to(slice, function, target);
-  if (!objection) {
-    // Rings that never give their memory back must still have room for two slots.
-    int64_t bytes = place_buffers(function).total_bytes;
-    for (const Stages& stages : channels) {
-      for (const Value* buffer : stages.channel->operands()) bytes += 2 * slot_bytes(buffer->type);
-    }
-    if (bytes > target.shared_bytes) objection = "its rings would not fit beside the other buffers";
+  if (!objection && !rings_fit(channels, function, target)) {
+    objection = "its rings would not fit beside the other buffers";
   }
   if (objection) {
     function.remarks.push_back(

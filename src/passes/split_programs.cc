@@ -24,9 +24,14 @@ bool is_store(const Op* op) {
 // The elements that the blocks share out, less those that they must exchange; 0 if they cannot.
 int64_t gain_from(const Axis& axis) {
   int64_t gain = 0;
-  for (const auto& [tile, dim] : axis.tiles) gain += element_count(tile->type.shape());
+  for (const auto& [tile, dim] : axis.tiles) {
+    const bool is_view = tile->defined_by(OpKind::permute) || tile->defined_by(OpKind::reshape);
+    if (!is_view) gain += element_count(tile->type.shape());
+  }
   for (const auto& [op, dim] : axis.ops) {
     if (is_store(op)) gain += element_count(op->operand(-1)->type.shape());
+    // Matrix units do best with long rows, so a tie goes to the axis that keeps them whole.
+    if (op->kind == OpKind::dot && dim == 0) ++gain;
     if (!axis.ends_in(*op)) continue;
     if (op->kind != OpKind::reduce) return 0;
     gain -= element_count(op->result()->type.shape());
@@ -186,7 +191,9 @@ class Splitter {
 
 absl::Status split_programs(Function& function, const Target& target) {
   const int blocks = function.attr.num_ctas;
-  if (blocks == 1) return absl::OkStatus();
+  // A function that asks for its block's rank has been split already.
+  if (blocks == 1 || !find_ops(function.body(), OpKind::block_rank).empty())
+    return absl::OkStatus();
   std::string objection;
   if (blocks > target.cluster_blocks) {
     objection = absl::StrCat(target.name, " has no clusters of ", blocks, " blocks");

@@ -26,24 +26,6 @@ struct StagedLoad {
   const Op* dot;  // the first that it feeds, if any
 };
 
-absl::flat_hash_map<const Op*, const Op*> dots_fed_by_loads(const Function& function) {
-  absl::flat_hash_map<const Op*, const Op*> fed;
-  absl::flat_hash_set<const Op*> seen;
-  for (const Op* dot : find_ops(function.body(), OpKind::dot)) {
-    std::vector<const Value*> pending = {dot->operand(0), dot->operand(1)};
-    while (!pending.empty()) {
-      const Op* op = pending.back()->op;
-      pending.pop_back();
-      if (!op || !seen.insert(op).second) continue;
-      if (op->kind == OpKind::load || op->kind == OpKind::tensor_load) fed[op] = dot;
-      if (is_elementwise(op->kind) || op->kind == OpKind::permute || drops_leading_ones(*op)) {
-        pending.insert(pending.end(), op->operands().begin(), op->operands().end());
-      }
-    }
-  }
-  return fed;
-}
-
 std::vector<StagedLoad> choose_loads(const Function& function, const Target& target) {
   const IndexAnalysis analysis(function);
   const auto fed = dots_fed_by_loads(function);
@@ -124,7 +106,7 @@ void fill_slot(Builder& builder, const StagedLoad& load, Value* slot) {
   if (op->kind == OpKind::tensor_load) {
     Values operands = op->operands();
     operands.push_back(slot);
-    builder.effect(OpKind::tensor_copy_in, operands);
+    builder.effect(OpKind::tensor_copy_in, operands, op->attribute);
   } else if (load.transport == Transport::async_copy) {
     builder.effect(OpKind::copy_in, {op->operand(0), op->operand(1), slot}, load.access);
   } else {
@@ -187,6 +169,24 @@ void stage_group(Function& function, const Target& target, const std::vector<Sta
 }
 
 }  // namespace
+
+absl::flat_hash_map<const Op*, const Op*> dots_fed_by_loads(const Function& function) {
+  absl::flat_hash_map<const Op*, const Op*> fed;
+  absl::flat_hash_set<const Op*> seen;
+  for (const Op* dot : find_ops(function.body(), OpKind::dot)) {
+    std::vector<const Value*> pending = {dot->operand(0), dot->operand(1)};
+    while (!pending.empty()) {
+      const Op* op = pending.back()->op;
+      pending.pop_back();
+      if (!op || !seen.insert(op).second) continue;
+      if (op->kind == OpKind::load || op->kind == OpKind::tensor_load) fed[op] = dot;
+      if (is_elementwise(op->kind) || op->kind == OpKind::permute || drops_leading_ones(*op)) {
+        pending.insert(pending.end(), op->operands().begin(), op->operands().end());
+      }
+    }
+  }
+  return fed;
+}
 
 void stage_loads(Function& function, const Target& target) {
   const BlockVariance variance(function);

@@ -38,7 +38,13 @@ Stages find_stages(Op* channel) {
   return stages;
 }
 
-void guard_loop(Function& function, Op* loop) {
+bool holds_a_ring_loop(const Op* loop) {
+  return std::ranges::any_of(find_ops(*loop->regions[0], OpKind::wait), [&](const Op* wait) {
+    return wait->parent_op() != loop && wait->parent_op()->is_loop();
+  });
+}
+
+Op* guard_loop(Function& function, Op* loop) {
   Builder builder = Builder::before(function, loop);
   Value* trips = loop->operand(0);
   Op* guard = builder.if_then(
@@ -49,6 +55,7 @@ void guard_loop(Function& function, Op* loop) {
     guard->regions[0]->last->add_operand(carry.result());
     guard->regions[1]->last->add_operand(carry.initial());
   }
+  return guard;
 }
 
 const char* run_ahead_objection(const Slice& slice, const Region& scope,

@@ -23,8 +23,10 @@ struct Stages {
 // Of a channel that has not been expanded, and so has one acquire and one wait.
 Stages find_stages(ir::Op* channel);
 
-// Puts a for loop in an `if` that runs only when it has trips.
-void guard_loop(ir::Function& function, ir::Op* loop);
+// Whether a loop within this one waits for a channel.
+bool holds_a_ring_loop(const ir::Op* loop);
+// Puts a for loop in an `if` that runs only when it has trips, and gives the `if`.
+ir::Op* guard_loop(ir::Function& function, ir::Op* loop);
 
 // Why the producers cannot run ahead of the rest of `scope`, or null. `slice` is all they need.
 const char* run_ahead_objection(const Slice& slice, const ir::Region& scope,

@@ -1,6 +1,8 @@
 // The kernels of kiln/kernels.h.
 #include <kiln/kernels.h>
 
+#include <cmath>
+
 #include "harness.h"
 
 namespace kiln::e2e {
@@ -19,7 +21,7 @@ class Library : public testing::Test {
     if (columns > 1) xs.values[0] = -kInfinity;
     const auto x = upload<T>(xs);
     const auto out = sentinels<T>(xs.size() + 1);
-    ASSERT_OK(kernels::softmax<T>(device(), x.data(), out.data(), rows, columns));
+    ASSERT_OK(kernels::softmax(device(), x.data(), out.data(), rows, columns));
     // The absolute part is the spacing of float16's subnormals.
     const Tolerance close = {.relative = epsilon(dtype_of<T>()) + 2e-5, .absolute = 0x1p-24};
     EXPECT_TRUE(holds(out, joined({row_softmax(xs), {kSentinel}}), close)) << columns;
@@ -41,9 +43,9 @@ class Library : public testing::Test {
     const auto a = upload<T>(padded(a_transposed ? transposed(as) : as, a_stride, kNan));
     const auto b = upload<T>(padded(b_transposed ? transposed(bs) : bs, b_stride, kNan));
     const auto c = sentinels<T>(m * (n + padding));
-    ASSERT_OK(kernels::matmul<T>(device(), {a.data(), a_stride, a_transposed},
-                                 {b.data(), b_stride, b_transposed}, {c.data(), n + padding}, m, n,
-                                 k));
+    ASSERT_OK(kernels::matmul(device(), {a.data(), a_stride, a_transposed},
+                              {b.data(), b_stride, b_transposed}, {c.data(), n + padding}, m, n,
+                              k));
     EXPECT_TRUE(holds(c, padded(in_dtype(product(as, bs)), n + padding, kSentinel)))
         << shape_name({m, n, k}) << ", transposed " << a_transposed << " and " << b_transposed;
   }
@@ -64,7 +66,7 @@ TYPED_TEST(Library, AddsAnyCountInPlace) {
     const Array ys = random_integers({count}, 1);
     const auto x = upload<TypeParam>(xs);
     const auto y = upload<TypeParam>(ys);
-    ASSERT_OK(kernels::add<TypeParam>(device(), x.data(), y.data(), x.data(), count));
+    ASSERT_OK(kernels::add(device(), x.data(), y.data(), x.data(), count));
     EXPECT_TRUE(holds(x, plus(xs, joined({ys, {0}})))) << count;
   }
 }
@@ -78,6 +80,7 @@ TYPED_TEST(Library, TakesTheSoftmaxOfNarrowRows) {
 TYPED_TEST(Library, TakesTheSoftmaxOfWideRows) {
   this->check_softmax(2, 5120);
   this->check_softmax(2, 70'001);
+  this->check_softmax(1, 300'000);
 }
 
 TYPED_TEST(Library, MultipliesInEveryTransposition) {
@@ -99,24 +102,135 @@ TYPED_TEST(Library, MultipliesSkinnyAndEmptyMatrices) {
   this->check_matmul({0, 32, 16, false, true, 16});
 }
 
+TYPED_TEST(Library, SplitsALongThinProduct) { this->check_matmul({5, 24, 2200, false, true, 8}); }
+
 // Only a GPU can afford a problem that reaches the largest tiles and gives each program several.
 TYPED_TEST(Library, MultipliesMoreTilesThanThereAreMultiprocessors) {
   if (device_runs_on_host()) GTEST_SKIP() << "too large to run on the CPU";
   this->check_matmul({2824, 2568, 72, false, true});
 }
 
+constexpr std::array kRowShapes = {std::pair(5, 100), std::pair(2, 40'000)};
+
+Array row_means(const Array& matrix) {
+  return reshaped(scaled(reduced(matrix, 1, std::plus()), 1.0 / matrix.shape[1]),
+                  {matrix.shape[0], 1});
+}
+
+TEST(LibraryRows, NormalizeByTheirRootMeanSquareOrTheirVariance) {
+  constexpr double kEpsilon = 0.25;
+  const auto normalized = [](const Array& xs, const Array& weights) {
+    const Array squares = row_means(map(xs, xs, std::multiplies()));
+    return map(
+        map(xs, squares, [](double x, double square) { return x / std::sqrt(square + kEpsilon); }),
+        weights, std::multiplies());
+  };
+  for (const auto& [rows, columns] : kRowShapes) {
+    const Array xs = random_integers({rows, columns}, 0, 0, 9);
+    const Array weights = random_integers({1, columns}, 1);
+    const Array biases = random_integers({1, columns}, 2);
+    const auto x = upload<BFloat16>(xs);
+    const auto weight = upload<Float16>(weights);
+    const auto bias = upload<float>(biases);
+    const auto out = sentinels<float>(xs.size());
+    ASSERT_OK(kernels::rms_norm(device(), x, weight, out, rows, columns, kEpsilon));
+    EXPECT_TRUE(holds(out, normalized(xs, weights), {.absolute = 1e-4})) << columns;
+    ASSERT_OK(kernels::layer_norm(device(), x, weight, bias, out, rows, columns, kEpsilon));
+    const Array centred = map(xs, row_means(xs), std::minus());
+    EXPECT_TRUE(holds(out, plus(normalized(centred, weights), biases), {.absolute = 1e-4}))
+        << columns;
+  }
+}
+
+TEST(LibraryRows, CrossEntropyIgnoresATargetThatIsNoColumn) {
+  for (const auto& [rows, columns] : kRowShapes) {
+    const Array xs = random_integers({rows, columns}, 0);
+    const Array targets = tabulate(rows, [&](int row) { return row == 0 ? -100 : columns - row; });
+    const Array shares = row_softmax(xs);
+    const auto x = upload<float>(xs);
+    const auto target = upload<int64_t>(targets);
+    const auto loss = sentinels<float>(rows);
+    ASSERT_OK(kernels::cross_entropy(device(), x, target, loss, x, rows, columns));
+    const Array losses = tabulate(
+        rows, [&](int row) { return row == 0 ? 0 : -std::log(shares.at({row, columns - row})); });
+    EXPECT_TRUE(holds(loss, losses, {.absolute = 1e-4})) << columns;
+    const Array gradients = tabulate(rows, columns, [&](int row, int column) {
+      return row == 0 ? 0 : shares.at({row, column}) - (column == columns - row ? 1 : 0);
+    });
+    EXPECT_TRUE(holds(x, gradients, {.relative = 1e-4})) << columns;
+  }
+}
+
+TEST(LibraryRows, TransposeAnySize) {
+  for (const Shape& shape : {Shape{1, 1}, Shape{67, 130}, Shape{128, 80}}) {
+    const Array xs = counting(shape);
+    const auto x = upload<int16_t>(xs);
+    const auto out = sentinels<int16_t>(xs.size());
+    ASSERT_OK(kernels::transpose(device(), x, out, shape[0], shape[1]));
+    EXPECT_TRUE(holds(out, transposed(xs)));
+  }
+}
+
+TEST(LibraryMatmul, FusesAnEpilogueIntoEightBitFloatsAndATransposedResult) {
+  const kernels::Matmul matmul(
+      [](const kernels::ProductBlock& block) {
+        const Tile bias =
+            tl::load(block.extras[0] + block.columns, {.mask = block.columns < block.extras[1]});
+        return tl::maximum(block.sum + bias, block.rows);
+      },
+      {{tl::float32, true, true}, {tl::int32}});
+  // The second is split along k.
+  for (const auto& [m, n, k] : {std::array{80, 144, 160}, std::array{16, 32, 4224}}) {
+    const Array as = random_integers({m, k}, 0, -1, 1);
+    const Array bs = random_integers({n, k}, 1, -1, 1);
+    const Array biases = random_integers({1, n}, 2);
+    const auto a = upload<Float8E4NV>(as);
+    const auto b = upload<Float8E4NV>(bs);
+    const auto bias = upload<float>(biases);
+    const auto c = sentinels<float>(m * n);
+    ASSERT_OK(matmul(device(), {a, k}, {b, k, true}, {c, m, true}, m, n, k, {bias, n}));
+    EXPECT_TRUE(holds(
+        c, transposed(map(plus(product(as, transposed(bs)), biases), counting({m, 1}), larger))))
+        << k;
+  }
+}
+
+template <class T>
+void check_four_bit_weights(int m, int n, int k) {
+  constexpr int kGroup = kernels::QuantizedMatrix::kGroup;
+  const Array as = random_integers({m, k}, 0);
+  const Array weights = random_integers({n, k}, 1, 0, 15);
+  const Array scales = random_integers({k / kGroup, n}, 2);
+  const Array bs = tabulate(k, n, [&](int at, int column) {
+    return (weights.at({column, at}) - 8) * scales.at({at / kGroup, column});
+  });
+  const std::vector<uint8_t> bytes(weights.values.begin(), weights.values.end());
+  const auto words = must(device().upload(must(kernels::pack_weights(bytes))));
+  const auto a = upload<T>(as);
+  const auto scale = upload<T>(scales);
+  const auto c = sentinels<float>(m * n);
+  ASSERT_OK(kernels::matmul(device(), {a, k}, kernels::QuantizedMatrix{words.data(), scale}, {c, n},
+                            m, n, k));
+  EXPECT_TRUE(holds(c, product(as, bs))) << shape_name({m, n, k});
+}
+
+TEST(LibraryMatmul, DequantizesFourBitWeights) {
+  check_four_bit_weights<BFloat16>(1, 80, 640);
+  check_four_bit_weights<Float16>(40, 72, 256);
+}
+
 TEST(LibraryErrors, NameTheArgumentThatIsWrong) {
   const auto buffer = sentinels<float>(256);
   float* data = buffer.data();
-  EXPECT_TRUE(fails_with(kernels::add<float>(device(), data, data, data, -1), {"add", "negative"}));
+  EXPECT_TRUE(fails_with(kernels::add(device(), data, data, data, -1), {"add", "negative"}));
+  EXPECT_TRUE(fails_with(kernels::softmax(device(), data, data, 4, -1), {"softmax", "negative"}));
+  EXPECT_TRUE(fails_with(kernels::matmul(device(), {data, 4}, {data, 4}, {data, 4}, 4, 4, -4),
+                         {"matmul", "negative"}));
+  const kernels::QuantizedMatrix weights{nullptr, data};
+  EXPECT_TRUE(fails_with(kernels::matmul(device(), {data, 4}, weights, {data, 4}, 4, 4, 4),
+                         {"matmul", "multiple of 128"}));
   EXPECT_TRUE(
-      fails_with(kernels::softmax<float>(device(), data, data, 4, -1), {"softmax", "negative"}));
-  EXPECT_TRUE(
-      fails_with(kernels::matmul<float>(device(), {data, 4}, {data, 4}, {data, 4}, 4, 4, -4),
-                 {"matmul", "negative"}));
-  EXPECT_TRUE(
-      fails_with(kernels::matmul<float>(device(), {data, 4}, {data, 4}, {data, 4, true}, 4, 4, 4),
-                 {"matmul", "transposed"}));
+      fails_with(kernels::pack_weights(std::vector<uint8_t>(32, 16)).status(), {"above 15"}));
   EXPECT_TRUE(holds(buffer, filled({256}, kSentinel)));
 }
 

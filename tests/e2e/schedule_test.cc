@@ -160,6 +160,45 @@ TEST_P(ChainedDots, OverlapAcrossTripsAtEveryTripCount) {
   }
 }
 
+TEST(ConsecutiveLoops, ShareOnePipelineAtAnyTripCounts) {
+  constexpr int kBlock = 64;
+  constexpr int kDepth = 32;
+  constexpr int kWhole = 4 * kDepth;
+  const auto twice = kernel("twice", [](Half a, Half b, tl::Ptr<float> out, tl::I32 middle,
+                                        tl::I32 end) {
+    const auto lhs = tl::make_tensor_descriptor(a, {kBlock, kWhole}, {kWhole, 1}, {kBlock, kDepth});
+    const auto rhs = tl::make_tensor_descriptor(b, {kWhole, kBlock}, {kBlock, 1}, {kDepth, kBlock});
+    Tile sum = tl::zeros({kBlock, kBlock}, tl::float32);
+    for (bool is_masked : {false, true}) {
+      for (Tile step : is_masked ? tl::range(middle, end) : tl::range(middle)) {
+        Tile part = tl::dot(lhs.load({0, step * kDepth}), rhs.load({step * kDepth, 0}));
+        if (is_masked) part = tl::where(tl::arange(0, kBlock) > step, part, 0);
+        sum = tl::maximum(sum, part);
+      }
+    }
+    store_dense(out, sum);
+  });
+  const Array as = random_integers({kBlock, kWhole}, 0);
+  const Array bs = random_integers({kWhole, kBlock}, 1);
+  const auto a = upload<Float16>(as);
+  const auto b = upload<Float16>(bs);
+  const auto out = sentinels<float>(kBlock * kBlock);
+  for (const auto& [middle, end] : {std::pair(0, 0), {0, 3}, {2, 4}, {4, 2}}) {
+    Array expected = filled({kBlock, kBlock}, 0);
+    for (int step = 0; step < std::max(middle, end); ++step) {
+      const Array part = product(window(as, {0, step * kDepth}, {kBlock, kDepth}),
+                                 window(bs, {step * kDepth, 0}, {kDepth, kBlock}));
+      const Array kept =
+          tabulate(kBlock, [&](int column) { return step < middle || column > step ? 1 : 0; });
+      expected = map(expected, map(part, kept, std::multiplies()), larger);
+    }
+    ASSERT_OK(twice.launch(device(), {1}, a, b, out, middle, end));
+    EXPECT_TRUE(holds(out, expected)) << middle << " and " << end;
+  }
+  const std::string code = must(twice.compile("sm90", a, b, out, 2, 4)).assembly();
+  EXPECT_EQ(code.find("wgmma.commit_group"), code.rfind("wgmma.commit_group"));
+}
+
 INSTANTIATE_TEST_SUITE_P(Warps, ChainedDots, testing::Values(4, 8),
                          testing::PrintToStringParamName());
 

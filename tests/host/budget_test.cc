@@ -26,8 +26,8 @@ class Budget : public Sandbox {
       const Device device = must(Device::open(device_name));
       const auto matrix = must(device.allocate<BFloat16>(size * size));
       const auto product = must(device.allocate<BFloat16>(size * size));
-      return kernels::matmul<BFloat16>(device, {matrix.data(), size}, {matrix.data(), size, true},
-                                       {product.data(), size}, size, size, size)
+      return kernels::matmul(device, {matrix.data(), size}, {matrix.data(), size, true},
+                             {product.data(), size}, size, size, size)
           .ok();
     });
     rusage usage{};

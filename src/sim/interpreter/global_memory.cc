@@ -164,7 +164,7 @@ absl::Status GlobalMemory::run_tensor_access(const ir::Op& op, Frame& frame) {
     if (loads) {
       cell = pointer ? loaded(type.dtype(), read(pointer->bits, bytes)) : Cell();
     } else if (pointer) {
-      const ir::Merge merge = op.attr<ir::MergeAttr>().merge;
+      const ir::Merge merge = op.attr<ir::TensorAttr>().merge;
       const AtomicKind kind =
           merge == ir::Merge::none ? AtomicKind::exchange : ir::atomic_kind(merge);
       write(pointer->bits, bytes,

@@ -13,12 +13,7 @@ using llvm::Value;
 llvm::AllocaInst* cursor_variable(Emitter& emitter, const ir::Op& step) {
   const OpKind mover = step.kind == OpKind::acquire ? OpKind::commit : step.kind;
   llvm::AllocaInst*& variable = emitter.cursors[{step.operand(0)->op, mover}];
-  if (!variable) {
-    llvm::BasicBlock& entry = emitter.GetInsertBlock()->getParent()->getEntryBlock();
-    llvm::IRBuilder<> start(&entry, entry.begin());
-    variable = start.CreateAlloca(llvm::ArrayType::get(emitter.getInt32Ty(), 2));
-    start.CreateStore(llvm::Constant::getNullValue(variable->getAllocatedType()), variable);
-  }
+  if (!variable) variable = emitter.zeroed_variable(llvm::ArrayType::get(emitter.getInt32Ty(), 2));
   return variable;
 }
 

@@ -280,11 +280,21 @@ void lower_elementwise(Emitter& emitter, const ir::Op& op) {
 
   ElementLowering lower(emitter, op);
   Slots results = emitter.slots(op.operand(0));
+  // Chips do this arithmetic on two 16-bit floats at once, where they share a register.
+  const bool in_pairs =
+      type.is_float() && ir::bit_width(type.dtype()) == 16 &&
+      (op.kind == OpKind::add || op.kind == OpKind::sub || op.kind == OpKind::mul);
   for (size_t slot = 0; slot < results.size(); ++slot) {
     if (!results[slot]) continue;
+    const bool is_pair =
+        in_pairs && slot % 2 == 0 && slot + 1 < results.size() && results[slot + 1];
     Slots operands;
-    for (const ir::Value* operand : op.operands()) operands.push_back(emitter.slots(operand)[slot]);
-    results[slot] = lower(operands);
+    for (const ir::Value* operand : op.operands()) {
+      operands.push_back(
+          emitter.pack(llvm::ArrayRef(emitter.slots(operand)).slice(slot, is_pair ? 2 : 1)));
+    }
+    llvm::copy(emitter.unpack(lower(operands)), results.begin() + slot);
+    if (is_pair) ++slot;
   }
   emitter.bind(op.result(), std::move(results));
 }

@@ -5,8 +5,25 @@
 #include <bit>
 
 #include <llvm/IR/Module.h>
+#include <llvm/IR/PatternMatch.h>
 
 namespace kiln::targets {
+namespace {
+
+// The word whose halves two 16-bit floats are, if they are. LLVM simplifies each half on its own
+// before it could see that.
+llvm::Value* word_split_into(llvm::Value* low, llvm::Value* high) {
+  using namespace llvm::PatternMatch;
+  llvm::Value* word = nullptr;
+  const bool are_halves =
+      match(high, m_BitCast(m_Trunc(m_Shr(m_Value(word), m_SpecificInt(16))))) &&
+      match(low,
+            m_BitCast(m_Trunc(m_CombineOr(m_Specific(word), m_Shr(m_Specific(word), m_Zero())))));
+  return are_halves && word->getType()->isIntegerTy(32) && low->getType()->is16bitFPTy() ? word
+                                                                                         : nullptr;
+}
+
+}  // namespace
 
 Emitter::Emitter(llvm::Module& module, const ir::Function& function, const Chip& chip)
     : IRBuilder(module.getContext()),
@@ -64,8 +81,11 @@ llvm::Value* Emitter::from_memory(llvm::Value* stored, ir::Element element) {
 
 llvm::Value* Emitter::pack(llvm::ArrayRef<llvm::Value*> values) {
   if (values.size() == 1) return values[0];
-  llvm::Value* vector =
-      llvm::PoisonValue::get(llvm::FixedVectorType::get(values[0]->getType(), values.size()));
+  llvm::Type* type = llvm::FixedVectorType::get(values[0]->getType(), values.size());
+  if (llvm::Value* word = values.size() == 2 ? word_split_into(values[0], values[1]) : nullptr) {
+    return CreateBitCast(word, type);
+  }
+  llvm::Value* vector = llvm::PoisonValue::get(type);
   for (size_t index = 0; index < values.size(); ++index) {
     vector = CreateInsertElement(vector, values[index], index);
   }
@@ -304,6 +324,14 @@ llvm::Value* Emitter::advance(llvm::Value* address, int64_t bytes) {
   if (bytes == 0) return address;
   const bool is_shared = address->getType()->getPointerAddressSpace() == kSharedSpace;
   return CreatePtrAdd(address, llvm::ConstantInt::getSigned(getIntNTy(is_shared ? 32 : 64), bytes));
+}
+
+llvm::AllocaInst* Emitter::zeroed_variable(llvm::Type* type) {
+  llvm::BasicBlock& entry = GetInsertBlock()->getParent()->getEntryBlock();
+  llvm::IRBuilder<> start(&entry, entry.begin());
+  llvm::AllocaInst* variable = start.CreateAlloca(type);
+  start.CreateStore(llvm::Constant::getNullValue(type), variable);
+  return variable;
 }
 
 llvm::Value* Emitter::call(llvm::Intrinsic::ID intrinsic, llvm::Type* result,

@@ -109,6 +109,9 @@ class Emitter : public llvm::IRBuilder<> {
   llvm::Value* call(llvm::Intrinsic::ID intrinsic, llvm::Type* result,
                     llvm::ArrayRef<llvm::Value*> arguments = {});
 
+  // A thread's variable that starts as zero with the kernel. LLVM turns it into registers.
+  llvm::AllocaInst* zeroed_variable(llvm::Type* type);
+
   // Each channel's cursors, by op, which channels.cc makes on first use.
   std::map<std::pair<const ir::Op*, ir::OpKind>, llvm::AllocaInst*> cursors;
 

@@ -254,9 +254,6 @@ class RegionLowering {
       case OpKind::store: return lower_store(emitter_, op);
       case OpKind::atomic: return lower_atomic(emitter_, op);
       case OpKind::reduce: return lower_reduce(emitter_, op);
-      case OpKind::reduce_blocks: return lower_reduce_blocks(emitter_, op);
-      case OpKind::cluster_barrier:
-        return emitter_.vendor->cluster_barrier(op.attr<ir::RelaxedAttr>().relaxed);
       case OpKind::undefined: return lower_undefined(op);
       case OpKind::scan: return lower_scan(emitter_, op);
       case OpKind::map: return lower_map(emitter_, op);

@@ -84,47 +84,4 @@ void lower_reduce(Emitter& emitter, const ir::Op& op) {
   Reduction(emitter, op).run(emitter.layout(op.result()));
 }
 
-// Each block leaves its values in its scratch, where all of them read them.
-void lower_reduce_blocks(Emitter& emitter, const ir::Op& op) {
-  constexpr int kPlaceBytes = 8;
-  const Combiner combine(emitter, op);
-  const Layout layout = emitter.layout(op.result());
-  Tuples tuples = combine.inputs();
-  Value* own =
-      emitter.CreatePtrAdd(emitter.scalar(op.scratch()),
-                           emitter.CreateMul(emitter.apply(layout.threads(), emitter.thread()),
-                                             emitter.getInt32(kPlaceBytes)));
-  const auto address = [&](int slot, int input, int word) {
-    const int place = (input << layout.cover().bits()) + layout.registers.apply(slot);
-    return emitter.advance(own, place * kPlaceBytes + word * 4);
-  };
-  emitter.when(emitter.is_owner(layout), [&] {
-    for (const auto& [slot, tuple] : llvm::enumerate(tuples)) {
-      for (const auto& [input, value] : llvm::enumerate(tuple)) {
-        for (const auto& [word, bits] : llvm::enumerate(emitter.to_words(value))) {
-          emitter.CreateStore(bits, address(slot, input, word));
-        }
-      }
-    }
-  });
-  emitter.vendor->cluster_barrier(false);
-  for (const auto& [slot, tuple] : llvm::enumerate(tuples)) {
-    const Tuple mine = tuple;
-    for (int rank = 0; rank < emitter.function.attr.num_ctas && !mine.empty(); ++rank) {
-      Tuple theirs;
-      for (const auto& [input, value] : llvm::enumerate(mine)) {
-        Slots words = emitter.to_words(value);
-        for (const auto& [word, bits] : llvm::enumerate(words)) {
-          bits = emitter.vendor->load_from_block(address(slot, input, word), rank);
-        }
-        theirs.push_back(emitter.from_words(words, value->getType()));
-      }
-      tuple = rank == 0 ? theirs : combine(tuple, theirs);
-    }
-  }
-  // No block may reuse its scratch, or end, while others still read it.
-  emitter.vendor->cluster_barrier(false);
-  combine.bind_results(tuples);
-}
-
 }  // namespace kiln::targets

@@ -91,10 +91,6 @@ class Vendor {
 
   // For vendors whose warps can specialize.
   virtual void set_registers(int /*count*/, bool /*increases*/) {}
-  // For vendors that have clusters: a barrier among all their threads, and a word of another
-  // block's shared memory.
-  virtual void cluster_barrier(bool /*relaxed*/) {}
-  virtual llvm::Value* load_from_block(llvm::Value* /*address*/, int /*rank*/) { return nullptr; }
   // True in one lane of the warp, always the same.
   virtual llvm::Value* elect_lane() = 0;
 };

@@ -28,10 +28,16 @@ void lower_mma_async(Emitter& emitter, const ir::Op& op);
 void lower_mma_wait(Emitter& emitter, const ir::Op& op);
 void lower_turn(Emitter& emitter, const ir::Op& op);
 
-// tma.cc
+// cluster.cc
+void cluster_barrier(Emitter& emitter, bool relaxed);
+void prepare_inboxes(Emitter& emitter);
+void lower_reduce_blocks(Emitter& emitter, const ir::Op& op);
 llvm::Value* block_rank(Emitter& emitter);
 // The 32-bit address, in the cluster's window, of the same place in another block's shared memory.
 llvm::Value* address_in_block(Emitter& emitter, llvm::Value* address, llvm::Value* rank);
+
+// tma.cc
+void wait_for_phase(Emitter& emitter, llvm::Value* mbarrier, llvm::Value* parity);
 
 // Tensor maps, bulk copies and the mbarriers of the channels that they fill. tma_store.cc has the
 // copies out.
@@ -50,12 +56,12 @@ class Tma {
  private:
   enum class Signal : uint8_t { full, empty };
   llvm::Value* signal(const ir::Op& channel, Signal which, llvm::Value* slot);
-  void wait_for_phase(llvm::Value* mbarrier, llvm::Value* parity);
   // Calls issue(the map, the box's coordinates from the innermost, its place in shared memory) for
   // the boxes of a buffer whose first element is at `offsets` in the op's tensor.
   void for_each_box(const ir::Op& op, const Buffer& buffer, const Slots& offsets,
                     llvm::function_ref<void(llvm::Value*, const Slots&, llvm::Value*)> issue);
-  // In one thread. It ends the thread's group of copies.
+  // Each runs in one thread. The second ends the thread's group of copies.
+  void load_boxes(const ir::Op& op);
   void store_boxes(const ir::Op& op, const Buffer& buffer, const Slots& offsets);
 
   Emitter& emitter_;

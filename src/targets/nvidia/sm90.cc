@@ -35,7 +35,8 @@ ir::MatrixInstruction make_wgmma(const ir::MatrixInstruction& per_warp) {
 std::vector<Chip> sm90_chips() {
   Chip chip = make_sm80_chip(90, 227, "+ptx84");
   chip.llvm_cpu = "sm_90a";
-  chip.copy_engine = ir::CopyEngine{.takes_tensor_maps = true, .stores_by_warp = true};
+  chip.copy_engine =
+      ir::CopyEngine{.takes_tensor_maps = true, .stores_by_warp = true, .merges = true};
   chip.cluster_blocks = 8;
   chip.has_async_proxy = true;
   chip.partition_warps = 4;

@@ -56,17 +56,6 @@ int releasing_blocks(const ir::Op& channel, const ir::Function& function) {
 
 }  // namespace
 
-Value* block_rank(Emitter& emitter) {
-  return emitter.call(llvm::Intrinsic::nvvm_read_ptx_sreg_cluster_ctarank, emitter.getInt32Ty());
-}
-
-Value* address_in_block(Emitter& emitter, Value* address, Value* rank) {
-  Ptx ptx(emitter);
-  ptx.output(emitter.getInt32Ty());
-  ptx.inputs({address, rank});
-  return ptx.compute("mapa.shared::cluster.u32 $0, $1, $2;")[0];
-}
-
 Tma::Tma(Emitter& emitter) : emitter_(emitter) {
   ir::walk(emitter.function.body(), [&](const ir::Op* op) {
     const auto request = [&](const ir::Dims& shape, ir::Type buffer) {
@@ -121,7 +110,7 @@ void Tma::begin_kernel(llvm::Function& kernel) {
     Ptx(emitter_).run(is_shared_by_blocks ? "fence.mbarrier_init.release.cluster;"
                                           : "fence.proxy.async.shared::cta;");
   });
-  if (is_shared_by_blocks) return emitter_.vendor->cluster_barrier(true);
+  if (is_shared_by_blocks) return cluster_barrier(emitter_, true);
   emitter_.vendor->barrier();
 }
 
@@ -132,8 +121,8 @@ Value* Tma::signal(const ir::Op& channel, Signal which, Value* slot) {
                                emitter_.CreateMul(slot, emitter_.getInt32(kMbarrierBytes)));
 }
 
-void Tma::wait_for_phase(Value* mbarrier, Value* parity) {
-  Ptx ptx(emitter_);
+void wait_for_phase(Emitter& emitter, Value* mbarrier, Value* parity) {
+  Ptx ptx(emitter);
   const std::string address = ptx.address(mbarrier);
   ptx.run(
       absl::StrFormat("{ .reg .pred done; again: mbarrier.try_wait.parity.shared::cta.b64 done, "
@@ -144,26 +133,24 @@ void Tma::wait_for_phase(Value* mbarrier, Value* parity) {
 void Tma::step_channel(const ir::Op& op, const Cursor& cursor) {
   const ir::Op& channel = *op.operand(0)->op;
   if (op.kind == OpKind::acquire) {
-    Value* full = filling_[&channel] = signal(channel, Signal::full, cursor.slot);
+    filling_[&channel] = signal(channel, Signal::full, cursor.slot);
     // The first time round, this asks for the phase before the first, which counts as complete.
     // The whole warp waits, so that it stays converged.
     emitter_.when(emitter_.partition.is_one_thread ? emitter_.getTrue()
                                                    : emitter_.CreateIsNull(emitter_.warp()),
                   [&] {
-                    wait_for_phase(signal(channel, Signal::empty, cursor.slot),
+                    wait_for_phase(emitter_, signal(channel, Signal::empty, cursor.slot),
                                    emitter_.CreateXor(cursor.phase, 1));
                   });
-    int64_t bytes = 0;
-    for (const ir::Value* slot : op.results) {
-      bytes += ir::element_count(slot->type.shape()) * slot->type.element().bytes();
-    }
+  } else if (op.kind == OpKind::commit) {
     emitter_.in_one_thread([&] {
       Ptx ptx(emitter_);
-      ptx.run(absl::StrFormat("mbarrier.arrive.expect_tx.shared::cta.b64 _, %s, %d;",
-                              ptx.address(full), bytes));
+      const std::string full = ptx.address(signal(channel, Signal::full, cursor.slot));
+      ptx.run(absl::StrFormat("%smbarrier.arrive.shared::cta.b64 _, %s;",
+                              ptx.when(emitter_.scalar(op.operand(1))), full));
     });
   } else if (op.kind == OpKind::wait) {
-    wait_for_phase(signal(channel, Signal::full, cursor.slot), cursor.phase);
+    wait_for_phase(emitter_, signal(channel, Signal::full, cursor.slot), cursor.phase);
   } else if (op.kind == OpKind::release) {
     // A fence stands before the release if lanes read the slot themselves, and one speaks for all.
     if (op.previous && op.previous->kind == OpKind::proxy_fence) {
@@ -208,35 +195,55 @@ void Tma::for_each_box(const ir::Op& op, const Buffer& buffer, const Slots& offs
 }
 
 void Tma::copy_in(const ir::Op& op) {
+  emitter_.in_one_thread([&] {
+    const Slots offsets = block_offsets(emitter_, op);
+    Value* is_plain = emitter_.getTrue();
+    for (const auto& [dim, offset] : llvm::enumerate(offsets)) {
+      if ((op.attr<ir::TensorAttr>().open >> dim & 1) == 0) continue;
+      is_plain = emitter_.both(is_plain, emitter_.CreateIsNotNeg(offset));
+    }
+    emitter_.when(is_plain, [&] { load_boxes(op); });
+    // The engine would give zeros where the pointers reached below the tensor's start.
+    emitter_.when(emitter_.CreateNot(is_plain), [&] {
+      copy_block_by_elements(emitter_, op, Buffer::of(emitter_, op.operand(-1)), offsets,
+                             emitter_.getInt32(0), 1);
+      Ptx(emitter_).run("fence.proxy.async.shared::cta;");
+    });
+  });
+}
+
+void Tma::load_boxes(const ir::Op& op) {
   const ir::Value* view = op.operand(-1);
   const int blocks = emitter_.function.attr.num_ctas;
-  emitter_.in_one_thread([&] {
-    Buffer share = Buffer::of(emitter_, view);
-    Slots offsets = block_offsets(emitter_, op);
-    share.shape = copied_shape(view, blocks);
-    for (int dim = 0; dim < std::ssize(offsets); ++dim) {
-      if (share.shape[dim] == view->type.shape()[dim]) continue;
-      ir::Dims next(offsets.size(), 0);
-      next[dim] = share.shape[dim];
-      const auto times_rank = [&](int step) {
-        return emitter_.CreateMul(block_rank(emitter_), emitter_.getInt32(step));
-      };
-      offsets[dim] = emitter_.CreateAdd(offsets[dim], times_rank(next[dim]));
-      share.address = emitter_.CreatePtrAdd(
-          share.address, times_rank(share.layout.offset(next) * share.place_bytes));
-    }
-    for_each_box(op, share, offsets, [&](Value* map, const Slots& coordinates, Value* place) {
-      Ptx ptx(emitter_);
-      const std::array operands = {ptx.address(place), ptx.input(map), ptx.inputs(coordinates),
-                                   ptx.address(filling_[ir::channel_of(view)])};
-      const bool to_all = is_multicast(view);
-      ptx.run(absl::StrFormat(
-          "cp.async.bulk.tensor.%dd.shared::cluster.global.mbarrier::complete_tx::bytes%s "
-          "%s, [%s, %s], %s%s;",
-          coordinates.size(), to_all ? ".multicast::cluster" : "", operands[0], operands[1],
-          operands[2], operands[3],
-          to_all ? ", " + ptx.input(emitter_.getInt16((1 << blocks) - 1)) : ""));
-    });
+  Value* full = filling_[ir::channel_of(view)];
+  Ptx expect(emitter_);
+  expect.run(absl::StrFormat("mbarrier.expect_tx.shared::cta.b64 %s, %d;", expect.address(full),
+                             ir::element_count(view->type.shape()) * view->type.element().bytes()));
+  Buffer share = Buffer::of(emitter_, view);
+  Slots offsets = block_offsets(emitter_, op);
+  share.shape = copied_shape(view, blocks);
+  for (int dim = 0; dim < std::ssize(offsets); ++dim) {
+    if (share.shape[dim] == view->type.shape()[dim]) continue;
+    ir::Dims next(offsets.size(), 0);
+    next[dim] = share.shape[dim];
+    const auto times_rank = [&](int step) {
+      return emitter_.CreateMul(block_rank(emitter_), emitter_.getInt32(step));
+    };
+    offsets[dim] = emitter_.CreateAdd(offsets[dim], times_rank(next[dim]));
+    share.address = emitter_.CreatePtrAdd(
+        share.address, times_rank(share.layout.offset(next) * share.place_bytes));
+  }
+  for_each_box(op, share, offsets, [&](Value* map, const Slots& coordinates, Value* place) {
+    Ptx ptx(emitter_);
+    const std::array operands = {ptx.address(place), ptx.input(map), ptx.inputs(coordinates),
+                                 ptx.address(full)};
+    const bool to_all = is_multicast(view);
+    ptx.run(absl::StrFormat(
+        "cp.async.bulk.tensor.%dd.shared::cluster.global.mbarrier::complete_tx::bytes%s "
+        "%s, [%s, %s], %s%s;",
+        coordinates.size(), to_all ? ".multicast::cluster" : "", operands[0], operands[1],
+        operands[2], operands[3],
+        to_all ? ", " + ptx.input(emitter_.getInt16((1 << blocks) - 1)) : ""));
   });
 }
 

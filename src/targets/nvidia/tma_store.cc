@@ -33,15 +33,19 @@ void fill_box(Emitter& emitter, const ir::Value* tile, uint32_t position, const 
 }  // namespace
 
 void Tma::store_boxes(const ir::Op& op, const Buffer& buffer, const Slots& offsets) {
+  const ir::Merge merge = op.attr<ir::TensorAttr>().merge;
+  const bool merges = merge != ir::Merge::none;
   Value* signs = emitter_.getInt32(0);
   for (Value* offset : offsets) signs = emitter_.CreateOr(signs, offset);
   emitter_.when(emitter_.CreateIsNotNeg(signs), [&] {
     for_each_box(op, buffer, offsets, [&](Value* map, const Slots& coordinates, Value* place) {
       Ptx ptx(emitter_);
       const std::array operands = {ptx.input(map), ptx.inputs(coordinates), ptx.address(place)};
-      ptx.run(
-          absl::StrFormat("cp.async.bulk.tensor.%dd.global.shared::cta.bulk_group [%s, %s], %s;",
-                          coordinates.size(), operands[0], operands[1], operands[2]));
+      ptx.run(absl::StrFormat(
+          "cp%s.async.bulk.tensor.%dd.global.shared::cta%s.bulk_group [%s, %s], %s;",
+          merges ? ".reduce" : "", coordinates.size(),
+          merges ? absl::StrCat(".", ir::spelling(merge)) : "", operands[0], operands[1],
+          operands[2]));
     });
   });
   // The engine faults on a store that starts at a negative coordinate. That is rare enough for the

@@ -34,6 +34,7 @@ class Nvidia : public Vendor {
     }
     if (in_clusters())
       kernel.addFnAttr("nvvm.cluster_dim", absl::StrCat(emitter_.function.attr.num_ctas, ",1,1"));
+    prepare_inboxes(emitter_);
     tma_.begin_kernel(kernel);
   }
 
@@ -82,20 +83,6 @@ class Nvidia : public Vendor {
     emitter_.CreateIntrinsic(nvvm_barrier_cta_sync_aligned_count,
                              {emitter_.getInt32(1 + partition.index),
                               emitter_.getInt32(partition.warps * emitter_.chip.wave_size)});
-  }
-
-  void cluster_barrier(bool relaxed) override {
-    Ptx(emitter_).run(relaxed ? "barrier.cluster.arrive.relaxed.aligned;"
-                              : "barrier.cluster.arrive.aligned;");
-    Ptx(emitter_).run("barrier.cluster.wait.aligned;");
-  }
-
-  Value* load_from_block(Value* address, int rank) override {
-    Value* remote = address_in_block(emitter_, address, emitter_.getInt32(rank));
-    Ptx ptx(emitter_);
-    const std::string result = ptx.output(emitter_.getInt32Ty());
-    return ptx.run(
-        absl::StrFormat("ld.shared::cluster.b32 %s, %s;", result, ptx.address(remote)))[0];
   }
 
   void set_registers(int count, bool increases) override {
@@ -208,6 +195,9 @@ class Nvidia : public Vendor {
       case OpKind::tensor_copy_out: return tma_.copy_out(op);
       case OpKind::warp_copy_out: return tma_.copy_out_by_warps(op);
       case OpKind::block_rank: return emitter_.bind(op.result(), {block_rank(emitter_)});
+      case OpKind::reduce_blocks: return lower_reduce_blocks(emitter_, op);
+      case OpKind::cluster_barrier:
+        return cluster_barrier(emitter_, op.attr<ir::RelaxedAttr>().relaxed);
       case OpKind::turn: return lower_turn(emitter_, op);
       case OpKind::copy_out_wait: return tma_.wait_for_copies_out(op.attr<ir::SpaceAttr>().space);
       case OpKind::mma_async: return lower_mma_async(emitter_, op);

@@ -3,6 +3,7 @@
 #include <bit>
 
 #include <absl/strings/str_format.h>
+#include <llvm/IR/IntrinsicsNVPTX.h>
 
 #include "targets/nvidia/families.h"
 #include "targets/nvidia/ptx.h"
@@ -110,6 +111,15 @@ void pin(Emitter& emitter, Slots& values, const std::string& instruction = "") {
   }
 }
 
+// Whether arithmetic was scheduled between an earlier wait and this one, to run during its product.
+bool follows_overlapped_work(const ir::Op& wait) {
+  for (const ir::Op* op = wait.previous; op && op->kind != ir::OpKind::mma_async;
+       op = op->previous) {
+    if (op->kind == ir::OpKind::mma_wait) return true;
+  }
+  return false;
+}
+
 struct Product {
   int row, column, width;
   llvm::SmallVector<int, 128> slots;  // of its accumulators, in the instruction's order
@@ -190,6 +200,9 @@ void lower_mma_async(Emitter& emitter, const ir::Op& op) {
 
 void lower_mma_wait(Emitter& emitter, const ir::Op& op) {
   const int in_flight = op.attr<ir::WaitAttr>().in_flight;
+  // ptxas would move the wait above that arithmetic, but moves nothing across a profiling event.
+  if (follows_overlapped_work(op))
+    emitter.CreateIntrinsic(llvm::Intrinsic::nvvm_pm_event_mask, {emitter.getInt16(1)});
   Slots sums = emitter.slots(op.operand(0));
   Slots none;
   // A product that is only carried to the next trip may still be running, and must not be touched.

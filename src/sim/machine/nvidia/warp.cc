@@ -196,6 +196,7 @@ constexpr WarpIntrinsic kWarpIntrinsics[] = {
     {"redux.sync.umin",
      [](Step& step) { reduce(step, [](uint32_t a, uint32_t b) { return std::min(a, b); }); }},
     {"nanosleep", [](Step& /*step*/) {}},
+    {"pm.event.mask", [](Step& /*step*/) {}},
     {"bar.warp.sync", synchronize_warp},
     {"elect.sync", elect, 90},
 };

@@ -1,0 +1,143 @@
+"""The cases of the attention suites. References are computed in float64, a head at a time."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.nn.attention.flex_attention import create_block_mask, flex_attention
+
+import kiln_kernels
+import triton_attention
+from problem import Configurations, Problem, bandwidth_problem, normal
+
+TOKENS = 16384
+WIDTH = 2048
+# Features, length and whether it is causal.
+CASES = [
+    (features, length, causal)
+    for features, length in ((128, 4096), (128, 16384), (64, 4096))
+    for causal in (False, True)
+]
+CAP = 30.0
+WINDOW = 1024
+
+
+def inputs(features: int, length: int) -> Tensor:
+    return normal(3, TOKENS // length, WIDTH // features, length, features)
+
+
+def visible(length: int, causal: bool, window: int | None = None) -> Tensor:
+    mask = torch.ones((length, length), device="cuda", dtype=torch.bool)
+    return mask.tril().triu(1 - (window or length)) if causal else mask
+
+
+def exact_head(qkv: Tensor, mask: Tensor, cap: float | None = None) -> Tensor:
+    q, k, v = qkv
+    scores = q @ k.T / q.shape[-1] ** 0.5
+    if cap:
+        scores = cap * torch.tanh(scores / cap)
+    return scores.masked_fill(~mask, float("-inf")).softmax(-1) @ v
+
+
+def exact(qkv: Tensor, mask: Tensor, cap: float | None = None) -> Tensor:
+    heads = qkv.flatten(1, 2).unbind(1)
+    results = [exact_head(head.double(), mask, cap).float() for head in heads]
+    return torch.stack(results).view(qkv.shape[1:])
+
+
+def exact_gradients(qkv: Tensor, given: Tensor, mask: Tensor) -> Tensor:
+    results = []
+    for head, head_given in zip(qkv.flatten(1, 2).unbind(1), given.flatten(0, 1), strict=True):
+        leaf = head.double().requires_grad_()
+        results += torch.autograd.grad(exact_head(leaf, mask), leaf, head_given.double())
+    return torch.stack(results, 1).float().view(qkv.shape)
+
+
+def cudnn(q: Tensor, k: Tensor, v: Tensor, causal: bool) -> Tensor:
+    with sdpa_kernel(SDPBackend.CUDNN_ATTENTION):
+        return functional.scaled_dot_product_attention(q, k, v, is_causal=causal)
+
+
+def operations(out: Tensor, causal: bool) -> float:
+    return float(4 * out.numel() * out.shape[2] / (2 if causal else 1))
+
+
+def forward(features: int, length: int, causal: bool) -> Problem:
+    qkv = inputs(features, length)
+    out = torch.empty_like(qkv[0])
+    contenders: dict[str, Configurations] = {
+        "kiln": {"library": kiln_kernels.attention(qkv, out, None, causal)},
+        "cudnn": {"sdpa": partial(cudnn, *qkv, causal=causal)},
+        "triton": triton_attention.attention(qkv, out, causal),
+    }
+    reference = exact(qkv, visible(length, causal))
+    return Problem(out, reference, contenders, operations(out, causal), "TFLOP/s")
+
+
+def backward(features: int, length: int, causal: bool) -> Problem:
+    qkv = inputs(features, length)
+    given = normal(*qkv.shape[1:])
+    gradients = torch.empty_like(qkv)
+    q, k, v = (array.detach().requires_grad_() for array in qkv)
+    peer = partial(torch.autograd.grad, cudnn(q, k, v, causal), (q, k, v), given, retain_graph=True)
+    contenders: dict[str, Configurations] = {
+        "kiln": {"library": kiln_kernels.attention_backward(qkv, given, gradients, causal)},
+        "cudnn": {"sdpa": peer},
+    }
+    reference = exact_gradients(qkv, given, visible(length, causal))
+    return Problem(gradients, reference, contenders, 2.5 * operations(given, causal), "TFLOP/s")
+
+
+def soft_cap_and_window(features: int, length: int) -> Problem:
+    qkv = inputs(features, length)
+    out = torch.empty_like(qkv[0])
+
+    def cap(score: Tensor, _batch: Tensor, _head: Tensor, _query: Tensor, _key: Tensor) -> Tensor:
+        return CAP * torch.tanh(score / CAP)
+
+    def in_window(_batch: Tensor, _head: Tensor, query: Tensor, key: Tensor) -> Tensor:
+        return (key <= query) & (key > query - WINDOW)
+
+    blocks = create_block_mask(in_window, None, None, length, length)
+    flex = partial(torch.compile(flex_attention), *qkv, score_mod=cap, block_mask=blocks)
+    contenders: dict[str, Configurations] = {
+        "kiln": {"library": kiln_kernels.capped_attention(qkv, out, CAP, WINDOW)},
+        "flex": {"compiled": flex},
+    }
+    mask = visible(length, True, WINDOW)
+    work = operations(out, False) * mask.float().mean().item()
+    return Problem(out, exact(qkv, mask, CAP), contenders, work, "TFLOP/s")
+
+
+def paged_decode(batch: int, length: int, page_size: int) -> Problem:
+    heads, key_heads, features = 32, 8, 128
+    pages = batch * length // page_size
+    q = normal(batch, heads, features)
+    cache = normal(2, pages, page_size, key_heads, features)
+    table = torch.randperm(pages, device="cuda", dtype=torch.int32).view(batch, -1)
+    lengths = torch.full((batch,), length, device="cuda", dtype=torch.int32)
+    out = torch.empty_like(q)
+
+    def exact_sequence(query: Tensor, own_pages: Tensor) -> Tensor:
+        k, v = cache[:, own_pages].flatten(1, 2).transpose(1, 2).double()
+        scores = query.view(key_heads, -1, features).double() @ k.mT / features**0.5
+        return (scores.softmax(-1) @ v).flatten(0, 1).float()
+
+    reference = torch.stack(list(map(exact_sequence, q, table)))
+    kiln = {"library": kiln_kernels.paged_decode(q, cache, table, lengths, out)}
+    return bandwidth_problem(out, reference, cache.nbytes, {"kiln": kiln})
+
+
+def name_of(features: int, length: int, causal: bool) -> str:
+    return f"{features}x{length}{'_causal' if causal else ''}"
+
+
+SUITES: Mapping[str, Mapping[str, Callable[[], Problem]]] = {
+    "attention": {name_of(*case): partial(forward, *case) for case in CASES},
+    "attention_backward": {name_of(*case): partial(backward, *case) for case in CASES},
+    "attention_variant": {"128x4096": partial(soft_cap_and_window, 128, 4096)},
+    "decode": {f"pages_of_{size}": partial(paged_decode, 64, 8192, size) for size in (16, 64)},
+}

@@ -1,0 +1,144 @@
+// Attention's backward pass. A program keeps a block of keys, and goes through their queries.
+//
+// Scores have keys along their rows, so that the weights and their gradients are left operands,
+// which stay in registers. The gradient of q comes out transposed, and is summed over programs.
+#include "attention_kernel.h"
+
+namespace kiln::kernels {
+namespace {
+
+// The workspace. It takes three parameters, and has whole blocks of queries for each head.
+class QueryData {
+ public:
+  QueryData(const AttentionConfig& config, const AttentionSizes& sizes, Parameters& parameters)
+      : heads_(sizes.heads),
+        block_(config.block_queries),
+        width_(config.width),
+        blocks_(tl::cdiv(sizes.queries, block_)) {
+    const auto [log2_sums, products, gradients] = parameters.take<3>();
+    const Tile count = sizes.batch * sizes.heads * blocks_;
+    for (const Tile& base : {log2_sums, products}) {
+      vectors_.push_back(
+          tl::make_tensor_descriptor(base, {count, block_}, {block_, 1}, {1, block_}));
+    }
+    gradients_.emplace(tl::make_tensor_descriptor(
+        gradients, {count, width_, block_}, {width_ * block_, block_, 1}, {1, width_, block_}));
+  }
+
+  Tile index(const Tile& batch, const Tile& head, const Tile& query) const {
+    return (batch * heads_ + head) * blocks_ + query / block_;
+  }
+  // Each query's log2 of its softmax's denominator, and its sum of out times out's gradient.
+  const tl::TensorDescriptor& log2_sums() const { return vectors_[0]; }
+  const tl::TensorDescriptor& products() const { return vectors_[1]; }
+  const tl::TensorDescriptor& gradients() const { return *gradients_; }
+
+  // For the kernels that have a program for each block.
+  std::array<Tile, 3> own_place() const {
+    const Tile index = tl::program_id(0);
+    return {index / blocks_ / heads_, index / blocks_ % heads_, index % blocks_ * block_};
+  }
+
+ private:
+  Tile heads_;
+  int block_, width_;
+  Tile blocks_;
+  std::vector<tl::TensorDescriptor> vectors_;
+  std::optional<tl::TensorDescriptor> gradients_;
+};
+
+}  // namespace
+
+void attention_prepare_kernel(const AttentionConfig& config, Parameters& parameters) {
+  const int bq = config.block_queries;
+  const AttentionSizes sizes(parameters);
+  const QueryData data(config, sizes, parameters);
+  const std::array of_queries = {sizes.batch, sizes.heads, sizes.queries, sizes.features};
+  const HeadBlocks out(parameters, of_queries, bq, config.width);
+  const HeadBlocks out_gradient(parameters, of_queries, bq, config.width);
+  const auto [log_sums] = parameters.take<1>();
+
+  const auto [batch, head, row] = data.own_place();
+  const Tile products =
+      out.load(batch, head, row).to(tl::float32) * out_gradient.load(batch, head, row);
+  data.products().store({tl::program_id(0), 0}, tl::sum(products, {.axis = 1})(none, all));
+  // +inf gives weights of 0 to a query that is past the end, or sees nothing.
+  const Tile rows = (row + tl::arange(0, bq))(none, all);
+  const Tile start = (batch * sizes.heads + head).to(tl::int64) * sizes.queries;
+  const Tile given =
+      tl::load(log_sums + start + rows, {.mask = rows < sizes.queries, .other = kInfinity});
+  data.log2_sums().store({tl::program_id(0), 0},
+                         tl::where(given == -kInfinity, kInfinity, given * kLog2E));
+  data.gradients().store({tl::program_id(0), 0, 0}, tl::zeros({1, config.width, bq}, tl::float32));
+}
+
+void attention_backward_kernel(const AttentionConfig& config, const AttentionVariant& variant,
+                               Parameters& parameters) {
+  const int bq = config.block_queries, bk = config.block_keys;
+  const AttentionSizes sizes(parameters);
+  const QueryData data(config, sizes, parameters);
+  const Tile key_heads = sizes.heads / sizes.group;
+  const std::array of_queries = {sizes.batch, sizes.heads, sizes.queries, sizes.features};
+  const std::array of_keys = {sizes.batch, key_heads, sizes.keys, sizes.features};
+  const HeadBlocks q(parameters, of_queries, bq, config.width);
+  const HeadBlocks k(parameters, of_keys, bk, config.width);
+  const HeadBlocks v(parameters, of_keys, bk, config.width);
+  const HeadBlocks out_gradient(parameters, of_queries, bq, config.width);
+  const HeadBlocks k_gradient(parameters, of_keys, bk, config.width);
+  const HeadBlocks v_gradient(parameters, of_keys, bk, config.width);
+
+  const Tile blocks = tl::cdiv(sizes.keys, bk);
+  const Tile batch = tl::program_id(0) / blocks / key_heads;
+  const Tile key_head = tl::program_id(0) / blocks % key_heads;
+  const Tile row = tl::program_id(0) % blocks * bk;
+  const Visibility visibility(config, variant, sizes, batch);
+  const Tile keys = k.load(batch, key_head, row);
+  const Tile values = v.load(batch, key_head, row);
+  Tile key_sum = tl::zeros({bk, config.width}, tl::float32);
+  Tile value_sum = key_sum;
+  const auto [first, end] = visibility.queries_of(row, bk);
+  const Tile steps = tl::maximum(tl::cdiv(end, bq) - first / bq, 0);
+  Tile head = key_head * sizes.group;
+  Tile step = 0;
+  for ([[maybe_unused]] const Tile& trip : tl::range(steps * sizes.group)) {
+    const Tile at = (first / bq + step) * bq;
+    const Tile index = data.index(batch, head, at);
+    const ScorePlace place{batch, head, (at + tl::arange(0, bq))(none, all),
+                           (row + tl::arange(0, bk))(all, none), parameters.rest()};
+    const Tile queries = q.load(batch, head, at);
+    const Tile raw = tl::dot(keys, tl::trans(queries));
+    const Tile given = out_gradient.load(batch, head, at);
+    const Tile by_weights = tl::dot(values, tl::trans(given));
+
+    Tile scores = variant.score ? variant.score(raw * sizes.scale, place) : raw;
+    visibility.hide(scores, place, at, row);
+    const Tile factor = variant.score ? Tile(kLog2E) : sizes.scale * kLog2E;
+    const Tile weights = tl::exp2(tl::fma(scores, factor, -data.log2_sums().load({index, 0})));
+    Tile by_scores = weights * (by_weights - data.products().load({index, 0}));
+    if (variant.score) by_scores *= variant.score_derivative(raw * sizes.scale, place);
+
+    const Tile narrow = by_scores.to(keys.dtype());
+    value_sum = tl::dot(weights.to(keys.dtype()), given, {.acc = value_sum});
+    const Tile by_queries = tl::dot(tl::trans(keys), narrow);
+    key_sum = tl::dot(narrow, queries, {.acc = key_sum});
+    data.gradients().atomic_add({index, 0, 0}, by_queries(none, all, all));
+
+    head += tl::where(step + 1 == steps, 1, 0);
+    step = tl::where(step + 1 == steps, 0, step + 1);
+  }
+  k_gradient.store(batch, key_head, row, key_sum * sizes.scale);
+  v_gradient.store(batch, key_head, row, value_sum);
+}
+
+void attention_finish_kernel(const AttentionConfig& config, Parameters& parameters) {
+  const AttentionSizes sizes(parameters);
+  const QueryData data(config, sizes, parameters);
+  const HeadBlocks q_gradient(parameters, {sizes.batch, sizes.heads, sizes.queries, sizes.features},
+                              config.block_queries, config.width);
+  const auto [batch, head, row] = data.own_place();
+  const Tile sums = tl::reshape(data.gradients().load({tl::program_id(0), 0, 0}),
+                                {config.width, config.block_queries});
+  q_gradient.store(batch, head, row, tl::trans(sums) * sizes.scale);
+}
+
+}  // namespace kiln::kernels

@@ -1,0 +1,108 @@
+// Attention: out = softmax(scale * q * transpose(k)) * v for each batch and head, in float16 or
+// bfloat16. A query that may see no key gets zeros.
+#pragma once
+
+#include <kiln/kernels/arguments.h>
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+
+namespace kiln::kernels {
+
+// An array indexed by batch, head, position and feature. Features are neighbours in memory.
+template <class Array>
+struct KILN_API Heads {
+  Array data;
+  int64_t batch_stride, head_stride, position_stride;
+};
+
+struct KILN_API AttentionShape {
+  int batch;
+  int heads;
+  int key_heads;  // divides `heads`: neighbouring heads share their keys and values
+  int queries;
+  int keys;
+  int features;  // at most 256
+};
+
+struct KILN_API AttentionOptions {
+  std::optional<float> scale;  // positive; by default 1 / sqrt(features)
+  // A sequence's last query is at the position of its last key. With `causal` a query sees no later
+  // key, and with a `window` no key that is that many positions earlier, or more.
+  bool causal = false;
+  int window = 0;
+  // On the device, one for each batch. The positions past them must still hold finite numbers.
+  const int32_t* query_lengths = nullptr;
+  const int32_t* key_lengths = nullptr;
+};
+
+// Where a block of scores lies. `queries` and `keys` are positions that broadcast to its shape, and
+// may be past the sequence's end.
+struct KILN_API ScorePlace {
+  lang::Tile batch, head, queries, keys;
+  Extras extras;
+};
+
+// Each may be left empty.
+struct KILN_API AttentionVariant {
+  // Changes the scaled scores.
+  std::function<lang::Tile(const lang::Tile& score, const ScorePlace&)> score;
+  // The derivative of `score` at that value, which the backward pass needs if there is one.
+  std::function<lang::Tile(const lang::Tile& score, const ScorePlace&)> score_derivative;
+  // True where a query may see a key, if the options allow that too.
+  std::function<lang::Tile(const ScorePlace&)> mask;
+  ExtraTypes extra_types;
+};
+
+struct KILN_API AttentionGradients {
+  Heads<Input> out;  // given
+  Heads<Output> q, k, v;
+};
+
+// Any thread may use it. `log_sums` is dense, by batch, head and query: the logarithm of each
+// softmax's denominator.
+class KILN_API Attention {
+ public:
+  explicit Attention(AttentionVariant variant = {});
+
+  // `log_sums` may be null if there is no backward pass.
+  absl::Status forward(const Stream& stream, const AttentionShape& shape, Heads<Input> q,
+                       Heads<Input> k, Heads<Input> v, Heads<Output> out, float* log_sums = nullptr,
+                       const AttentionOptions& options = {}, const ExtraValues& extras = {}) const;
+
+  // The gradient of q is summed in an order that varies, through a workspace that this object
+  // keeps for each stream.
+  absl::Status backward(const Stream& stream, const AttentionShape& shape, Heads<Input> q,
+                        Heads<Input> k, Heads<Input> v, Heads<Input> out, const float* log_sums,
+                        const AttentionGradients& gradients, const AttentionOptions& options = {},
+                        const ExtraValues& extras = {}) const;
+
+  struct State;
+
+ private:
+  std::shared_ptr<State> state_;
+};
+
+// Keys and values in pages, which take the place of batches in the two arrays.
+struct KILN_API PagedCache {
+  Heads<Input> k, v;
+  int pages;
+  int page_size;           // positions; a multiple of 16
+  const int32_t* table;    // for each batch, `pages_per_sequence` page numbers
+  int pages_per_sequence;  // the most
+  const int32_t* lengths;  // for each batch. The rest of a last page must hold finite numbers.
+};
+
+struct KILN_API DecodeShape {
+  int batch, heads, key_heads, features;
+};
+
+// Attention for one query of each batch and head. q and out are dense. Long sequences are split
+// among programs, through a workspace that is kept for each stream.
+KILN_API absl::Status paged_decode(const Stream& stream, const DecodeShape& shape, Input q,
+                                   const PagedCache& cache, Output out,
+                                   std::optional<float> scale = {});
+
+}  // namespace kiln::kernels

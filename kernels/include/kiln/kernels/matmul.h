@@ -1,0 +1,69 @@
+// Matrix products: c = a * b, where a is m x k and b is k x n, accumulated in float32.
+#pragma once
+
+#include <kiln/kernels/arguments.h>
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <span>
+
+namespace kiln::kernels {
+
+// A row-major matrix whose rows start `stride` elements apart, used as it is or transposed.
+template <class Array>
+struct KILN_API Matrix {
+  Array data;
+  int64_t stride;
+  bool transposed = false;
+};
+
+// A matrix b of 4-bit weights: b[i, j] = (weight - 8) * scales[i / 128, j]. The scales are dense,
+// with the dtype of a. `words` is what pack_weights gives.
+struct KILN_API QuantizedMatrix {
+  static constexpr int kGroup = 128;
+  const int32_t* words;
+  Input scales;
+};
+
+// Takes the weights, 0 to 15, of one column of b after another. k must be a multiple of 32.
+KILN_API absl::StatusOr<std::vector<int32_t>> pack_weights(std::span<const uint8_t> weights);
+
+// A block of the product. Coordinates past the matrix's edge occur, and their results are dropped.
+struct KILN_API ProductBlock {
+  lang::Tile sum;      // float32
+  lang::Tile rows;     // a column of coordinates
+  lang::Tile columns;  // a row of them
+  Extras extras;
+};
+using Epilogue = std::function<lang::Tile(const ProductBlock&)>;
+
+// A matmul that passes each block through an epilogue before it is stored. Any thread may use it.
+//
+// a and b hold one float dtype, or two 8-bit ones. float32 is rounded to tf32 on chips that have
+// it. A product that is too small to fill the GPU is split along k, through a workspace that this
+// object keeps for each stream.
+class KILN_API Matmul {
+ public:
+  explicit Matmul(Epilogue epilogue = {}, ExtraTypes extra_types = {});
+
+  absl::Status operator()(const Stream& stream, Matrix<Input> a, Matrix<Input> b, Matrix<Output> c,
+                          int m, int n, int k, const ExtraValues& extras = {}) const;
+  // a holds float16 or bfloat16 and is not transposed, and k is a multiple of 128.
+  absl::Status operator()(const Stream& stream, Matrix<Input> a, QuantizedMatrix b,
+                          Matrix<Output> c, int m, int n, int k,
+                          const ExtraValues& extras = {}) const;
+
+  struct State;
+
+ private:
+  std::shared_ptr<State> state_;
+};
+
+// The product alone.
+KILN_API absl::Status matmul(const Stream& stream, Matrix<Input> a, Matrix<Input> b,
+                             Matrix<Output> c, int m, int n, int k);
+KILN_API absl::Status matmul(const Stream& stream, Matrix<Input> a, QuantizedMatrix b,
+                             Matrix<Output> c, int m, int n, int k);
+
+}  // namespace kiln::kernels

@@ -1,0 +1,101 @@
+// Chooses a matmul's tiles: on Hopper by a model of its time, and elsewhere by what fits the chip.
+#include <bit>
+#include <limits>
+
+#include "matmul_kernel.h"
+
+namespace kiln::kernels {
+namespace {
+
+constexpr int kLineBytes = 128;
+
+// An H100's multiprocessor, in cycles and bytes. A step multiplies blocks one line deep.
+constexpr double kResultsPerCycleOfAStep = 32;
+constexpr double kLoadedBytesPerCycle = 52;
+constexpr double kStoredResultsPerCycle = 48;
+constexpr double kCyclesPerTile = 300;
+// Blocks that share their loads draw less power, and so run faster, but wait for each other.
+constexpr double kClusterStepFactor = 0.98;
+constexpr double kClusterCyclesPerTile = 400;
+constexpr int kRingBytes = 208 * 1024;
+constexpr int kMostStages = 8;
+
+double hopper_cycles(const Chip& chip, const MatmulProblem& problem, const MatmulConfig& config) {
+  const int rows = config.block_m / config.blocks;
+  const double results = rows * config.block_n;
+  const double loaded = (rows + double(config.block_n) / config.blocks) * kLineBytes;
+  const double step = std::max(results / kResultsPerCycleOfAStep, loaded / kLoadedBytesPerCycle);
+  const double steps = step * cdiv(problem.k, config.block_k);
+  const double multiplying =
+      config.blocks > 1 ? steps * kClusterStepFactor + kClusterCyclesPerTile : steps;
+  const double tile = multiplying + results / kStoredResultsPerCycle + kCyclesPerTile;
+  const int64_t tiles = int64_t{cdiv(problem.m, config.block_m)} * cdiv(problem.n, config.block_n);
+  return tile * double(cdiv(tiles, std::max(chip.multiprocessors / config.blocks, 1)));
+}
+
+// Widths that are no power of two fill the last wave of tiles better.
+MatmulConfig choose_for_hopper(const Chip& chip, const MatmulProblem& problem) {
+  MatmulConfig best{};
+  double least = std::numeric_limits<double>::infinity();
+  for (const auto& [block_m, blocks] : {std::pair(256, 2), {128, 1}, {64, 1}}) {
+    const int rows = block_m / blocks;
+    for (int block_n = 256; block_n >= (blocks > 1 ? 128 : 32); block_n -= 16) {
+      const int stages = std::min(kRingBytes / ((rows + block_n) * kLineBytes), kMostStages);
+      const MatmulConfig config{
+          {rows / 16, stages, blocks}, block_m, block_n, kLineBytes / problem.element_bytes};
+      const double cycles = hopper_cycles(chip, problem, config);
+      if (cycles >= least) continue;
+      least = cycles;
+      best = config;
+    }
+  }
+  // Small tiles gain by fewer, deeper steps.
+  if (best.stages == kMostStages) {
+    best.block_k *= 2;
+    best.stages =
+        std::min(kRingBytes / ((best.block_m + best.block_n) * 2 * kLineBytes), kMostStages);
+  }
+  return best;
+}
+
+// Splitting costs a second kernel, so it is for products that leave most of the chip idle for long.
+int choose_splits(const Chip& chip, const MatmulProblem& problem, const MatmulConfig& config,
+                  int blocks_each) {
+  constexpr int kFewestSteps = 16;
+  constexpr int kMostSplits = 32;
+  const int64_t blocks =
+      int64_t{cdiv(problem.m, config.block_m)} * cdiv(problem.n, config.block_n) * config.blocks;
+  const int64_t room = chip.multiprocessors * blocks_each / std::max<int64_t>(blocks, 1);
+  const int64_t splits =
+      std::min<int64_t>({room, problem.k / config.block_k / kFewestSteps, kMostSplits});
+  return static_cast<int>(std::bit_floor(uint64_t(std::max<int64_t>(splits, 1))));
+}
+
+MatmulConfig choose_tiles(const Chip& chip, const MatmulProblem& problem) {
+  const int line = kLineBytes / problem.element_bytes;
+  if (chip.is_hopper()) return choose_for_hopper(chip, problem);
+  if (chip.target == "gfx950" || chip.target.starts_with("gfx125")) return {{8, 3}, 128, 256, line};
+  // Two stages fill the 64 KiB of the others. Waves of 32 lanes have registers for half as much.
+  if (chip.target.starts_with("gfx"))
+    return {{8, 2}, 128, 128, chip.target.starts_with("gfx9") ? line : line / 2};
+  return {{4, 3}, 128, 128, line / 2};
+}
+
+}  // namespace
+
+MatmulConfig choose_matmul_config(const Chip& chip, const MatmulProblem& problem) {
+  MatmulConfig config = choose_tiles(chip, problem);
+  config.splits = choose_splits(chip, problem, config, 1);
+  return config;
+}
+
+MatmulConfig choose_quantized_config(const Chip& chip, const MatmulProblem& problem) {
+  const int block_m =
+      std::clamp<int>(std::bit_ceil(unsigned(problem.m)), 16, chip.is_hopper() ? 128 : 32);
+  MatmulConfig config{{4, 2}, block_m, 64, QuantizedMatrix::kGroup};
+  if (chip.is_hopper()) config = {{4, 4}, block_m, 64, block_m <= 64 ? 512 : 256};
+  config.splits = choose_splits(chip, problem, config, 1);
+  return config;
+}
+
+}  // namespace kiln::kernels
