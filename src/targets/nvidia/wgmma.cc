@@ -50,6 +50,8 @@ class PanelOperand {
     corner[outer_dim] = emitter.apply(groups, emitter.warp());
     Value* address =
         emitter.CreatePtrToInt(buffer_.address_of(emitter, corner), emitter.getInt32Ty());
+    // In a cluster, an address also has its block's rank, in bits that are other fields here.
+    if (emitter.function.attr.num_ctas > 1) address = emitter.CreateAnd(address, 0x3FFFF);
     start_ = emitter.CreateLShr(address, kUnitBits);
   }
 
