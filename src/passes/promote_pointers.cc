@@ -139,12 +139,14 @@ class BoxFinder {
       Dimension& dimension = tile_[dim];
       const bool is_its_only_index =
           !dimension.is_masked_above && address.coefficient_of({.dim = dim}).is_zero();
+      dimension.offset = dividend - coordinate(dim);
+      dimension.extent = divisor;
       if (access_->kind != OpKind::load || !is_its_only_index ||
-          !bound_above(divisor - dividend, dim, dimension) || dimension.extent != divisor ||
+          dimension.offset.has_coordinates() || known_part(divisor) != divisor ||
           !is_discarded_beyond(divisor - dimension.offset, access_, dim, index_tiles_)) {
         return false;
       }
-      dimension.wraps = true;
+      dimension.wraps = dimension.is_masked_above = true;
       address = address + address.coefficient_of(factor) * (dividend - Polynomial(1, {factor}));
     }
     return true;

@@ -26,8 +26,7 @@ int count_promoted(const Kernel& kernel, const Arguments&... arguments) {
 auto textbook(bool keeps_wrapped) {
   return kernel("textbook", [=](Half a, Half b, tl::Ptr<float> c, tl::I32 m, tl::I32 n, tl::I32 k,
                                 tl::I32 first) {
-    const Tile rows = (tl::program_id(0) * kBlock + (tl::program_id(1) + 1) * first +
-                       tl::arange(0, kBlock))(all, none);
+    const Tile rows = (tl::program_id(0) * kBlock + first + tl::arange(0, kBlock))(all, none);
     const Tile columns = (tl::program_id(1) * kBlock + tl::arange(0, kBlock))(none, all);
     const Tile depths = tl::arange(0, kDepth);
     Tile left = a + rows % m * k + depths(none, all);

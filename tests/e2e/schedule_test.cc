@@ -188,8 +188,9 @@ TEST(ConsecutiveLoops, ShareOnePipelineAtAnyTripCounts) {
     for (int step = 0; step < std::max(middle, end); ++step) {
       const Array part = product(window(as, {0, step * kDepth}, {kBlock, kDepth}),
                                  window(bs, {step * kDepth, 0}, {kDepth, kBlock}));
-      const Array kept =
-          tabulate(kBlock, [&](int column) { return step < middle || column > step ? 1 : 0; });
+      const Array kept = tabulate(1, kBlock, [&](int /*row*/, int column) {
+        return step < middle || column > step ? 1 : 0;
+      });
       expected = map(expected, map(part, kept, std::multiplies()), larger);
     }
     ASSERT_OK(twice.launch(device(), {1}, a, b, out, middle, end));
