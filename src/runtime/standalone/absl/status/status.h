@@ -15,6 +15,7 @@ enum class StatusCode {
   kNotFound,
   kResourceExhausted,
   kFailedPrecondition,
+  kAborted,
   kInternal,
   kUnavailable,
   kDataLoss,
