@@ -104,8 +104,8 @@ class Expander {
       for (Op* producer : std::views::reverse(ring.producers)) producer->erase();
     }
     if (rings_[0].transport == Transport::async_copy) {
-      // Each ring commits once a trip, just after its wait. So between a slot's commit and its wait
-      // come `distance` trips' worth of commits, less its own.
+      // Each ring commits once a trip, after its own wait and before the next. So between a slot's
+      // commit and its wait come `distance` trips' worth of commits, less its own.
       const int count = std::ssize(rings_);
       for (const Stages& ring : rings_)
         ring.wait->attr<WaitAttr>().in_flight = distance_ * count - 1;
@@ -167,11 +167,19 @@ class Expander {
     for (const Stages& ring : rings_) trip.compute_operands(early, ring);
     for (const Stages& ring : rings_) {
       Builder builder = Builder::after(function_, ring.wait);
+      if (rings_.size() == 1) builder = after_reads(ring);
       if (transport == Transport::engine) builder = Builder::after(function_, ring.release);
       if (transport == Transport::registers) builder = before_last_releases();
       trip.fill(builder, ring);
     }
     finish_trip(trip, loop_, copies);
+  }
+
+  // Right after the barrier, copies would keep the matrix unit waiting for its first operands.
+  Builder after_reads(const Stages& ring) {
+    Op* anchor = ring.wait->next;
+    while (anchor != ring.release && anchor->kind != OpKind::mma_wait) anchor = anchor->next;
+    return Builder::before(function_, anchor);
   }
 
   // Loads into registers need the whole trip to arrive. Their stores go before the releases, whose

@@ -34,6 +34,7 @@ class Emitter : public llvm::IRBuilder<> {
   const Chip& chip;
   std::unique_ptr<Vendor> vendor;
   Partition partition;
+  llvm::Value* copy_predicate = getTrue();  // whether a copy_in happens at all
   // Lowers a region whose arguments are bound, and gives the slots of all that it yields.
   std::function<Slots(const ir::Region&)> lower_region;
 

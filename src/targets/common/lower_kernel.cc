@@ -164,7 +164,26 @@ class RegionLowering {
     bind_flattened(op.results, llvm::ArrayRef(tested).drop_front());
   }
 
+  // Without a branch around them, the assembler can spread copies among the products that follow.
+  bool lower_as_predicated_copies(const Op& branch) {
+    const auto is_copy = [](const Op* op) {
+      return op->kind == OpKind::acquire || op->kind == OpKind::copy_in ||
+             op->kind == OpKind::yield;
+    };
+    if (!emitter_.vendor->predicates_copies() || !branch.results.empty() ||
+        branch.regions[1]->ops().size() != 1 ||
+        !std::ranges::all_of(branch.regions[0]->ops(), is_copy) ||
+        find_ops(*branch.regions[0], OpKind::copy_in).empty()) {
+      return false;
+    }
+    emitter_.copy_predicate = emitter_.scalar(branch.operand(0));
+    lower(*branch.regions[0]);
+    emitter_.copy_predicate = emitter_.getTrue();
+    return true;
+  }
+
   void lower_if(const Op& op) {
+    if (lower_as_predicated_copies(op)) return;
     std::array blocks = {emitter_.new_block(), emitter_.new_block()};
     llvm::BasicBlock* done = emitter_.new_block();
     emitter_.CreateCondBr(emitter_.scalar(op.operand(0)), blocks[0], blocks[1]);

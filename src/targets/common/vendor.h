@@ -86,6 +86,8 @@ class Vendor {
 
   // The hardware's side of an acquire, commit, wait or release.
   virtual void step_channel(const ir::Op& op, const Cursor& cursor) = 0;
+  // Whether its copy_in heeds Emitter::copy_predicate.
+  virtual bool predicates_copies() const { return false; }
   // Copies, fences and asynchronous products.
   virtual void emit(const ir::Op& op) = 0;
 

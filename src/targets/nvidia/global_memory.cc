@@ -134,7 +134,7 @@ void lower_copy_in(Emitter& emitter, const ir::Op& op) {
   const ir::Layout& layout = *op.operand(0)->type.layout();
   const Buffer buffer = Buffer::of(emitter, op.operand(2));
   SharedAddresses destinations(emitter, buffer, layout.cover(), layout.threads());
-  Value* is_owner = emitter.is_owner(layout);
+  Value* is_owner = emitter.both(emitter.is_owner(layout), emitter.copy_predicate);
   for_each_vector(layout, op.attr<ir::AccessAttr>(), [&](llvm::ArrayRef<int> slots) {
     const uint32_t position = layout.registers.apply(slots[0]);
     const int bytes = static_cast<int>(slots.size()) * buffer.place_bytes;

@@ -188,6 +188,8 @@ class Nvidia : public Vendor {
     if (transport == ir::Transport::async_copy) step_async_copy_channel(emitter_, op);
   }
 
+  bool predicates_copies() const override { return true; }
+
   void emit(const ir::Op& op) override {
     switch (op.kind) {
       case OpKind::copy_in: return lower_copy_in(emitter_, op);
