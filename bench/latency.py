@@ -15,6 +15,7 @@ from triton.compiler import ASTSource
 
 import kiln_kernels
 import triton_kernels
+import triton_rows
 from problem import Launch
 
 Sample = Callable[[], float]
@@ -87,8 +88,8 @@ def blocks(rows: int, columns: int) -> str:
 ARRAY = "*bf16"
 SIZES = ("i32",) * 3
 TWINS = {
-    "add": TritonTwin(triton_kernels.add_kernel, (ARRAY, ARRAY, ARRAY, "i32"), (1024,), 4),
-    "softmax": TritonTwin(triton_kernels.one_tile_softmax_kernel, (ARRAY, ARRAY, "i32"), (4096,), 4),
+    "add": TritonTwin(triton_rows.add_kernel, (ARRAY, ARRAY, ARRAY, "i32"), (1024,), 4),
+    "softmax": TritonTwin(triton_rows.one_tile_softmax_kernel, (ARRAY, ARRAY, "i32"), (4096,), 4),
     "matmul_pointers": TritonTwin(
         triton_kernels.pointer_matmul_kernel, (ARRAY, ARRAY, ARRAY, *SIZES), (128, 256, 64), 8
     ),
@@ -154,7 +155,7 @@ def launch_case(with_descriptors: bool) -> Mapping[str, Sample]:
         descriptors = (triton_kernels.describe(matrix, SIDE, SIDE) for matrix in (x, x, out))
         launch = partial(descriptor_add_kernel[(1,)], *descriptors)
     else:
-        launch = partial(triton_kernels.add_kernel[(1,)], x, x, out, x.numel(), x.numel())
+        launch = partial(triton_rows.add_kernel[(1,)], x, x, out, x.numel(), x.numel())
 
     def batch_in_triton() -> float:
         torch.cuda.synchronize()

@@ -59,13 +59,12 @@ MatmulConfig choose_for_hopper(const Chip& chip, const MatmulProblem& problem) {
 }
 
 // Splitting costs a second kernel, so it is for products that leave most of the chip idle for long.
-int choose_splits(const Chip& chip, const MatmulProblem& problem, const MatmulConfig& config,
-                  int blocks_each) {
+int choose_splits(const Chip& chip, const MatmulProblem& problem, const MatmulConfig& config) {
   constexpr int kFewestSteps = 16;
   constexpr int kMostSplits = 32;
   const int64_t blocks =
       int64_t{cdiv(problem.m, config.block_m)} * cdiv(problem.n, config.block_n) * config.blocks;
-  const int64_t room = chip.multiprocessors * blocks_each / std::max<int64_t>(blocks, 1);
+  const int64_t room = chip.multiprocessors / std::max<int64_t>(blocks, 1);
   const int64_t splits =
       std::min<int64_t>({room, problem.k / config.block_k / kFewestSteps, kMostSplits});
   return static_cast<int>(std::bit_floor(uint64_t(std::max<int64_t>(splits, 1))));
@@ -85,16 +84,16 @@ MatmulConfig choose_tiles(const Chip& chip, const MatmulProblem& problem) {
 
 MatmulConfig choose_matmul_config(const Chip& chip, const MatmulProblem& problem) {
   MatmulConfig config = choose_tiles(chip, problem);
-  config.splits = choose_splits(chip, problem, config, 1);
+  config.splits = choose_splits(chip, problem, config);
   return config;
 }
 
 MatmulConfig choose_quantized_config(const Chip& chip, const MatmulProblem& problem) {
-  const int block_m =
-      std::clamp<int>(std::bit_ceil(unsigned(problem.m)), 16, chip.is_hopper() ? 128 : 32);
+  const int block_m = std::clamp<int>(std::bit_ceil(unsigned(problem.m)), chip.is_hopper() ? 8 : 16,
+                                      chip.is_hopper() ? 128 : 32);
   MatmulConfig config{{4, 2}, block_m, 64, QuantizedMatrix::kGroup};
-  if (chip.is_hopper()) config = {{4, 4}, block_m, 64, block_m <= 64 ? 512 : 256};
-  config.splits = choose_splits(chip, problem, config, 1);
+  if (chip.is_hopper()) config = {{4, 4}, block_m, 64, block_m <= 64 ? 256 : 128};
+  config.splits = choose_splits(chip, problem, config);
   return config;
 }
 

@@ -43,7 +43,8 @@ struct Split {
   Split(const MatmulConfig& config, const Tile& m, const Tile& k)
       : first(0), end(k), row(0), rows(m) {
     if (config.splits == 1) return;
-    const Tile depth = tl::cdiv(k, config.splits * config.block_k) * config.block_k;
+    // In pairs of blocks, as quantized weights are read.
+    const Tile depth = tl::cdiv(k, config.splits * 2 * config.block_k) * 2 * config.block_k;
     const Tile padded = tl::cdiv(m, config.block_m) * config.block_m;
     first = tl::program_id(1) * depth;
     end = tl::minimum(first + depth, k);
@@ -112,13 +113,17 @@ void quantized_matmul_kernel(const MatmulConfig& config, const Epilogue& epilogu
   const Tile down = tl::cdiv(m, bm);
   const Tile row = tl::program_id(0) % down * bm;
   const Tile column = tl::program_id(0) / down * bn;
-  Tile sum = tl::zeros({bn, bm}, tl::float32);
-  for (const Tile& step : tl::range(split.first / bk, tl::cdiv(split.end, bk))) {
-    const Tile weights = dequantize(packed.load(column, step * (bk / 8)),
-                                    factors.load(column, step * (bk / kGroup)));
-    sum = tl::dot(weights, inputs.load(step * bk, row), {.acc = sum});
+  // With two sums, one block of weights is dequantized while the other is multiplied.
+  std::array sums = {tl::zeros({bn, bm}, tl::float32), tl::zeros({bn, bm}, tl::float32)};
+  for (const Tile& pair : tl::range(split.first / bk, tl::cdiv(split.end, bk), 2)) {
+    for (int half : {0, 1}) {
+      const Tile step = pair + half;
+      const Tile weights = dequantize(packed.load(column, step * (bk / 8)),
+                                      factors.load(column, step * (bk / kGroup)));
+      sums[half] = tl::dot(weights, inputs.load(step * bk, row), {.acc = sums[half]});
+    }
   }
-  Tile block = tl::trans(sum);
+  Tile block = tl::trans(sums[0] + sums[1]);
   if (config.splits == 1) block = finish(epilogue, block, row, column, parameters.rest());
   out.store(split.row + row, column, block);
 }

@@ -27,6 +27,7 @@ struct RowsConfig : Resources {
 RowsConfig choose_config(const Chip& chip, int columns, bool writes_rows) {
   constexpr int kWidestBlock = 32768;
   constexpr int kPreferredBlock = 16384;
+  constexpr int kChunk = 8192;
   constexpr int kMostBlocks = 8;
   constexpr int kElementsPerWarp = 2048;
   int blocks = 1;
@@ -34,7 +35,7 @@ RowsConfig choose_config(const Chip& chip, int columns, bool writes_rows) {
     blocks = std::min<int>(std::bit_ceil(unsigned(cdiv(columns, kPreferredBlock))), kMostBlocks);
   }
   if (cdiv(columns, blocks) > (writes_rows ? kWidestBlock : kPreferredBlock)) {
-    return {{.warps = kPreferredBlock / kElementsPerWarp}, 1, kPreferredBlock, false};
+    return {{.warps = 8}, 1, kChunk, false};
   }
   // Four tile widths an octave bound both the padding and the number of kernels.
   const int step = std::max<int>(std::bit_floor(unsigned(columns)) / 4, 8);

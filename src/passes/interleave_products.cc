@@ -112,6 +112,7 @@ class Scheduler {
         finish_oldest();
       }
       place(product);
+      release_finished_slots();
     }
     while (finished_ < issued_) finish_oldest();
     for (Op* op : ops_) {
@@ -156,8 +157,14 @@ class Scheduler {
       if (is_due && op->kind != OpKind::mma_async) place(op);
     }
     place(wait_of(products_[finished_]));
+    release_finished_slots();
+  }
+
+  void release_finished_slots() {
+    const auto is_placed = [&](const Op* op) { return placed_.contains(op); };
     for (Op* op : ops_) {
-      if (op->kind == OpKind::release && waits_needed_by(op) == finished_) place(op);
+      if (op->kind == OpKind::release && std::ranges::all_of(dependences_.of(op), is_placed))
+        place(op);
     }
   }
 

@@ -24,6 +24,8 @@ namespace {
 constexpr int64_t kAssumedTrips = 8;
 constexpr int64_t kMaxFrequency = 1 << 15;
 constexpr int kMaxRounds = 4;
+// A barrier puts groups of warps in step, so that they no longer cover each other's pauses.
+constexpr int kLockstepCost = 200;
 
 }  // namespace
 
@@ -32,6 +34,7 @@ LayoutSolver::LayoutSolver(const Function& function, const Target& target, const
       target_(target),
       costs_(costs),
       index_tiles_(function),
+      has_asynchronous_products_(!find_ops(function.body(), OpKind::mma_async).empty()),
       node_by_value_(function.value_count(), -1),
       node_by_op_(function.op_count(), -1) {
   add_nodes(function.body(), 1);
@@ -147,10 +150,12 @@ int64_t LayoutSolver::edge_cost(const Edge& edge, const Layout& producer,
   const Node& source = nodes_[edge.producer];
   // A conversion goes where the value is defined, which for a carry's argument is inside the loop.
   const int64_t frequency = source.frequency * (value->op ? 1 : kAssumedTrips);
-  return frequency * plan_conversion(given(source, value, producer),
-                                     wanted(nodes_[edge.consumer], edge.use, consumer),
-                                     value->type.element().bytes())
-                         .cost;
+  const Conversion conversion = plan_conversion(given(source, value, producer),
+                                                wanted(nodes_[edge.consumer], edge.use, consumer),
+                                                value->type.element().bytes());
+  const bool holds_up_groups =
+      has_asynchronous_products_ && conversion.kind == ConversionKind::shared_memory;
+  return frequency * (conversion.cost + (holds_up_groups ? kLockstepCost : 0));
 }
 
 // The node at the edge's other end, and the layout that would spare it a conversion.

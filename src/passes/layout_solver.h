@@ -62,6 +62,7 @@ class LayoutSolver {
   const ir::Target& target_;
   const LayoutCosts& costs_;
   IndexTiles index_tiles_;
+  bool has_asynchronous_products_;
   std::vector<int> node_by_value_;
   std::vector<int> node_by_op_;
   std::vector<Node> nodes_;

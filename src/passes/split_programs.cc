@@ -30,8 +30,8 @@ int64_t gain_from(const Axis& axis) {
   }
   for (const auto& [op, dim] : axis.ops) {
     if (is_store(op)) gain += element_count(op->operand(-1)->type.shape());
-    // Matrix units do best with long rows, so a tie goes to the axis that keeps them whole.
-    if (op->kind == OpKind::dot && dim == 0) ++gain;
+    // Matrix units do best with long rows, so a near tie goes to the axis that keeps them whole.
+    if (op->kind == OpKind::dot && dim == 0) gain += element_count(op->result()->type.shape()) / 8;
     if (!axis.ends_in(*op)) continue;
     if (op->kind != OpKind::reduce) return 0;
     gain -= element_count(op->result()->type.shape());

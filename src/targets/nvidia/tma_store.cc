@@ -1,5 +1,7 @@
 // Stores by the tensor memory accelerator: of a whole buffer, or by each warp of its own boxes.
 #include <absl/strings/str_format.h>
+#include <llvm/ADT/SetVector.h>
+#include <llvm/ADT/SmallPtrSet.h>
 #include <llvm/IR/IntrinsicsNVPTX.h>
 
 #include "ir/queries.h"
@@ -17,8 +19,30 @@ void synchronize_warp(Emitter& emitter) {
   emitter.call(llvm::Intrinsic::nvvm_bar_warp_sync, emitter.getVoidTy(), {emitter.getInt32(-1)});
 }
 
-// Writes one warp's registers of a box to its buffer.
-void fill_box(Emitter& emitter, const ir::Value* tile, uint32_t position, const Buffer& box) {
+// Moves the arithmetic in `block` that only `values` need down to here. An epilogue is emitted one
+// op at a time for the whole tile, which ptxas would follow until it ran out of registers.
+void compute_here(Emitter& emitter, llvm::BasicBlock* block, const Slots& values) {
+  llvm::SmallPtrSet<const Value*, 32> needed(values.begin(), values.end());
+  llvm::SmallSetVector<llvm::Instruction*, 32> moved;
+  for (llvm::Instruction& instruction : llvm::reverse(*block)) {
+    const bool is_only_ours = llvm::all_of(instruction.users(), [&](llvm::User* user) {
+      return moved.contains(llvm::cast<llvm::Instruction>(user));
+    });
+    if (!needed.contains(&instruction) || !is_only_ours || llvm::isa<llvm::PHINode>(instruction) ||
+        instruction.mayReadOrWriteMemory() || instruction.mayHaveSideEffects()) {
+      continue;
+    }
+    moved.insert(&instruction);
+    needed.insert(instruction.value_op_begin(), instruction.value_op_end());
+  }
+  for (llvm::Instruction* instruction : llvm::reverse(moved)) {
+    instruction->moveBefore(*emitter.GetInsertBlock(), emitter.GetInsertPoint());
+  }
+}
+
+// Writes one warp's registers of a box to its buffer. `computed_in` may be null.
+void fill_box(Emitter& emitter, const ir::Value* tile, uint32_t position, const Buffer& box,
+              llvm::BasicBlock* computed_in) {
   const ir::Layout& whole = *tile->type.layout();
   ir::Layout part = whole.collapsed(box.shape);
   part.warps = {};
@@ -27,6 +51,7 @@ void fill_box(Emitter& emitter, const ir::Value* tile, uint32_t position, const 
     const ir::Dims within = part.cover().coordinates(part.registers.apply(slot));
     values.push_back(emitter.slots(tile)[whole.slot_of(position | whole.cover().position(within))]);
   }
+  if (computed_in) compute_here(emitter, computed_in, values);
   SharedAccess(emitter, box, part, tile->type.element()).store(values);
 }
 
@@ -74,8 +99,12 @@ void Tma::copy_out_by_warps(const ir::Op& op) {
       emitter_.scalar(op.operand(-1)),
       emitter_.CreateMul(emitter_.warp(), emitter_.getInt32(slots * slot_bytes)));
   Value* warp_position = emitter_.apply(layout.warps, emitter_.warp());
-  Value* is_owner =
-      emitter_.CreateIsNull(emitter_.CreateAnd(emitter_.warp(), layout.warps.duplicate_mask()));
+  const uint32_t duplicates = layout.warps.duplicate_mask();
+  Value* is_owner = duplicates == 0
+                        ? emitter_.getTrue()
+                        : emitter_.CreateIsNull(emitter_.CreateAnd(emitter_.warp(), duplicates));
+  // Later ops may need the same values, so they cannot move into a branch.
+  llvm::BasicBlock* computed_in = duplicates == 0 ? emitter_.GetInsertBlock() : nullptr;
 
   emitter_.when(is_owner, [&] {
     for (const auto& [index, box] : llvm::enumerate(ir::plan_warp_boxes(tile->type))) {
@@ -86,7 +115,7 @@ void Tma::copy_out_by_warps(const ir::Op& op) {
       const Buffer buffer{emitter_.advance(first_slot, index % slots * slot_bytes),
                           *box.buffer.shared_layout(), box.buffer.shape(),
                           box.buffer.element().bytes()};
-      fill_box(emitter_, tile, box.position, buffer);
+      fill_box(emitter_, tile, box.position, buffer, computed_in);
       Ptx(emitter_).run("fence.proxy.async.shared::cta;");
       synchronize_warp(emitter_);
       Slots offsets = block_offsets(emitter_, op);

@@ -115,9 +115,11 @@ void pin(Emitter& emitter, Slots& values, const std::string& instruction = "") {
 
 // Whether arithmetic was scheduled between an earlier wait and this one, to run during its product.
 bool follows_overlapped_work(const ir::Op& wait) {
+  bool computes = false;
   for (const ir::Op* op = wait.previous; op && op->kind != ir::OpKind::mma_async;
        op = op->previous) {
-    if (op->kind == ir::OpKind::mma_wait) return true;
+    if (op->kind == ir::OpKind::mma_wait) return computes;
+    computes |= ir::is_elementwise(op->kind) && op->result()->type.is_distributed();
   }
   return false;
 }
