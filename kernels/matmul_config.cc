@@ -44,7 +44,7 @@ MatmulConfig choose_for_hopper(const Chip& chip, const MatmulProblem& problem) {
       const MatmulConfig config{
           {rows / 16, stages, blocks}, block_m, block_n, kLineBytes / problem.element_bytes};
       const double cycles = hopper_cycles(chip, problem, config);
-      if (cycles >= least) continue;
+      if (cycles > least) continue;
       least = cycles;
       best = config;
     }
@@ -92,7 +92,7 @@ MatmulConfig choose_quantized_config(const Chip& chip, const MatmulProblem& prob
   const int block_m = std::clamp<int>(std::bit_ceil(unsigned(problem.m)), chip.is_hopper() ? 8 : 16,
                                       chip.is_hopper() ? 128 : 32);
   MatmulConfig config{{4, 2}, block_m, 64, QuantizedMatrix::kGroup};
-  if (chip.is_hopper()) config = {{4, 4}, block_m, 64, block_m <= 64 ? 256 : 128};
+  if (chip.is_hopper()) config = {{4, 3}, block_m, 64, block_m <= 64 ? 256 : 128};
   config.splits = choose_splits(chip, problem, config);
   return config;
 }
