@@ -41,3 +41,18 @@ foreach(target IN LISTS simulated_targets)
     endif()
   endforeach()
 endforeach()
+
+# Races between partitions and blocks show only in some interleavings.
+foreach(target sm90)
+  foreach(seed 1 2 3)
+    add_test(NAME e2e.seed.${target}.${seed} COMMAND kiln_e2e_tests --gtest_brief=1 --seed=${seed}
+      --gtest_filter=*Cluster*:*ChainedDots*:ConsecutiveLoops*:Promotion*:*Attention*:*Pipelin*)
+    set_tests_properties(e2e.seed.${target}.${seed} PROPERTIES
+      ENVIRONMENT KILN_DEVICE=sim:${target} LABELS exhaustive TIMEOUT 900)
+  endforeach()
+  string(REPLACE sm sm_ architecture ${target}a)
+  add_test(NAME library.code.${target}
+    COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/check_library_code.sh $<TARGET_FILE:kiln_e2e_tests>
+      ${target} ${architecture} *plain_128:*grouped_64:*wide_256:PagedDecode*:LibraryMatmul*:LibraryRows*)
+  set_tests_properties(library.code.${target} PROPERTIES SKIP_RETURN_CODE 77)
+endforeach()

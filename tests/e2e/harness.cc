@@ -3,6 +3,7 @@
 
 #include <cmath>
 #include <cstdlib>
+#include <cstring>
 #include <iostream>
 
 namespace kiln::e2e {
@@ -32,8 +33,10 @@ std::string coordinates_text(int position, const Shape& shape) {
 
 }  // namespace
 
+static DeviceOptions options;
+
 const Device& device() {
-  static const Device opened = must(Device::open());
+  static const Device opened = must(Device::open(must(Device::open()).name(), options));
   return opened;
 }
 
@@ -117,6 +120,7 @@ std::vector<Tiling> varied_tilings() {
 }  // namespace kiln::e2e
 
 // With --first-gpu the suite runs on that, whatever KILN_DEVICE says, or skips if there is none.
+// --seed=N changes how a simulator interleaves warps and blocks.
 int main(int argc, char** argv) {
   constexpr int kSkipped = 77;
   testing::InitGoogleTest(&argc, argv);
@@ -127,6 +131,9 @@ int main(int argc, char** argv) {
       return kSkipped;
     }
     setenv("KILN_DEVICE", first.c_str(), 1);
+  }
+  if (argc == 2 && std::string_view(argv[1]).starts_with("--seed=")) {
+    kiln::e2e::options.seed = std::stoull(argv[1] + std::strlen("--seed="));
   }
   try {
     const kiln::Device& device = kiln::e2e::device();
