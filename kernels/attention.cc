@@ -113,7 +113,7 @@ absl::Status Attention::backward(const Stream& stream, const AttentionShape& sha
   const AttentionConfig config =
       with_options(choose_backward(Chip::of(stream), shape.features), options);
   const int query_blocks = shape.batch * shape.heads * cdiv(shape.queries, config.block_queries);
-  const int key_blocks = shape.batch * shape.key_heads * cdiv(shape.keys, config.block_keys);
+  const Grid key_blocks(cdiv(shape.keys, config.block_keys), shape.key_heads, shape.batch);
   const size_t vector = size_t{1} * query_blocks * config.block_queries;
   const absl::StatusOr<Workspace::Lease> lease =
       state_->workspace.lease(stream, vector * (2 + config.width));
@@ -133,8 +133,7 @@ absl::Status Attention::backward(const Stream& stream, const AttentionShape& sha
   Arguments main = common;
   add_heads(main, q, k, v, gradients.out, gradients.k, gradients.v);
   main.add_extras(state_->variant.extra_types, extras);
-  if (absl::Status status = state_->backward.launch(stream, config, {key_blocks}, main);
-      !status.ok())
+  if (absl::Status status = state_->backward.launch(stream, config, key_blocks, main); !status.ok())
     return status;
 
   add_heads(common, gradients.q);

@@ -87,10 +87,9 @@ void attention_backward_kernel(const AttentionConfig& config, const AttentionVar
   const HeadBlocks k_gradient(parameters, of_keys, bk, config.width);
   const HeadBlocks v_gradient(parameters, of_keys, bk, config.width);
 
-  const Tile blocks = tl::cdiv(sizes.keys, bk);
-  const Tile batch = tl::program_id(0) / blocks / key_heads;
-  const Tile key_head = tl::program_id(0) / blocks % key_heads;
-  const Tile row = tl::program_id(0) % blocks * bk;
+  const Tile batch = tl::program_id(2);
+  const Tile key_head = tl::program_id(1);
+  const Tile row = tl::program_id(0) * bk;
   const Visibility visibility(config, variant, sizes, batch);
   const Tile keys = k.load(batch, key_head, row);
   const Tile values = v.load(batch, key_head, row);
@@ -100,7 +99,8 @@ void attention_backward_kernel(const AttentionConfig& config, const AttentionVar
   const Tile steps = tl::maximum(tl::cdiv(end, bq) - first / bq, 0);
   Tile head = key_head * sizes.group;
   Tile step = 0;
-  for ([[maybe_unused]] const Tile& trip : tl::range(steps * sizes.group)) {
+  // There are no registers to spare for hoisted addresses.
+  for ([[maybe_unused]] const Tile& trip : tl::range(steps * sizes.group, {.disable_licm = true})) {
     const Tile at = (first / bq + step) * bq;
     const Tile index = data.index(batch, head, at);
     const ScorePlace place{batch, head, (at + tl::arange(0, bq))(none, all),

@@ -124,8 +124,8 @@ std::optional<Panels> widest_panels(const Dims& shape, int element_bytes, int in
   const int divisor = lowest_bit(int64_t{shape[inner_dim]} * element_bytes);
   if (divisor < kChunkBytes) return std::nullopt;
   // The swizzle counts rows across all outer dimensions, and an atom spans only one of them.
-  const bool whole_atoms =
-      rank == 2 || (rank > 2 && shape[row_dim(rank, inner_dim)] % kSwizzleRows == 0);
+  const bool whole_atoms = (rank == 2 && shape[row_dim(rank, inner_dim)] > 1) ||
+                           (rank > 2 && shape[row_dim(rank, inner_dim)] % kSwizzleRows == 0);
   if (whole_atoms && divisor > kChunkBytes) {
     return Panels{inner_dim, std::min(divisor, kLineBytes), true};
   }

@@ -11,6 +11,7 @@
 #include "ir/queries.h"
 #include "passes/accesses.h"
 #include "passes/passes.h"
+#include "passes/registers.h"
 #include "passes/shared_memory.h"
 #include "passes/stages.h"
 
@@ -21,6 +22,9 @@ using namespace ir;
 
 // Enough for the scalar arithmetic of a few nested loops.
 constexpr int kProducerRegisters = 40;
+// The fewest that a warp can have, for when the products' results alone take kManyResults.
+constexpr int kLeanProducerRegisters = 24;
+constexpr int kManyResults = 176;
 constexpr int kRegisterStep = 8;
 // With more groups than this, the producer's would leave the others too few registers.
 constexpr int kMaxConsumerGroups = 2;
@@ -90,7 +94,15 @@ const char* objection_to(const Slice& slice, const Function& function, const Tar
   return run_ahead_objection(slice, function.body(), AliasAnalysis(function));
 }
 
-PartitionAttr partition_sizes(int consumer_warps, const Target& target) {
+int producer_registers(const Function& function) {
+  int results = 0;
+  for (const Op* product : find_ops(function.body(), OpKind::mma_async))
+    results += registers_of(product->result());
+  return results >= kManyResults ? kLeanProducerRegisters : kProducerRegisters;
+}
+
+PartitionAttr partition_sizes(const Function& function, const Target& target) {
+  const int consumer_warps = function.attr.num_warps;
   const int threads = consumer_warps * target.wave_size;
   const int group_threads = target.partition_warps * target.wave_size;
   if ((threads + group_threads) * target.registers_per_thread <= target.registers_per_block) {
@@ -99,9 +111,10 @@ PartitionAttr partition_sizes(int consumer_warps, const Target& target) {
   // Registers change hands only between whole groups.
   const int at_launch =
       target.registers_per_block / (threads + group_threads) / kRegisterStep * kRegisterStep;
-  const int pool = at_launch * (threads + group_threads) - kProducerRegisters * group_threads;
+  const int producer = producer_registers(function);
+  const int pool = at_launch * (threads + group_threads) - producer * group_threads;
   return {{consumer_warps, target.partition_warps},
-          {pool / threads / kRegisterStep * kRegisterStep, kProducerRegisters}};
+          {pool / threads / kRegisterStep * kRegisterStep, producer}};
 }
 
 void split(Function& function, const Target& target, const std::vector<Stages>& channels) {
@@ -112,9 +125,8 @@ void split(Function& function, const Target& target, const std::vector<Stages>& 
     shared.push_back(stages.channel);
   }
   Op* end = function.body().last;
-  Op* partitions =
-      Builder::before(function, end)
-          .effect(OpKind::partitions, {}, partition_sizes(function.attr.num_warps, target));
+  Op* partitions = Builder::before(function, end)
+                       .effect(OpKind::partitions, {}, partition_sizes(function, target));
   Region* consumer = function.add_region(partitions);
   while (function.body().first != partitions)
     consumer->insert_before(nullptr, function.body().first);
