@@ -169,7 +169,7 @@ TEST(Hosting, LaunchesAreCapturedIntoACudaGraph) {
   for (int replay = 0; replay < 3; ++replay) {
     ASSERT_EQ(call_cuda("cuGraphLaunch", executable, stream.native_handle()), 0);
   }
-  EXPECT_TRUE(holds(data, plus(counting({16, 32}), scalar(3))));
+  EXPECT_TRUE(holds(data, plus(counting({16, 32}), filled({1, 1}, 3))));
 }
 
 }  // namespace
