@@ -34,10 +34,15 @@ AttentionConfig with_options(AttentionConfig config, const AttentionOptions& opt
 int padded_width(int features) { return cdiv(features, 32) * 32; }
 
 // On Hopper, the largest blocks whose scores, weights and sums fit the registers together.
-AttentionConfig choose_forward(const Chip& chip, int features) {
-  const int width = padded_width(features);
+AttentionConfig choose_forward(const Chip& chip, const AttentionShape& shape,
+                               const AttentionOptions& options) {
+  constexpr int kManyKeys = 2048;
+  const int width = padded_width(shape.features);
   if (!chip.is_hopper()) return {{4, 2}, 64, width > 128 ? 16 : 32, width};
   if (width > 128) return {{8, 2}, 128, 64, width};
+  // Narrow heads are bound by the softmax, whose fixed costs a long block spreads.
+  const bool sees_many_keys = !options.causal && options.window == 0 && shape.keys >= kManyKeys;
+  if (width <= 64 && sees_many_keys) return {{8, 2}, 128, 256, width};
   return {{8, width > 64 ? 2 : 4}, 128, 128, width};
 }
 
@@ -88,7 +93,7 @@ absl::Status Attention::forward(const Stream& stream, const AttentionShape& shap
                                 const AttentionOptions& options, const ExtraValues& extras) const {
   if (const char* problem = problem_with(shape, options)) return invalid("attention", problem);
   const Chip chip = Chip::of(stream);
-  AttentionConfig config = with_options(choose_forward(chip, shape.features), options);
+  AttentionConfig config = with_options(choose_forward(chip, shape, options), options);
   config.has_log_sums = log_sums != nullptr;
 
   const int blocks = shape.batch * shape.heads * cdiv(shape.queries, config.block_queries);

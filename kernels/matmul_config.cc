@@ -49,6 +49,8 @@ MatmulConfig choose_for_hopper(const Chip& chip, const MatmulProblem& problem) {
       best = config;
     }
   }
+  // The tiles in flight are then about a square, which reads the least of a and b.
+  if (best.blocks > 1) best.group_rows = 6;
   // Small tiles gain by fewer, deeper steps.
   if (best.stages == kMostStages) {
     best.block_k *= 2;

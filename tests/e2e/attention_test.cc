@@ -205,6 +205,7 @@ INSTANTIATE_TEST_SUITE_P(
                       .key_lengths = {7, 140, 131}},
         AttentionCase{.name = "lambdas", .shape = {1, 2, 1, 50, 150, 64}, .has_lambdas = true},
         AttentionCase{.name = "one_position", .shape = {2, 1, 1, 1, 1, 64}, .causal = true},
+        AttentionCase{"long_64", {1, 1, 1, 3, 2100, 64}},
         AttentionCase{"no_keys", {1, 1, 1, 5, 0, 32}},
         AttentionCase{"no_batch", {0, 2, 1, 16, 16, 32}}),
     testing::PrintToStringParamName());
