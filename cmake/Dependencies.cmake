@@ -21,6 +21,8 @@ foreach(backend IN LISTS unused_backends)
     string(APPEND empty_functions "void LLVMInitialize${backend}${part}(void) {}\n")
   endforeach()
 endforeach()
+# Likewise Polly, which only link-time optimisation would call.
+string(APPEND empty_functions "void _Z18getPollyPluginInfov(void) {}\n")
 file(GENERATE OUTPUT unused_backends.c CONTENT "${empty_functions}")
 add_library(kiln_unused_backends STATIC ${PROJECT_BINARY_DIR}/unused_backends.c)
 

@@ -50,7 +50,7 @@ target_compile_options(kiln INTERFACE $<$<COMPILE_LANGUAGE:CXX>:-Wno-missing-fie
 # Only Kiln's own symbols are exported, so that the process may hold another LLVM.
 target_link_options(kiln PRIVATE
   LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map LINKER:--gc-sections
-  LINKER:--as-needed LINKER:--no-undefined)
+  LINKER:--as-needed LINKER:-Bsymbolic-functions LINKER:--no-undefined)
 set_target_properties(kiln PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
 
 # The runtime once more, behind a C interface and with stand-ins for the little it uses of Abseil's
