@@ -7,7 +7,7 @@ if(NOT TARGET Kiln::kiln)
   find_package(Kiln REQUIRED)
 endif()
 
-kiln_export(blas SOURCES kernels.cc TARGETS sm80 sm86 sm89 sm90)
+kiln_export(blas SOURCES kernels.cc TARGETS sm80 sm86 sm89 sm90 gfx942 gfx1100)
 
 add_executable(exported_saxpy main.c)
 target_link_libraries(exported_saxpy PRIVATE blas)

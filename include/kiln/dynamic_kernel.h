@@ -54,10 +54,9 @@ class KILN_API DynamicKernel {
   absl::Status preload(const Stream& stream, const Arguments& arguments) const;
   absl::StatusOr<CompiledKernel> compile(std::string_view target, const Arguments& arguments) const;
   absl::StatusOr<std::string> ir() const { return untyped_.ir(); }
-  // With the facts of these arguments.
-  absl::StatusOr<std::string> ir(const Arguments& arguments) const;
 
  private:
+  friend class Export;
   struct Converted;
   absl::Status convert(const Arguments& arguments, Converted& raw) const;
 

@@ -4,6 +4,8 @@
 #include <kiln/dynamic_kernel.h>
 #include <kiln/kernel.h>
 
+#include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <type_traits>
@@ -30,22 +32,18 @@ class KILN_API Export {
   template <class... Parameters>
   void add(const Kernel<Parameters...>& kernel,
            std::type_identity_t<detail::Argument<Parameters>>... arguments) {
-    add_ir(kernel.untyped_.variant_ir(typename Kernel<Parameters...>::Arguments{arguments...}));
+    add_variant(kernel.untyped_, Examples{arguments...});
   }
-  void add(const DynamicKernel& kernel, const DynamicKernel::Arguments& arguments) {
-    add_ir(kernel.ir(arguments));
-  }
+  void add(const DynamicKernel& kernel, const DynamicKernel::Arguments& arguments);
 
   // Adds the variant that takes any arguments. It may be much slower than a specialised one.
   template <class AnyKernel>
   void add_general(const AnyKernel& kernel) {
-    add_ir(kernel.ir());
+    add_variant(kernel.untyped_, std::nullopt);
   }
 
   // Adds traced IR, as the variant that its parameters' facts describe. Errors name `file`.
-  void add_ir(absl::StatusOr<std::string> text, std::string_view file = "traced IR") {
-    sources_.push_back({std::move(text), std::string(file)});
-  }
+  void add_ir(const absl::StatusOr<std::string>& text, std::string_view file = "traced IR");
 
   // Compiles every variant for every target. It needs no GPU.
   absl::StatusOr<ExportedFiles> build(const ExportOptions& options) const;
@@ -55,12 +53,12 @@ class KILN_API Export {
   int run_main(int argc, char** argv) const;
 
  private:
-  struct Source {
-    absl::StatusOr<std::string> text;
-    std::string file;
-  };
+  using Examples = std::vector<detail::RawArgument>;
+  struct Source;
 
-  std::vector<Source> sources_;
+  void add_variant(const detail::UntypedKernel& kernel, std::optional<Examples> examples);
+
+  std::vector<std::shared_ptr<const Source>> sources_;
 };
 
 }  // namespace kiln

@@ -142,7 +142,6 @@ class KILN_API UntypedKernel {
   absl::StatusOr<CompiledKernel> compile(std::string_view target,
                                          std::span<const RawArgument> arguments) const;
   absl::StatusOr<std::string> ir() const;
-  absl::StatusOr<std::string> variant_ir(std::span<const RawArgument> arguments) const;
 
  private:
   friend struct Access;

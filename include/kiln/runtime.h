@@ -20,6 +20,7 @@ typedef enum KilnStatus {
   KILN_BAD_PACKAGE = 4,    // the kernel was exported in another format, or is damaged
   KILN_OUT_OF_MEMORY = 5,  // or of another resource of the GPU
   KILN_DRIVER_ERROR = 6,
+  KILN_ASSERTION_FAILED = 7,  // a tl::device_assert
 } KilnStatus;
 
 // The text of this thread's latest error. It lasts until the next one.

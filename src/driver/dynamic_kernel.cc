@@ -1,5 +1,6 @@
 // Checks at run time what Kernel's types check at compile time.
 #include <kiln/dynamic_kernel.h>
+#include <kiln/export.h>
 
 #include <absl/container/inlined_vector.h>
 
@@ -79,10 +80,10 @@ absl::StatusOr<CompiledKernel> DynamicKernel::compile(std::string_view target,
   return untyped_.compile(target, raw);
 }
 
-absl::StatusOr<std::string> DynamicKernel::ir(const Arguments& arguments) const {
-  Converted raw;
-  KILN_RETURN_IF_ERROR(convert(arguments, raw));
-  return untyped_.variant_ir(raw);
+void Export::add(const DynamicKernel& kernel, const DynamicKernel::Arguments& arguments) {
+  DynamicKernel::Converted raw;
+  const absl::Status status = kernel.convert(arguments, raw);
+  status.ok() ? add_variant(kernel.untyped_, {{raw.begin(), raw.end()}}) : add_ir(status);
 }
 
 }  // namespace kiln

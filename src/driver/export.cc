@@ -13,6 +13,7 @@
 #include "driver/kernel_state.h"
 #include "ir/builder.h"
 #include "ir/text.h"
+#include "runtime/access.h"
 #include "runtime/formats.h"
 #include "status_macros.h"
 #include "targets/host_object.h"
@@ -21,8 +22,9 @@ namespace kiln {
 namespace {
 
 using Function = std::shared_ptr<const ir::Function>;
-// One kernel's, the most specialised first.
+// One kernel's for one target, the most specialised first.
 using Variants = std::vector<Function>;
+using VariantsByTarget = std::map<const ir::Target*, Variants>;
 
 bool is_c_identifier(const std::string& name) {
   const auto is_allowed = [](char c) { return absl::ascii_isalnum(c) || c == '_'; };
@@ -61,7 +63,7 @@ std::string text_without_facts(const ir::Function& function) {
   return ir::print(*copy, {.locations = false});
 }
 
-absl::Status add_variant(Variants& variants, const Function& function) {
+absl::Status insert_variant(Variants& variants, const Function& function) {
   const std::string& name = function->name;
   if (!is_c_identifier(name) || name == "preload") {
     return ir::error_at(function->location, "kernel `", name, "` cannot name a C function: ",
@@ -96,16 +98,16 @@ absl::StatusOr<std::vector<runtime::PackagedVariant>> compile_variant(const Func
   return packaged;
 }
 
-absl::StatusOr<runtime::Package> make_package(const Variants& variants,
-                                              const std::vector<const ir::Target*>& targets) {
+absl::StatusOr<runtime::Package> make_package(const ir::Function& kernel,
+                                              const VariantsByTarget& all) {
   llvm::DefaultThreadPool pool;
   std::vector<std::shared_future<absl::StatusOr<std::vector<runtime::PackagedVariant>>>> jobs;
-  for (const ir::Target* target : targets) {
+  for (const auto& [target, variants] : all) {
     for (const Function& function : variants) {
-      jobs.push_back(pool.async([=] { return compile_variant(function, *target); }));
+      jobs.push_back(pool.async(compile_variant, function, std::cref(*target)));
     }
   }
-  runtime::Package package{.signature = driver::signature_of(*variants.front())};
+  runtime::Package package{.signature = driver::signature_of(kernel)};
   for (const auto& job : jobs) {
     KILN_ASSIGN_OR_RETURN(const auto packaged, job.get());
     package.variants.insert(package.variants.end(), packaged.begin(), packaged.end());
@@ -114,6 +116,26 @@ absl::StatusOr<runtime::Package> make_package(const Variants& variants,
 }
 
 }  // namespace
+
+// A kernel's lambda may ask for its target, and so be another function on each.
+struct Export::Source {
+  std::function<absl::StatusOr<Function>(const ir::Target*)> function_for;
+};
+
+void Export::add_variant(const detail::UntypedKernel& kernel, std::optional<Examples> examples) {
+  const auto function_for = [=](const ir::Target* target) -> absl::StatusOr<Function> {
+    const driver::KernelState& state = detail::Access::state(kernel);
+    KILN_ASSIGN_OR_RETURN(const ir::Function* traced, state.function_for(target));
+    return examples ? state.specialise_for(*traced, *examples) : Function(ir::clone(*traced));
+  };
+  sources_.push_back(std::make_shared<Source>(Source{function_for}));
+}
+
+void Export::add_ir(const absl::StatusOr<std::string>& text, std::string_view file) {
+  absl::StatusOr<Function> function =
+      text.ok() ? ir::parse(*text, std::string(file)) : text.status();
+  sources_.push_back(std::make_shared<Source>(Source{[=](const ir::Target*) { return function; }}));
+}
 
 absl::StatusOr<ExportedFiles> Export::build(const ExportOptions& options) const {
   if (!is_c_identifier(options.name) || options.name == "kiln") {
@@ -132,19 +154,21 @@ absl::StatusOr<ExportedFiles> Export::build(const ExportOptions& options) const 
     target_names.push_back(target->name);
   }
 
-  std::map<std::string, Variants> kernels;
-  for (const Source& source : sources_) {
-    KILN_RETURN_IF_ERROR(source.text.status());
-    KILN_ASSIGN_OR_RETURN(const Function function, ir::parse(*source.text, source.file));
-    KILN_RETURN_IF_ERROR(add_variant(kernels[function->name], function));
+  std::map<std::string, VariantsByTarget> kernels;
+  for (const ir::Target* target : targets) {
+    for (const auto& source : sources_) {
+      KILN_ASSIGN_OR_RETURN(const Function function, source->function_for(target));
+      KILN_RETURN_IF_ERROR(insert_variant(kernels[function->name][target], function));
+    }
   }
 
   std::vector<const ir::Function*> functions;
   std::vector<targets::HostSymbol> symbols;
   for (const auto& [name, variants] : kernels) {
-    KILN_ASSIGN_OR_RETURN(const runtime::Package package, make_package(variants, targets));
-    functions.push_back(variants.front().get());
-    symbols.push_back({driver::exported_symbol(options.name, *variants.front()), encode(package)});
+    const ir::Function& kernel = *variants.begin()->second.front();
+    KILN_ASSIGN_OR_RETURN(const runtime::Package package, make_package(kernel, variants));
+    functions.push_back(&kernel);
+    symbols.push_back({driver::exported_symbol(options.name, kernel), encode(package)});
   }
   KILN_ASSIGN_OR_RETURN(std::string object, targets::make_host_object(symbols));
   return ExportedFiles{std::move(object), driver::c_header(options.name, target_names, functions)};

@@ -194,11 +194,4 @@ absl::StatusOr<std::string> UntypedKernel::ir() const {
   return ir::print(*traced);
 }
 
-absl::StatusOr<std::string> UntypedKernel::variant_ir(
-    std::span<const RawArgument> arguments) const {
-  KILN_ASSIGN_OR_RETURN(const ir::Function* traced, state_->only_function());
-  KILN_ASSIGN_OR_RETURN(const auto source, state_->specialise_for(*traced, arguments));
-  return ir::print(*source);
-}
-
 }  // namespace kiln::detail

@@ -3,6 +3,7 @@
 
 #include <bit>
 
+#include "ir/queries.h"
 #include "passes/alias_analysis.h"
 #include "status_macros.h"
 
@@ -15,6 +16,12 @@ absl::StatusOr<passes::Roots> written_roots(const ir::Function& function) {
   passes::Roots written = 0;
   absl::Status status;
   ir::walk(function.body(), [&](const ir::Op* op) {
+    // The user's own code declares no effects, so it may write through any pointer that allows it.
+    if ((op->kind == ir::OpKind::assembly || op->kind == ir::OpKind::call) && !ir::is_pure(op)) {
+      for (const ir::Value* parameter : function.parameters()) {
+        if (!parameter->type.element().is_const) written |= aliases.roots(parameter);
+      }
+    }
     for (const ir::Effect& effect : op->info().effects.accesses) {
       if (effect.space != ir::Space::global || !effect.writes) continue;
       const passes::Roots roots = aliases.roots(op->operand(effect.operand));

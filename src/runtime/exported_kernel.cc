@@ -39,9 +39,9 @@ absl::Status ExportedKernel::check_has_chip(const DeviceInfo& device) const {
   if (targets.contains(device.target)) return absl::OkStatus();
   std::string names;
   for (const std::string& target : targets) absl::StrAppend(&names, " ", target);
-  return absl::FailedPreconditionError(absl::StrCat(signature().label, ": ", device.name, " is ",
-                                                    device.target, ", and it was exported only for",
-                                                    names));
+  return absl::UnimplementedError(absl::StrCat(signature().label, ": ", device.name, " is ",
+                                               device.target, ", and it was exported only for",
+                                               names));
 }
 
 absl::StatusOr<const Program*> ExportedKernel::load_image(Backend& backend, size_t index) const {
@@ -60,7 +60,7 @@ absl::StatusOr<const Program*> ExportedKernel::load(Backend& backend,
     unmet = unmet_assumption(variant.facts, packaged.variant.facts);
     if (unmet.empty()) return load_image(backend, index);
   }
-  return absl::FailedPreconditionError(absl::StrCat(
+  return absl::UnimplementedError(absl::StrCat(
       signature().label, ": no exported variant fits these arguments. The most general one needs ",
       unmet, ": export a variant for them"));
 }

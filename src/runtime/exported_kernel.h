@@ -17,7 +17,7 @@ class ExportedKernel : public Launcher {
   absl::Status preload_all(Backend& backend) const;
 
  private:
-  // The error is FailedPrecondition if no variant fits.
+  // The error is Unimplemented if no variant fits.
   absl::StatusOr<const Program*> load(Backend& backend, const Variant& variant) const override;
   absl::StatusOr<const Program*> load_image(Backend& backend, size_t index) const;
   absl::Status check_has_chip(const DeviceInfo& device) const;

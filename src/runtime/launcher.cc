@@ -11,6 +11,27 @@ namespace {
 
 constexpr std::array<int64_t, 3> kMaxGrid = {INT32_MAX, 65535, 65535};
 
+// Encoding a map is a call to the driver, and programs launch on the same
+// tensors again and again. So each thread keeps its latest maps, in a table with no chaining.
+absl::Status encode_or_recall(Backend& backend, const TensorMapSpec& spec, TensorMap& map) {
+  struct Entry {
+    uint64_t backend_id = 0;  // which no backend has
+    TensorMapSpec spec;
+    TensorMap map{};
+  };
+  constexpr int kIndexBits = 6;
+  constexpr uint64_t kGoldenRatio = 0x9e3779b97f4a7c15;
+  thread_local std::array<Entry, 1 << kIndexBits> entries;
+  Entry& entry = entries[(spec.address + spec.box[1]) * kGoldenRatio >> (64 - kIndexBits)];
+  if (entry.backend_id == backend.id() && entry.spec == spec) {
+    map = entry.map;
+    return absl::OkStatus();
+  }
+  KILN_RETURN_IF_ERROR(backend.encode_tensor_map(spec, map));
+  entry = {backend.id(), spec, map};
+  return absl::OkStatus();
+}
+
 absl::Status queue(Backend& backend, const Program& program, Launch launch,
                    std::span<const uint64_t> arguments, const TensorMapSpecs& specs) {
   // Every host that has a GPU driver is little-endian, so a value starts where its word does. The
@@ -19,7 +40,7 @@ absl::Status queue(Backend& backend, const Program& program, Launch launch,
   for (const uint64_t& value : arguments) parameters.push_back(const_cast<uint64_t*>(&value));
   absl::InlinedVector<TensorMap, kInlineTensorMaps> maps(specs.size());
   for (size_t index = 0; index < specs.size(); ++index) {
-    KILN_RETURN_IF_ERROR(backend.encode_tensor_map(specs[index], maps[index]));
+    KILN_RETURN_IF_ERROR(encode_or_recall(backend, specs[index], maps[index]));
     parameters.push_back(&maps[index]);
   }
   launch.parameters = parameters;

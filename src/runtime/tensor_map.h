@@ -23,6 +23,8 @@ struct TensorMapSpec {
   std::array<uint32_t, kMaxTensorRank> box{};
   int swizzle_bytes = 0;  // 0 (none), 32, 64 or 128
   ElementKind element_kind = ElementKind::unsigned_integer;
+
+  bool operator==(const TensorMapSpec&) const = default;
 };
 
 // An encoded TensorMapSpec. Only the backend that made it knows its contents.

@@ -107,6 +107,22 @@ TEST_F(Embedding, APreloadedLaunchAllocatesLoadsAndWaitsForNothing) {
   EXPECT_EQ(state().waits, before.waits);
 }
 
+TEST_F(Embedding, EncodesATensorMapAgainOnlyWhenItsTensorChanges) {
+  const auto add = add_tiles();
+  const auto encodings = [&](const Device& device, uint64_t address, int rows) {
+    float* const tensor = std::bit_cast<float*>(address);
+    const int before = state().maps_encoded;
+    EXPECT_THAT(add.launch(device, 1, tensor, tensor, tensor, rows, 32), kOk);
+    return state().maps_encoded - before;
+  };
+  EXPECT_GT(encodings(gpu_, 0x1000, 32), 0);
+  EXPECT_EQ(encodings(gpu_, 0x1000, 32), 0);
+  EXPECT_GT(encodings(gpu_, 0x1000, 48), 0);
+  EXPECT_THAT(state().last_map.extents, ElementsAre(32, 48));
+  EXPECT_GT(encodings(gpu_, 0x2000, 48), 0);
+  EXPECT_GT(encodings(must(Device::open("cuda:0")), 0x2000, 48), 0);
+}
+
 TEST_F(Embedding, SixteenThreadsCompileEachVariantOnce) {
   const auto shared = fill(2);
   const auto tuner = autotune<int>([](int warps) { return fill(warps); }, {4, 8});
@@ -235,6 +251,26 @@ TEST_F(Tuning, CopiesAllMappingsOfAnArrayAndKeepsTheOffset) {
                       gpu_, [](int) { return 1; }, &on_host, 5)
                   .status(),
               FailsWith("argument 0 is not memory of cuda:0"));
+}
+
+TEST_F(Tuning, GuardsAgainstAssemblyAndRefusesPointersFromNowhere) {
+  const auto grid = [](int /*config*/) { return 1; };
+  const auto by_assembly = [](int /*config*/) {
+    return kernel("poke", [](tl::Ptr<int> out) {
+      tl::inline_asm_elementwise("atom.global.add.u32 $0, [$1], 1;", "=r,l", {out}, tl::int32,
+                                 false, 1);
+    });
+  };
+  state().argument_bytes = {8};
+  ASSERT_THAT(autotune<int>(by_assembly, {0}).choose(gpu_, grid, out_).status(), kOk);
+  EXPECT_NE(state().last_launch.arguments[0], std::bit_cast<uint64_t>(out_.data()));
+
+  const auto by_address = [](int /*config*/) {
+    return kernel("poke",
+                  [](tl::U64 address) { tl::store(address.to(tl::pointer_type(tl::int32)), 1); });
+  };
+  EXPECT_THAT(autotune<int>(by_address, {0}).choose(gpu_, grid, uint64_t{64}).status(),
+              FailsWith("not derived from an argument"));
 }
 
 TEST_F(Tuning, ShowsProgressOnlyOnATerminal) {

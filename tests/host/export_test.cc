@@ -60,6 +60,17 @@ TEST_F(Exports, CompileEachVariantOnceAndComeOutTheSameEveryTime) {
   EXPECT_EQ(files.object, must(library.build({"library", {"sm90"}})).object);
 }
 
+TEST_F(Exports, TraceAKernelAgainForEachTargetThatItAsksAbout) {
+  Export library;
+  library.add_general(kernel("which", [](tl::Ptr<int> out) {
+    tl::store(out, tl::target_info::cuda_capability_geq(9) ? 909090 : 808080);
+  }));
+  // This test's ptxas leaves the text as it is.
+  const std::string object = must(library.build({"library", {"sm80", "sm90", "gfx942"}})).object;
+  EXPECT_THAT(object,
+              testing::AllOf(HasSubstr("808080"), HasSubstr("909090"), HasSubstr("amdhsa")));
+}
+
 runtime::KernelImage sample_image() {
   runtime::KernelImage image{.entry = "k", .code = std::string("a\0b", 3), .threads = 384};
   image.recipe.steps = {

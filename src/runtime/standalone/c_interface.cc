@@ -24,10 +24,12 @@ KilnStatus report(const absl::Status& status) {
   if (status.ok()) return KILN_OK;
   last_error = std::string(status.message());
   switch (status.code()) {
+    case absl::StatusCode::kFailedPrecondition:
     case absl::StatusCode::kInvalidArgument: return KILN_INVALID_ARGUMENT;
     case absl::StatusCode::kNotFound:
     case absl::StatusCode::kUnavailable: return KILN_NO_DEVICE;
-    case absl::StatusCode::kFailedPrecondition: return KILN_NO_VARIANT;
+    case absl::StatusCode::kUnimplemented: return KILN_NO_VARIANT;
+    case absl::StatusCode::kAborted: return KILN_ASSERTION_FAILED;
     case absl::StatusCode::kDataLoss: return KILN_BAD_PACKAGE;
     case absl::StatusCode::kResourceExhausted: return KILN_OUT_OF_MEMORY;
     default: return KILN_DRIVER_ERROR;

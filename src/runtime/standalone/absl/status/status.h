@@ -16,6 +16,7 @@ enum class StatusCode {
   kResourceExhausted,
   kFailedPrecondition,
   kAborted,
+  kUnimplemented,
   kInternal,
   kUnavailable,
   kDataLoss,
@@ -44,6 +45,7 @@ KILN_ERROR_FUNCTION(InvalidArgument)
 KILN_ERROR_FUNCTION(NotFound)
 KILN_ERROR_FUNCTION(ResourceExhausted)
 KILN_ERROR_FUNCTION(FailedPrecondition)
+KILN_ERROR_FUNCTION(Unimplemented)
 KILN_ERROR_FUNCTION(Internal)
 KILN_ERROR_FUNCTION(Unavailable)
 KILN_ERROR_FUNCTION(DataLoss)
