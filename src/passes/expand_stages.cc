@@ -69,11 +69,18 @@ class EarlyTrip {
   // The commit runs on every trip, so that a wait can count commits.
   void fill(Builder& builder, const Stages& ring) {
     builder.location = ring.producers.front()->location;
-    builder.if_then(exists_, [&](Builder& then) {
+    const auto produce = [&](Builder& where) {
       for (const Op* op : ring.producers) {
-        if (op->kind != OpKind::commit) then.clone(op, map_);
+        if (op->kind != OpKind::commit) where.clone(op, map_);
       }
-    });
+    };
+    // Back ends sink loads to a branch that holds their only use, where they overlap nothing. The
+    // slot is free, so storing what masked loads gave does no harm.
+    if (ring.transport == Transport::registers) {
+      produce(builder);
+    } else {
+      builder.if_then(exists_, produce);
+    }
     builder.effect(OpKind::commit, {ring.channel->result(), exists_});
   }
 

@@ -1,4 +1,6 @@
 // AMD's primitives, and the dispatch to its instruction families.
+#include <utility>
+
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_replace.h>
 #include <llvm/IR/IntrinsicsAMDGPU.h>
@@ -21,6 +23,8 @@ constexpr int kCodeObjectVersion = 500;
 constexpr int kWorkgroupBarrier = -1;
 // The operand of gfx9's s_waitcnt that waits for lgkmcnt(0) alone.
 constexpr int kWaitForLds = 0xc07f;
+// What may cross a sched_barrier: vector, scalar and transcendental arithmetic, and reads of LDS.
+constexpr int kAllButLoadsAndProducts = 0x2 | 0x4 | 0x400 | 0x80 | 0x100;
 
 // What the hardware and the runtime set up for a kernel, unless it says that it has no use for it.
 struct Input {
@@ -132,6 +136,7 @@ class Amd : public Vendor {
 
   Value* load_global(Value* address, Value* mask, Value* other,
                      const ir::CachePolicy& policy) override {
+    has_new_loads_ = true;
     return amd::load_global(emitter_, uniformity_, address, mask, other, policy);
   }
 
@@ -200,6 +205,10 @@ class Amd : public Vendor {
 
   Slots multiply(const ir::MatrixInstruction& instruction, const Slots& a, const Slots& b,
                  const Slots& c) override {
+    // The scheduler would save registers by issuing the next trip's loads after the products.
+    if (std::exchange(has_new_loads_, false)) {
+      emitter_.CreateIntrinsic(amdgcn_sched_barrier, {emitter_.getInt32(kAllButLoadsAndProducts)});
+    }
     return amd::multiply(emitter_, instruction, a, b, c);
   }
 
@@ -251,6 +260,7 @@ class Amd : public Vendor {
   Emitter& emitter_;
   const Architecture& architecture_;
   bool has_packed_copies_;
+  bool has_new_loads_ = false;  // since the last product
   Uniformity uniformity_;
   CountedChannels channels_;
 };

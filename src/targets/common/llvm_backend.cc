@@ -25,10 +25,15 @@ namespace {
 
 std::shared_mutex options_mutex;
 
+// The options are global, but this copy of LLVM is Kiln's alone.
 void set_llvm_options() {
-  // Shared addresses take 32 bits. The option is global, but this copy of LLVM is Kiln's alone.
-  if (llvm::cl::Option* option = llvm::cl::getRegisteredOptions().lookup("nvptx-short-ptr")) {
-    option->addOccurrence(0, "nvptx-short-ptr", "true");
+  constexpr const char* kEnabled[] = {
+      "nvptx-short-ptr",        // shared addresses take 32 bits
+      "amdgpu-mfma-vgpr-form",  // or loops copy their accumulators between the two register files
+  };
+  for (const char* name : kEnabled) {
+    llvm::cl::Option* option = llvm::cl::getRegisteredOptions().lookup(name);
+    if (option) option->addOccurrence(0, name, "true");
   }
 }
 
