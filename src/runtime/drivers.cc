@@ -16,6 +16,7 @@ struct Driver {
 
 constexpr Driver kDrivers[] = {
     {"cuda", count_cuda_devices, open_cuda_device},
+    {"hip", count_hip_devices, open_hip_device},
 };
 
 }  // namespace

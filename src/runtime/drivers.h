@@ -18,5 +18,7 @@ absl::StatusOr<std::shared_ptr<Backend>> open_gpu(const std::string& name);
 int count_cuda_devices();
 absl::StatusOr<std::shared_ptr<Backend>> open_cuda_device(int ordinal);
 absl::StatusOr<std::shared_ptr<Backend>> adopt_cuda_context(void* context);
+int count_hip_devices();
+absl::StatusOr<std::shared_ptr<Backend>> open_hip_device(int ordinal);
 
 }  // namespace kiln::runtime

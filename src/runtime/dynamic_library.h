@@ -14,11 +14,13 @@ namespace kiln::runtime {
 // It is never closed: drivers do not survive that.
 class DynamicLibrary {
  public:
-  // Opens the first of `files` that loads.
+  // Opens the one of `files` that the process already has, or else the first that loads.
   DynamicLibrary(std::string description, std::initializer_list<const char*> files)
       : description_(std::move(description)) {
-    for (const char* file : files) {
-      if (!handle_) handle_ = dlopen(file, RTLD_NOW | RTLD_LOCAL);
+    for (int only_if_loaded : {RTLD_NOLOAD, 0}) {
+      for (const char* file : files) {
+        if (!handle_) handle_ = dlopen(file, RTLD_NOW | RTLD_LOCAL | only_if_loaded);
+      }
     }
     if (!handle_)
       status_ = absl::UnavailableError(absl::StrCat("no ", description_, ": ", dlerror()));

@@ -23,7 +23,9 @@ constexpr int kCodeObjectVersion = 500;
 constexpr int kWorkgroupBarrier = -1;
 // The operand of gfx9's s_waitcnt that waits for lgkmcnt(0) alone.
 constexpr int kWaitForLds = 0xc07f;
-// What may cross a sched_barrier: vector, scalar and transcendental arithmetic, and reads of LDS.
+// What may cross a sched_barrier. The bits are for vector, scalar and transcendental arithmetic,
+// and for reads of LDS.
+constexpr int kNothing = 0;
 constexpr int kAllButLoadsAndProducts = 0x2 | 0x4 | 0x400 | 0x80 | 0x100;
 
 // What the hardware and the runtime set up for a kernel, unless it says that it has no use for it.
@@ -212,7 +214,15 @@ class Amd : public Vendor {
     return amd::multiply(emitter_, instruction, a, b, c);
   }
 
-  void step_channel(const ir::Op& op, const Cursor& /*cursor*/) override { channels_.step(op); }
+  void step_channel(const ir::Op& op, const Cursor& /*cursor*/) override {
+    // The scheduler would move the stores to a slot, and so the wait for their loads, up among the
+    // products.
+    if (op.kind == OpKind::acquire &&
+        op.operand(0)->op->attr<ir::ChannelAttr>().transport == ir::Transport::registers) {
+      emitter_.CreateIntrinsic(amdgcn_sched_barrier, {emitter_.getInt32(kNothing)});
+    }
+    channels_.step(op);
+  }
 
   void emit(const ir::Op& op) override {
     const bool is_for_mover = op.kind == OpKind::tensor_copy_in ||

@@ -1,0 +1,258 @@
+// AMD GPUs, through HIP 6 or later.
+#include <array>
+#include <bit>
+#include <cstdlib>
+#include <cstring>
+#include <utility>
+
+#include <absl/strings/str_cat.h>
+
+#include "runtime/drivers.h"
+#include "runtime/dynamic_library.h"
+#include "runtime/hip_api.h"
+#include "status_macros.h"
+
+namespace kiln::runtime {
+namespace {
+
+using hip::Api;
+using hip::Error;
+using hip::Handle;
+
+absl::StatusOr<Api> find_functions() {
+  const char* home = std::getenv("ROCM_PATH");
+  const std::string installed =
+      absl::StrCat(home && *home != '\0' ? home : "/opt/rocm", "/lib/libamdhip64.so");
+  DynamicLibrary library(
+      "HIP runtime", {"libamdhip64.so.7", "libamdhip64.so.6", "libamdhip64.so", installed.c_str()});
+  Api api;
+  library.find("hipGetDevicePropertiesR0600", api.properties);
+  library.find("hipGetErrorString", api.error_text);
+#define KILN_HIP_FIND(name, symbol, ...) library.find(#symbol, api.name);
+  KILN_HIP_FUNCTIONS(KILN_HIP_FIND)
+#undef KILN_HIP_FIND
+  if (!library.status().ok()) return library.status();
+  return api;
+}
+
+const absl::StatusOr<Api>& library() {
+  static const auto* const loaded = new absl::StatusOr<Api>(find_functions());
+  return *loaded;
+}
+
+absl::Status to_status(Error error, const char* action) {
+  if (error == 0) return absl::OkStatus();
+  // HIP keeps it for the thread, where the program's own next check would find it.
+  library()->take_last_error();
+  const std::string message =
+      absl::StrCat("HIP cannot ", action, ": ", library()->error_text(error), " (", error, ")");
+  if (error == hip::kOutOfMemory || error == hip::kLaunchOutOfResources) {
+    return absl::ResourceExhaustedError(message);
+  }
+  return absl::InternalError(message);
+}
+
+// HIP works on the thread's current device. Each call selects this one, and puts the caller's back.
+struct Gpu {
+  int ordinal;
+
+  template <class... Parameters, class... Arguments>
+  Error call(Error (*Api::*function)(Parameters...), Arguments... arguments) const {
+    const Api& api = *library();
+    int callers = ordinal;
+    api.current_device(&callers);
+    if (callers == ordinal) return (api.*function)(arguments...);
+    Error error = api.set_device(ordinal);
+    if (error == 0) error = (api.*function)(arguments...);
+    api.set_device(callers);
+    return error;
+  }
+
+  template <class Function, class... Arguments>
+  absl::Status run(const char* action, Function function, Arguments... arguments) const {
+    return to_status(call(function, arguments...), action);
+  }
+};
+
+class HipKernel : public LoadedKernel {
+ public:
+  HipKernel(Gpu gpu, KernelImage image) : gpu_(gpu), image_(std::move(image)) {}
+  ~HipKernel() override {
+    if (module_) gpu_.run("unload a module", &Api::unload_module, module_).IgnoreError();
+  }
+
+  absl::Status load() {
+    KILN_RETURN_IF_ERROR(
+        gpu_.run("load the kernel", &Api::load_module, &module_, image_.code.data()));
+    return gpu_.run("find the kernel", &Api::find_function, &function_, module_,
+                    image_.entry.c_str());
+  }
+
+  // HIP lays the arguments out by the code object's metadata.
+  absl::Status launch(const Launch& launch) override {
+    const auto [x, y, z] = launch.grid;
+    // The hardware counts threads, not blocks, in 32 bits.
+    if (const uint32_t most = UINT32_MAX / image_.threads; x > most) {
+      return absl::InvalidArgumentError(absl::StrCat("axis 0 of the grid is ", x,
+                                                     ", but HIP runs at most ", most,
+                                                     " programs of ", image_.threads, " threads"));
+    }
+    return gpu_.run("launch the kernel", &Api::launch, function_, x, y, z, image_.threads, 1, 1,
+                    image_.shared_bytes, launch.stream, launch.parameters.data(), nullptr);
+  }
+
+ private:
+  Gpu gpu_;
+  KernelImage image_;  // HIP may go on reading the code after it has loaded it
+  Handle module_ = nullptr;
+  Handle function_ = nullptr;
+};
+
+class HipBackend : public Backend {
+ public:
+  HipBackend(DeviceInfo info, Gpu gpu) : Backend(std::move(info)), gpu_(gpu) {}
+  ~HipBackend() override {
+    HipBackend::synchronize().IgnoreError();
+    unload_kernels();
+  }
+
+  absl::StatusOr<void*> allocate(size_t bytes) override {
+    return make("allocate memory", &Api::allocate, bytes);
+  }
+
+  // hipFree waits for the device.
+  void release(void* address) override {
+    gpu_.run("free memory", &Api::free, address).IgnoreError();
+  }
+
+  absl::Status copy_to_device(void* destination, const void* source, size_t bytes) override {
+    return copy("copy to the device", &Api::copy_to_device, destination, source, bytes);
+  }
+
+  absl::Status copy_to_host(void* destination, const void* source, size_t bytes) override {
+    return copy("copy to the host", &Api::copy_to_host, destination, source, bytes);
+  }
+
+  absl::Status copy_on_device(void* destination, const void* source, size_t bytes,
+                              void* stream) override {
+    return gpu_.run("copy within the device", &Api::copy_on_device, destination, source, bytes,
+                    stream);
+  }
+
+  std::optional<Allocation> find_allocation(uint64_t address) const override {
+    void* begin = nullptr;
+    size_t bytes = 0;
+    if (!gpu_.run("find an allocation", &Api::find_range, &begin, &bytes,
+                  std::bit_cast<void*>(address))
+             .ok()) {
+      return std::nullopt;
+    }
+    return Allocation{std::bit_cast<uint64_t>(begin), std::bit_cast<uint64_t>(begin) + bytes};
+  }
+
+  absl::StatusOr<void*> create_stream() override {
+    return make("create a stream", &Api::create_stream, hip::kStreamNonBlocking);
+  }
+
+  void destroy_stream(void* stream) override {
+    gpu_.run("destroy a stream", &Api::destroy_stream, stream).IgnoreError();
+  }
+
+  absl::Status synchronize_stream(void* stream) override {
+    return gpu_.run("finish the stream's work", &Api::wait_for_stream, stream);
+  }
+
+  absl::Status synchronize() override {
+    return gpu_.run("finish the device's work", &Api::wait_for_device);
+  }
+
+  bool is_capturing(void* stream) const override {
+    int state = 0;
+    const Error error = gpu_.call(&Api::capture_status, stream, &state);
+    // The default stream has no state of its own while one that it would wait for is captured.
+    return to_status(error, "query a stream").ok() ? state != 0 : error == hip::kImplicitCapture;
+  }
+
+  absl::StatusOr<double> time(void* stream, absl::FunctionRef<absl::Status()> queue_work) override {
+    KILN_ASSIGN_OR_RETURN(const Event before, record_event(stream));
+    KILN_RETURN_IF_ERROR(queue_work());
+    KILN_ASSIGN_OR_RETURN(const Event after, record_event(stream));
+    KILN_RETURN_IF_ERROR(synchronize_stream(stream));
+    float elapsed = 0;
+    KILN_RETURN_IF_ERROR(
+        gpu_.run("read a timer", &Api::milliseconds, &elapsed, before.get(), after.get()));
+    return elapsed / 1e3;
+  }
+
+  absl::StatusOr<std::unique_ptr<LoadedKernel>> load(const KernelImage& image) override {
+    if (image.cluster_size != 1) {
+      return absl::FailedPreconditionError(absl::StrCat(info().target, " has no clusters"));
+    }
+    auto kernel = std::make_unique<HipKernel>(gpu_, image);
+    if (absl::Status status = kernel->load(); !status.ok()) return status;
+    return kernel;
+  }
+
+ private:
+  using Event = std::unique_ptr<void, Error (*)(Handle)>;
+
+  // For a function whose first parameter takes what it makes.
+  template <class Function, class... Arguments>
+  absl::StatusOr<void*> make(const char* action, Function function, Arguments... arguments) const {
+    void* made = nullptr;
+    KILN_RETURN_IF_ERROR(gpu_.run(action, function, &made, arguments...));
+    return made;
+  }
+
+  // The copy is on the default stream, which neither waits for Kiln's streams nor they for it.
+  absl::Status copy(const char* action, decltype(&Api::copy_to_host) function, void* destination,
+                    const void* source, size_t bytes) {
+    KILN_RETURN_IF_ERROR(synchronize());
+    KILN_RETURN_IF_ERROR(gpu_.run(action, function, destination, source, bytes));
+    return synchronize_stream(nullptr);
+  }
+
+  absl::StatusOr<Event> record_event(void* stream) const {
+    KILN_ASSIGN_OR_RETURN(Handle handle, make("create an event", &Api::create_event));
+    Event event(handle, library()->destroy_event);
+    KILN_RETURN_IF_ERROR(gpu_.run("record an event", &Api::record_event, handle, stream));
+    return event;
+  }
+
+  Gpu gpu_;
+};
+
+// The library need not end a full field with a zero.
+template <size_t kSize>
+std::string text_of(const char (&field)[kSize]) {
+  return {field, strnlen(field, kSize)};
+}
+
+}  // namespace
+
+int count_hip_devices() {
+  int count = 0;
+  // With no GPU, this is an error too.
+  return library().ok() && to_status(library()->device_count(&count), "count devices").ok() ? count
+                                                                                            : 0;
+}
+
+absl::StatusOr<std::shared_ptr<Backend>> open_hip_device(int ordinal) {
+  KILN_RETURN_IF_ERROR(library().status());
+  const std::string name = absl::StrCat("hip:", ordinal);
+  if (const int count = count_hip_devices(); ordinal >= count) {
+    return absl::NotFoundError(absl::StrCat("there is no ", name, ": HIP has ", count, " devices"));
+  }
+  hip::DeviceProperties properties{};
+  KILN_RETURN_IF_ERROR(
+      to_status(library()->properties(&properties, ordinal), "describe the device"));
+  // Kiln's code runs whichever way the features after the colon are set.
+  const std::string architecture = text_of(properties.architecture);
+  DeviceInfo info{.name = name,
+                  .description = text_of(properties.name),
+                  .target = architecture.substr(0, architecture.find(':')),
+                  .multiprocessors = properties.multiprocessors};
+  return std::make_shared<HipBackend>(std::move(info), Gpu{ordinal});
+}
+
+}  // namespace kiln::runtime

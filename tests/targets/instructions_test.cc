@@ -1,0 +1,225 @@
+// Which instructions small kernels get on each chip. The end-to-end suite checks their results.
+#include <csignal>
+#include <thread>
+
+#include "support.h"
+
+namespace kiln::target_tests {
+namespace {
+
+using testing::AllOf;
+using testing::Contains;
+using testing::HasSubstr;
+using testing::IsEmpty;
+
+constexpr int kLarge = 4096;
+
+Tile grid_of(int rows, int columns, const Tile& stride) {
+  return tl::arange(0, rows)(tl::all, tl::none) * stride + tl::arange(0, columns);
+}
+
+CompiledKernel compile_dot(const char* target, DType a_dtype, DType b_dtype,
+                           tl::InputPrecision precision = tl::InputPrecision::tf32) {
+  const auto dot = kernel("dot", [=](tl::Ptr<float> data) {
+    const Tile places = data + grid_of(64, 64, 64);
+    const Tile x = tl::load(places);
+    tl::store(places, tl::dot(x.to(a_dtype), x.to(b_dtype), {.input_precision = precision}));
+  });
+  return required(dot.compile(target, nullptr));
+}
+
+CompiledKernel compile_copy(const char* target) {
+  const auto copy = kernel("copy", [](tl::Ptr<const float> x, tl::Ptr<float> out, tl::I32 n) {
+    const Tile at = tl::program_id(0) * 1024 + tl::arange(0, 1024);
+    tl::store(out + at, tl::load(x + at, {.mask = at < n}), {.mask = at < n});
+  });
+  return required(copy.compile(target, nullptr, nullptr, kLarge));
+}
+
+// Sums the products of `trips` pairs of 64x64 blocks, which lie side by side in one matrix.
+auto pointer_loop(int stages) {
+  return kernel("loop", {.num_stages = stages},
+                [](tl::Ptr<const Float16> x, tl::Ptr<float> out, tl::I32 stride, tl::I32 trips) {
+                  Tile sum = tl::zeros({64, 64}, tl::float32);
+                  for (Tile trip : tl::range(trips)) {
+                    const Tile block = x + trip * 128 + grid_of(64, 64, stride);
+                    sum = tl::dot(tl::load(block), tl::load(block + 64), {.acc = sum});
+                  }
+                  tl::store(out + grid_of(64, 64, 64), sum);
+                });
+}
+
+TEST(Dots, TakeEachChipsInstructionForTheirDtypes) {
+  using enum DType;
+  struct Case {
+    const char* target;
+    DType a, b;
+    const char* instruction;
+  };
+  const Case cases[] = {
+      {"sm80", bfloat16, bfloat16, "m16n8k16.row.col.f32.bf16.bf16"},
+      {"sm80", float32, float32, "m16n8k8.row.col.f32.tf32.tf32"},
+      {"sm80", float64, float64, "m8n8k4.row.col.f64"},
+      {"sm80", int8, int8, "m16n8k32.row.col.s32.s8.s8"},
+      {"sm89", float8e4nv, float8e5, "m16n8k32.row.col.f32.e4m3.e5m2"},
+      {"sm120", float8e5, float8e5, "m16n8k32.row.col.f32.e5m2.e5m2"},
+      {"gfx90a", bfloat16, bfloat16, "v_mfma_f32_16x16x16bf16_1k"},
+      {"gfx90a", float32, float32, "v_mfma_f32_16x16x4f32"},
+      {"gfx90a", float64, float64, "v_mfma_f64_16x16x4f64"},
+      {"gfx90a", int8, int8, "v_mfma_i32_16x16x16i8"},
+      {"gfx942", float32, float32, "v_mfma_f32_16x16x8_xf32"},
+      {"gfx942", int8, int8, "v_mfma_i32_16x16x32_i8"},
+      {"gfx942", float8e4b8, float8e4b8, "v_mfma_f32_16x16x32_fp8_fp8"},
+      {"gfx950", bfloat16, bfloat16, "v_mfma_f32_16x16x32_bf16"},
+      {"gfx950", int8, int8, "v_mfma_i32_16x16x64_i8"},
+      {"gfx950", float8e5, float8e5, "v_mfma_f32_16x16x32_bf8_bf8"},
+      {"gfx1100", bfloat16, bfloat16, "v_wmma_f32_16x16x16_bf16"},
+      {"gfx1100", uint8, uint8, "v_wmma_i32_16x16x16_iu8"},
+      {"gfx1201", float8e4nv, float8e4nv, "v_wmma_f32_16x16x16_fp8_fp8"},
+      {"gfx1250", float32, float32, "v_wmma_f32_16x16x4_f32"},
+      {"gfx1250", int8, int8, "v_wmma_i32_16x16x64_iu8"},
+      {"gfx1250", float8e4nv, float8e4nv, "v_wmma_f32_16x16x64_fp8_fp8"},
+  };
+  for (const auto& [target, a, b, instruction] : cases) {
+    const CompiledKernel compiled = compile_dot(target, a, b);
+    EXPECT_GT(count_matches(lines_of(compiled), instruction), 0) << target << ": " << instruction;
+    EXPECT_THAT(compiled.remarks(), IsEmpty()) << target << ": " << instruction;
+  }
+}
+
+TEST(Dots, KeepFullPrecisionOnTheMatrixCoresOfGfx942) {
+  const Lines lines =
+      lines_of(compile_dot("gfx942", DType::float32, DType::float32, tl::InputPrecision::ieee));
+  EXPECT_GT(count_matches(lines, "v_mfma_f32_16x16x4_f32"), 0);
+  EXPECT_EQ(count_matches(lines, "xf32"), 0);
+}
+
+TEST(Dots, RemarkOnWhatTheMatrixUnitCannotTake) {
+  EXPECT_THAT(compile_dot("gfx1100", DType::float32, DType::float32).remarks(),
+              Contains(AllOf(HasSubstr("gfx1100"), HasSubstr("FMA"))));
+  // The two chips give the same instruction different formats.
+  EXPECT_THAT(compile_dot("gfx942", DType::float8e4nv, DType::float8e4nv).remarks(),
+              Contains(HasSubstr("as bf16")));
+  EXPECT_THAT(compile_dot("gfx950", DType::float8e4b8, DType::float8e4b8).remarks(),
+              Contains(HasSubstr("as bf16")));
+}
+
+TEST(Accesses, GoThroughBuffersWithNoBranchWhereTheOffsetsFit) {
+  for (const char* target : {"gfx90a", "gfx942", "gfx950", "gfx1100", "gfx1201"}) {
+    const Lines lines = lines_of(compile_copy(target));
+    EXPECT_GT(count_matches(lines, "buffer_load_(dwordx4|b128)"), 0) << target;
+    EXPECT_GT(count_matches(lines, "buffer_store_(dwordx4|b128)"), 0) << target;
+    EXPECT_EQ(count_matches(lines, "global_(load|store)|branch"), 0) << target;
+  }
+}
+
+TEST(Accesses, TakeWholeAddressesWhereTheOffsetsMayNotFit) {
+  const auto count_buffer_loads = [](auto offsets) {
+    const auto gather = kernel("gather", [&](tl::Ptr<float> x, tl::I32 stride) {
+      tl::store(x + tl::arange(0, 256), tl::load(x + offsets(tl::arange(0, 256), stride)));
+    });
+    return count_matches(lines_of(required(gather.compile("gfx942", nullptr, 3))), "buffer_load");
+  };
+  using Index = const Tile&;
+  EXPECT_EQ(count_buffer_loads([](Index i, Index stride) { return i * 1000 + stride; }), 1);
+  EXPECT_EQ(count_buffer_loads([](Index i, Index stride) { return i * stride; }), 0);
+  EXPECT_EQ(count_buffer_loads([](Index i, Index) { return i * (1 << 22); }), 0);
+  EXPECT_EQ(count_buffer_loads([](Index i, Index) { return i * -1; }), 0);
+}
+
+TEST(Reductions, UseTheCrossbarOfLdsOnlyWhereNoInstructionPermutes) {
+  const auto total = kernel("total", {.num_warps = 1}, [](tl::Ptr<float> x) {
+    tl::store(x, tl::sum(tl::load(x + tl::arange(0, 64))));
+  });
+  for (const auto& [target, trips] :
+       {std::pair("gfx942", 2), {"gfx950", 0}, {"gfx1100", 0}, {"gfx1201", 0}, {"gfx1250", 0}}) {
+    const Lines lines = lines_of(required(total.compile(target, nullptr)));
+    EXPECT_GE(count_matches(lines, "_dpp"), 4) << target;
+    EXPECT_EQ(count_matches(lines, "^ds_"), trips) << target;
+  }
+}
+
+TEST(Barriers, AreSplitFromGfx12On) {
+  const Lines lines =
+      lines_of(required(pointer_loop(2).compile("gfx1201", nullptr, nullptr, kLarge, kLarge)));
+  const Lines loop = loop_around(lines, "v_wmma");
+  EXPECT_EQ(count_matches(loop, "s_barrier_signal -1"), 1);
+  EXPECT_EQ(count_matches(loop, "s_barrier_wait -1"), 1);
+}
+
+// With four slots, two trips' copies stay in flight. A trip's are 16 KiB, in 16 bytes a lane.
+TEST(DirectCopies, StayInFlightAcrossTheBarrierAndFeedTransposingReads) {
+  struct Case {
+    const char* target;
+    const char* copy;
+    int copies;
+    const char* wait;
+    const char* read;
+  };
+  for (const Case& test : {Case{"gfx950", "global_load_lds_dwordx4", 4, R"(s_waitcnt vmcnt\(8\))",
+                                "ds_read_b64_tr_b16"},
+                           Case{"gfx1250", "global_load_async_to_lds_b128", 8,
+                                "s_wait_asynccnt 0x10", "ds_load_tr16_b128"}}) {
+    SCOPED_TRACE(test.target);
+    const CompiledKernel compiled =
+        required(pointer_loop(4).compile(test.target, nullptr, nullptr, kLarge, kLarge));
+    const Lines loop = loop_around(lines_of(compiled), "v_mfma|v_wmma");
+    EXPECT_EQ(count_matches(loop, test.copy), test.copies);
+    EXPECT_EQ(count_matches(loop, test.wait), 1);
+    // The other is for the last trips.
+    EXPECT_EQ(count_matches(loop, "vmcnt|asynccnt"), 2);
+    EXPECT_GT(count_matches(loop, test.read), 0);
+    EXPECT_EQ(count_matches(loop, "ds_(write|store|bpermute)"), 0);
+  }
+}
+
+// The simulator finishes a copy only when a wait demands it.
+TEST(DirectCopies, AreWaitedForInLoopsShorterAndLongerThanTheRing) {
+  constexpr int kMostTrips = 6;
+  for (const char* name : {"sim:gfx950", "sim:gfx1250"}) {
+    const Device device = required(Device::open(name));
+    const auto ones = required(device.upload(std::vector(64 * 128 * kMostTrips, Float16(1))));
+    const auto out = required(device.allocate<float>(64 * 64));
+    for (int trips = 0; trips <= kMostTrips; ++trips) {
+      ASSERT_THAT(pointer_loop(4).launch(device, {1}, ones, out, 128 * kMostTrips, trips), kOk);
+      EXPECT_THAT(required(out.download()), testing::Each(64.0F * trips)) << name;
+      EXPECT_THAT(last_statistics(device).bank_conflicts, IsEmpty()) << name;
+    }
+  }
+}
+
+TEST(TensorMover, TakesDescriptorsThatTheKernelComputes) {
+  const auto move = kernel("move", [](tl::Ptr<float> x, tl::Ptr<const int> sizes) {
+    const Tile rows = tl::load(sizes + tl::program_id(0));
+    const auto blocks = tl::make_tensor_descriptor(x, {rows, 8, 64}, {512, 64, 1}, {2, 8, 32});
+    blocks.store({0, 0, 32}, blocks.load({0, 0, 0}));
+  });
+  const CompiledKernel compiled = required(move.compile("gfx1250", nullptr, nullptr));
+  EXPECT_THAT(compiled.remarks(), IsEmpty());
+  EXPECT_EQ(count_matches(lines_of(compiled), "tensor_(load_to|store_from)_lds"), 2);
+}
+
+TEST(Linker, LeavesSignalHandlersAndOtherCompilationsAsTheyWere) {
+  const auto handler = [] {
+    struct sigaction action{};
+    sigaction(SIGINT, nullptr, &action);
+    return action.sa_handler;
+  };
+  const auto ptx = [] { return compile_dot("sm80", DType::float16, DType::float16).assembly(); };
+  const auto handler_before = handler();
+  const std::string ptx_before = ptx();
+  const CompiledKernel copy = compile_copy("gfx942");
+  const std::string bytes = required(copy.assemble()).bytes;
+  {
+    std::array<std::jthread, 3> linkers;
+    for (std::jthread& linker : linkers) {
+      linker = std::jthread([&] { EXPECT_EQ(required(copy.assemble()).bytes, bytes); });
+    }
+    EXPECT_EQ(ptx(), ptx_before);
+  }
+  EXPECT_EQ(ptx(), ptx_before);
+  EXPECT_EQ(handler(), handler_before);
+}
+
+}  // namespace
+}  // namespace kiln::target_tests

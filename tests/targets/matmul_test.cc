@@ -1,0 +1,148 @@
+// The library's matmul on every architecture: its final assembly, and its use of the banks.
+#include <kiln/kiln.h>
+
+#include <algorithm>
+#include <ostream>
+
+#include "matmul_kernel.h"
+#include "support.h"
+
+namespace kiln::target_tests {
+namespace {
+
+using testing::ContainsRegex;
+using testing::HasSubstr;
+using testing::Not;
+
+constexpr int kSize = 4096;
+constexpr int kMultiprocessors = 128;
+
+// Patterns of instructions, as the vendors' manuals spell them.
+struct Expected {
+  const char* target;
+  const char* product;
+  const char* copy;  // from global memory, of 128 bits a lane or by an engine
+  const char* wait;  // for such copies
+};
+
+void PrintTo(const Expected& expected, std::ostream* out) { *out << expected.target; }
+
+constexpr const char* kMmaSync = R"(mma\.sync\.aligned\.m16n8k16)";
+constexpr const char* kCpAsync = R"(cp\.async\.cg\.shared\.global .*, 16)";
+constexpr const char* kCpAsyncWait = R"(cp\.async\.wait)";
+
+constexpr Expected kExpected[] = {
+    {"sm80", kMmaSync, kCpAsync, kCpAsyncWait},
+    {"sm86", kMmaSync, kCpAsync, kCpAsyncWait},
+    {"sm89", kMmaSync, kCpAsync, kCpAsyncWait},
+    {"sm120", kMmaSync, kCpAsync, kCpAsyncWait},
+    {"sm90", R"(wgmma\.mma_async)", R"(cp\.async\.bulk\.tensor\.2d\.shared)", "try_wait"},
+    {"gfx90a", "v_mfma_f32_16x16x16f16", "global_load_dwordx4", "vmcnt"},
+    {"gfx942", "v_mfma_f32_16x16x16_f16", "global_load_dwordx4", "vmcnt"},
+    {"gfx950", "v_mfma_f32_16x16x32_f16", "global_load_lds_dwordx4", "vmcnt"},
+    {"gfx1100", "v_wmma_f32_16x16x16_f16", "global_load_b128", "vmcnt"},
+    {"gfx1151", "v_wmma_f32_16x16x16_f16", "global_load_b128", "vmcnt"},
+    {"gfx1201", "v_wmma_f32_16x16x16_f16", "global_load_b128", "s_wait_loadcnt"},
+    {"gfx1250", "v_wmma_f32_16x16x32_f16", "tensor_load_to_lds", "s_wait_tensorcnt"},
+};
+
+// The target, and whether b is stored with k contiguous.
+class Matmul : public testing::TestWithParam<std::tuple<Expected, bool>> {
+ protected:
+  Matmul() { config_.b_transposed = std::get<1>(GetParam()); }
+
+  CompiledKernel compile() const {
+    return required(kernels::matmul_kernel<Float16>(config_).compile(
+        target_, nullptr, nullptr, nullptr, kSize, kSize, kSize, kSize, kSize, kSize));
+  }
+
+  // Of one block of the result.
+  sim::Statistics simulate(const Device& device, int trips) const {
+    const int m = config_.block_m;
+    const int n = config_.block_n;
+    const int k = trips * config_.block_k;
+    const auto zeros = [&](int count) {
+      return required(device.upload(std::vector<Float16>(count)));
+    };
+    require(kernels::matmul_kernel<Float16>(config_).launch(device, {1}, zeros(m * k), zeros(k * n),
+                                                            zeros(m * n), m, n, k, k,
+                                                            config_.b_transposed ? k : n, n));
+    return last_statistics(device);
+  }
+
+  // The products that start after the loop's last copy, before anything waits for a copy.
+  int count_overlapped_products(Lines loop) const {
+    const auto last_copy = std::find_if(loop.rbegin(), loop.rend(), [&](const std::string& line) {
+      return matches(line, expected_.copy);
+    });
+    std::rotate(loop.begin(), last_copy.base(), loop.end());
+    const auto wait = std::ranges::find_if(
+        loop, [&](const std::string& line) { return matches(line, expected_.wait); });
+    return count_matches({loop.begin(), wait}, expected_.product);
+  }
+
+  const Expected expected_ = std::get<0>(GetParam());
+  const std::string target_ = expected_.target;
+  kernels::MatmulConfig config_ =
+      kernels::choose_matmul_config(target_, kMultiprocessors, sizeof(Float16), kSize, kSize);
+};
+
+TEST_P(Matmul, MultipliesOnTheMatrixUnitWhileWideCopiesAreInFlight) {
+  const Lines lines = lines_of(compile());
+  const Lines loop = loop_around(lines, expected_.product);
+  const int products = count_matches(loop, expected_.product);
+  ASSERT_GT(products, 0);
+  EXPECT_EQ(count_matches(loop, R"(v_(pk_)?fma|fma\.rn|v_accvgpr)"), 0);
+
+  if (target_ == "sm90") {
+    // Warps of their own copy, and a product runs on into the next trip.
+    EXPECT_EQ(count_matches(loop, expected_.copy), 0);
+    EXPECT_GT(count_matches(loop_around(lines, expected_.copy), expected_.copy), 0);
+    EXPECT_GT(count_matches(loop, R"(wgmma\.wait_group\.sync\.aligned[[:space:]]+1)"), 0);
+    return;
+  }
+  const int copies = count_matches(loop, expected_.copy);
+  ASSERT_GT(copies, 0);
+  if (target_ != "gfx1250") {
+    EXPECT_EQ(count_matches(loop, R"((global|buffer)_load|ld\.global|cp\.async\.c[ag])"), copies);
+  }
+  EXPECT_EQ(count_overlapped_products(loop), products);
+}
+
+TEST_P(Matmul, AssemblesWithNoSpillsAndNoLostOverlap) {
+  const absl::StatusOr<CompiledKernel::Binary> binary = compile().assemble();
+  if (absl::IsNotFound(binary.status())) GTEST_SKIP() << "needs ptxas";
+  const std::string report = required(binary).report;
+  if (target_.starts_with("sm")) {
+    EXPECT_THAT(report, HasSubstr(" 0 bytes spill stores, 0 bytes spill loads"));
+    // ptxas's notes that it has serialised wgmma or ignored setmaxnreg.
+    EXPECT_THAT(report, Not(ContainsRegex("C75(08|10|15)")));
+  } else {
+    for (const char* count :
+         {"sgpr_spill_count", "vgpr_spill_count", "private_segment_fixed_size"}) {
+      EXPECT_THAT(report, ContainsRegex(absl::StrCat(count, ": +0\n")));
+    }
+  }
+}
+
+TEST_P(Matmul, HasNoMoreBankConflictsForMoreTrips) {
+  const Device device = required(Device::open("sim:" + target_));
+  const sim::Statistics few = simulate(device, 1);
+  const sim::Statistics more = simulate(device, 3);
+  const auto products = [](const sim::Statistics& run) {
+    return run.count("mma.") + run.count("wgmma.mma") + run.count("amdgcn.mfma") +
+           run.count("amdgcn.wmma");
+  };
+  ASSERT_GT(products(few), 0);
+  EXPECT_EQ(products(more), 3 * products(few));
+  EXPECT_EQ(more.bank_conflicts, few.bank_conflicts);
+}
+
+INSTANTIATE_TEST_SUITE_P(, Matmul, testing::Combine(testing::ValuesIn(kExpected), testing::Bool()),
+                         [](const auto& info) {
+                           return absl::StrCat(std::get<0>(info.param).target,
+                                               std::get<1>(info.param) ? "_b_transposed" : "");
+                         });
+
+}  // namespace
+}  // namespace kiln::target_tests
