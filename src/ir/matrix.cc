@@ -1,6 +1,7 @@
 // Tiles a dot with a matrix instruction.
 #include "ir/matrix.h"
 
+#include <algorithm>
 #include <vector>
 
 #include <absl/strings/str_split.h>
@@ -61,10 +62,27 @@ std::array<Layout, 3> tile_matrix_layouts(const MatrixInstruction& instruction, 
                                           const Dims& c_shape, const Dims& warps, int warp_count) {
   const int rank = std::ssize(c_shape);
   Dims b_shape = c_shape;
-  b_shape[rank - 2] = a_shape.back();
+  b_shape[rank - 2] = a_shape.back() / instruction.a.shape[1] * instruction.b.shape[0];
   return {tile_operand(instruction.a, a_shape, rank - 1, c_shape, warps, warp_count),
           tile_operand(instruction.b, b_shape, rank - 2, c_shape, warps, warp_count),
           tile_operand(instruction.c, c_shape, -1, c_shape, warps, warp_count)};
+}
+
+Layout tile_scale_layout(const MatrixInstruction& instruction, int side, const Dims& shape,
+                         const Dims& c_shape, const Dims& warps, int warp_count) {
+  // The scales of b are those of a in the transposed product.
+  const int rank = std::ssize(shape);
+  Dims order = rank == 2 ? Dims{0, 1} : Dims{0, 1, 2};
+  if (side == 1) std::swap(order[rank - 2], order[rank - 1]);
+  Layout layout = tile_operand(*instruction.scales, shape, rank - 1, permute(c_shape, order),
+                               permute(warps, order), warp_count);
+  if (side == 1) {
+    // The warps' bits still count rows before columns.
+    const auto first = layout.warps.bases.begin() + (rank == 2 ? 0 : ceil_log2(warps[0]));
+    const auto middle = first + ceil_log2(warps[rank - 1]);
+    std::rotate(first, middle, middle + ceil_log2(warps[rank - 2]));
+  }
+  return layout;
 }
 
 uint32_t fragment_position(const Layout& fragment, int slot, const Cover& whole, int rank) {

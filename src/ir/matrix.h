@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <optional>
 #include <string>
 
 #include <absl/strings/string_view.h>
@@ -26,6 +27,9 @@ struct MatrixInstruction {
   int warps() const { return c.warps.inputs(); }
   // fp32 operands that it rounds to tf32.
   bool is_tf32 = false;
+  // For an instruction that does a dot_scaled: where it keeps the scales of a, and likewise those
+  // of b. Its a and b are counted in bytes, which for e2m1 makes them half as deep as k.
+  std::optional<Layout> scales;
 };
 
 // Reads a fragment such as "k0 m3 | k1 k2 m0 m1 m2 | m4 m5": the register, lane and warp bases,
@@ -37,6 +41,10 @@ Layout parse_fragment(absl::string_view dim_names, const Dims& shape, absl::stri
 // rest of the `warp_count` warps hold duplicates.
 std::array<Layout, 3> tile_matrix_layouts(const MatrixInstruction& instruction, const Dims& a_shape,
                                           const Dims& c_shape, const Dims& warps, int warp_count);
+
+// The layout of the scales of a (side 0) or of b (side 1) that goes with those.
+Layout tile_scale_layout(const MatrixInstruction& instruction, int side, const Dims& shape,
+                         const Dims& c_shape, const Dims& warps, int warp_count);
 
 // Where the instruction's register `slot` lies within one instruction tile of a larger operand.
 uint32_t fragment_position(const Layout& fragment, int slot, const Cover& whole, int rank);

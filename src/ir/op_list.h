@@ -131,6 +131,8 @@
   OP(fma_dot,   NoAttr,   3, 0, dot, last, elementwise, kReadsOperands) \
   /* A dot from registers, on the matrix unit. */ \
   OP(mma,       MmaAttr,  3, 0, dot, last, matrix, kPure) \
+  /* The same for a dot_scaled. */ \
+  OP(mma_scaled, MmaAttr, 5, 0, dot_scaled, given, matrix, kPure) \
   /* (a, b, accumulator, whether to add it). Only a like op may use the result before mma_wait. */ \
   OP(mma_async, MmaAttr,  4, 0, dot, given, matrix, kMatrixUnitReads) \
   OP(mma_wait,  WaitAttr, 1, 0, mma_wait, first, elementwise, kPinned) \

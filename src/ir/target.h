@@ -66,6 +66,14 @@ struct Target {
     }
     return nullptr;
   }
+
+  // The instruction for a dot_scaled of these dtypes, or null.
+  const MatrixInstruction* find_scaled_instruction(DType a, DType b) const {
+    for (const MatrixInstruction& candidate : matrix_instructions) {
+      if (candidate.scales && candidate.a_dtype == a && candidate.b_dtype == b) return &candidate;
+    }
+    return nullptr;
+  }
 };
 
 }  // namespace kiln::ir

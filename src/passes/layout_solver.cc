@@ -127,7 +127,13 @@ Layout LayoutSolver::given(const Node& node, const Value* value, const Layout& l
 }
 
 Layout LayoutSolver::wanted(const Node& node, Use use, const Layout& layout) const {
-  return node.matrix ? (*node.matrix)[use.index] : given(node, use.value(), layout);
+  if (!node.matrix) return given(node, use.value(), layout);
+  const int side = use.index - static_cast<int>(node.matrix->size());
+  if (side < 0) return (*node.matrix)[use.index];
+  const auto& attr = node.op->attr<MmaAttr>();
+  return tile_scale_layout(*target_.find_matrix_instruction(attr.instruction), side,
+                           use.value()->type.shape(), layout.shape, attr.warps,
+                           function_.attr.num_warps);
 }
 
 Layout LayoutSolver::layout_of(const Value* value) const {

@@ -36,7 +36,7 @@ const MatrixInstruction* choose_instruction(const Op& dot, int warps, const Targ
                         candidate.warps() <= warps &&
                         !(candidate.is_tf32 && dot.attr<DotAttr>().precision == Precision::ieee) &&
                         !(candidate.asynchronous && dot.result()->type.rank() > 2);
-    if (!usable) continue;
+    if (!usable || candidate.scales) continue;
     if (!best || padded_extents(dot, *best).volume() >
                      kTolerablePadding * padded_extents(dot, candidate).volume()) {
       best = &candidate;
@@ -180,12 +180,39 @@ Value* lower_dot(Function& function, const Target& target, Op* dot, bool is_chai
   return resized(builder, sum, shape[shape.size() - 2], shape.back());
 }
 
+// Padding has the value zero, whatever its scale.
+Value* lower_scaled_dot(Function& function, const Target& target, Op* dot) {
+  Builder builder = Builder::before(function, dot);
+  const MatrixInstruction& instruction =
+      *target.find_scaled_instruction(dot->operand(0)->type.dtype(), dot->operand(1)->type.dtype());
+  const Dims& shape = dot->result()->type.shape();
+  const int rows = shape[shape.size() - 2];
+  const int m = round_up(rows, instruction.m);
+  const int n = round_up(shape.back(), instruction.n);
+  const int steps = ceil_div(dot->operand(0)->type.shape().back(), instruction.a.shape[1]);
+  const int scales = steps * instruction.scales->shape[1];
+  const Values operands = {resized(builder, dot->operand(0), m, steps * instruction.a.shape[1]),
+                           resized(builder, dot->operand(1), steps * instruction.b.shape[0], n),
+                           resized(builder, dot->operand(2), m, n),
+                           resized(builder, dot->operand(3), m, scales),
+                           resized(builder, dot->operand(4), n, scales)};
+  const Type type = operands[2]->type;
+  const MmaAttr attribute{instruction.name, share_among_warps(type.shape(), instruction,
+                                                              function.attr.num_warps, false)};
+  return resized(builder, builder.value(OpKind::mma_scaled, operands, type, attribute), rows,
+                 shape.back());
+}
+
 }  // namespace
 
 void plan_dots(Function& function, const Target& target) {
   const auto chained = find_chained_dots(function);
   for (Op* dot : find_ops(function.body(), OpKind::dot)) {
     dot->result()->replace_uses_with(lower_dot(function, target, dot, chained.contains(dot)));
+    dot->erase();
+  }
+  for (Op* dot : find_ops(function.body(), OpKind::dot_scaled)) {
+    dot->result()->replace_uses_with(lower_scaled_dot(function, target, dot));
     dot->erase();
   }
 }

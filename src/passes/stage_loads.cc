@@ -173,8 +173,12 @@ void stage_group(Function& function, const Target& target, const std::vector<Sta
 absl::flat_hash_map<const Op*, const Op*> dots_fed_by_loads(const Function& function) {
   absl::flat_hash_map<const Op*, const Op*> fed;
   absl::flat_hash_set<const Op*> seen;
-  for (const Op* dot : find_ops(function.body(), OpKind::dot)) {
-    std::vector<const Value*> pending = {dot->operand(0), dot->operand(1)};
+  std::vector<Op*> dots = find_ops(function.body(), OpKind::dot);
+  for (Op* scaled : find_ops(function.body(), OpKind::dot_scaled)) dots.push_back(scaled);
+  for (const Op* dot : dots) {
+    // All but the accumulator.
+    std::vector<const Value*> pending(dot->operands().begin(), dot->operands().end());
+    pending.erase(pending.begin() + 2);
     while (!pending.empty()) {
       const Op* op = pending.back()->op;
       pending.pop_back();

@@ -8,8 +8,11 @@ target_link_options(fake_hip PRIVATE LINKER:--exclude-libs=ALL INTERFACE LINKER:
 set_target_properties(fake_hip PROPERTIES OUTPUT_NAME amdhip64 SOVERSION 6
   CXX_VISIBILITY_PRESET default LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/fake_hip)
 
-add_executable(kiln_target_tests headers_test.cc hip_test.cc instructions_test.cc matmul_test.cc support.cc)
-target_include_directories(kiln_target_tests PRIVATE ${PROJECT_SOURCE_DIR}/kernels)
+# The matmul is built in, because the simulator's counts are not in the shared library's interface.
+set(kernels ${PROJECT_SOURCE_DIR}/kernels)
+add_executable(kiln_target_tests headers_test.cc hip_test.cc instructions_test.cc matmul_test.cc
+  support.cc ${kernels}/matmul_config.cc ${kernels}/matmul_kernel.cc)
+target_include_directories(kiln_target_tests PRIVATE ${kernels} ${kernels}/include)
 target_link_libraries(kiln_target_tests PRIVATE kiln_internals fake_hip GTest::gmock_main)
 target_precompile_headers(kiln_target_tests PRIVATE
   <absl/status/statusor.h> <absl/strings/str_cat.h> <gmock/gmock.h>)

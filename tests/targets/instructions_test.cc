@@ -1,5 +1,7 @@
 // Which instructions small kernels get on each chip. The end-to-end suite checks their results.
+#include <algorithm>
 #include <csignal>
+#include <random>
 #include <thread>
 
 #include "support.h"
@@ -104,6 +106,67 @@ TEST(Dots, RemarkOnWhatTheMatrixUnitCannotTake) {
               Contains(HasSubstr("as bf16")));
 }
 
+// An m x n result, from several steps of k. The steps and the two sides read overlapping bytes.
+struct ScaledDot {
+  tl::ScaledFormat a_format, b_format;
+  int m, n, k, warps;
+
+  int depth_of(tl::ScaledFormat format) const {
+    return format == tl::ScaledFormat::e2m1 ? k / 2 : k;
+  }
+
+  auto make_kernel() const {
+    return kernel("scaled", {.num_warps = warps},
+                  [*this](tl::Ptr<const uint8_t> values, tl::Ptr<const uint8_t> scales,
+                          tl::Ptr<float> out, tl::I32 trips) {
+                    Tile sum = tl::zeros({m, n}, tl::float32);
+                    for (Tile trip : tl::range(trips)) {
+                      const auto load = [&](const Tile& base, int rows, int columns) {
+                        return tl::load(base + trip * 64 + grid_of(rows, columns, columns));
+                      };
+                      sum = tl::dot_scaled(load(values, m, depth_of(a_format)),
+                                           load(scales, m, k / 32), a_format,
+                                           load(values + 512, depth_of(b_format), n),
+                                           load(scales + 16, n, k / 32), b_format, {.acc = sum});
+                    }
+                    tl::store(out + grid_of(m, n, n), sum);
+                  });
+  }
+
+  std::vector<float> run(const char* device_name) const {
+    // Each byte is a zero or a number near one in all three formats, so that every sum is exact.
+    constexpr std::array<uint8_t, 6> kBytes = {0x38, 0x3c, 0x40, 0xb8, 0xc4, 0x00};
+    std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed)
+    std::vector<uint8_t> values(1 << 15);
+    std::vector<uint8_t> scales(1 << 11);
+    std::ranges::generate(values, [&] { return kBytes[random() % kBytes.size()]; });
+    std::ranges::generate(scales, [&] { return 126 + random() % 3; });
+    const Device device = required(Device::open(device_name));
+    const auto out = required(device.allocate<float>(m * n));
+    require(make_kernel().launch(device, {1}, required(device.upload(values)),
+                                 required(device.upload(scales)), out, 3));
+    return required(out.download());
+  }
+};
+
+TEST(ScaledDots, RunOnTheMatrixCoresAndGiveWhatTheInterpreterDoes) {
+  using enum tl::ScaledFormat;
+  for (const ScaledDot& dot : {ScaledDot{e4m3, e4m3, 64, 64, 128, 4},
+                               {e2m1, e2m1, 32, 128, 256, 8},
+                               {e2m1, e5m2, 64, 32, 128, 2},
+                               {e4m3, e2m1, 24, 40, 96, 1}}) {
+    const std::vector<float> expected = dot.run("cpu");
+    for (const std::string target : {"gfx950", "gfx1250"}) {
+      SCOPED_TRACE(absl::StrCat(target, ": ", dot.m, "x", dot.n, "x", dot.k));
+      const Lines lines =
+          lines_of(required(dot.make_kernel().compile(target, nullptr, nullptr, nullptr, 3)));
+      EXPECT_GT(count_matches(lines, "v_(mfma|wmma)_scale_f32_16x16x128_f8f6f4"), 0);
+      EXPECT_EQ(count_matches(lines, "bf16"), 0);
+      EXPECT_EQ(dot.run(("sim:" + target).c_str()), expected);
+    }
+  }
+}
+
 TEST(Accesses, GoThroughBuffersWithNoBranchWhereTheOffsetsFit) {
   for (const char* target : {"gfx90a", "gfx942", "gfx950", "gfx1100", "gfx1201"}) {
     const Lines lines = lines_of(compile_copy(target));
@@ -186,6 +249,35 @@ TEST(DirectCopies, AreWaitedForInLoopsShorterAndLongerThanTheRing) {
       EXPECT_THAT(last_statistics(device).bank_conflicts, IsEmpty()) << name;
     }
   }
+}
+
+// gfx950 swizzles by having each lane fetch another's address, which here cannot be recomputed.
+TEST(DirectCopies, GatherRowsThatWereLoadedFromMemory) {
+  const auto gather =
+      kernel("gather", [](tl::Ptr<const Float16> x, tl::Ptr<const int> rows, tl::Ptr<float> out) {
+        const Tile chosen = tl::load(rows + tl::arange(0, 64))(tl::all, tl::none);
+        const Tile block = tl::load(x + chosen * 64 + tl::arange(0, 64), {.mask = chosen >= 0});
+        const Tile identity = tl::arange(0, 64)(tl::all, tl::none) == tl::arange(0, 64);
+        tl::store(out + grid_of(64, 64, 64), tl::dot(identity.to(tl::float16), block));
+      });
+  std::vector<Float16> x;
+  std::vector<int> rows;
+  std::vector<float> expected;
+  for (int row = 0; row < 64; ++row) {
+    rows.push_back(row % 5 == 0 ? -1 : row * 7 % 32);
+    for (int column = 0; column < 64; ++column) {
+      x.emplace_back(row * 64 + column);
+      expected.push_back(rows.back() < 0 ? 0 : rows.back() * 64 + column);
+    }
+  }
+  const Device device = required(Device::open("sim:gfx950"));
+  const auto out = required(device.allocate<float>(expected.size()));
+  ASSERT_THAT(
+      gather.launch(device, {1}, required(device.upload(x)), required(device.upload(rows)), out),
+      kOk);
+  EXPECT_EQ(required(out.download()), expected);
+  EXPECT_GT(last_statistics(device).count("amdgcn.global.load.lds"), 0);
+  EXPECT_GT(last_statistics(device).count("amdgcn.ds.bpermute"), 0);
 }
 
 TEST(TensorMover, TakesDescriptorsThatTheKernelComputes) {

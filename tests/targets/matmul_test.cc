@@ -14,8 +14,8 @@ using testing::ContainsRegex;
 using testing::HasSubstr;
 using testing::Not;
 
-constexpr int kSize = 4096;
-constexpr int kMultiprocessors = 128;
+constexpr kernels::MatmulProblem kProblem{.m = 4096, .n = 4096, .k = 4096, .element_bytes = 2};
+constexpr int kMultiprocessors = 132;
 
 // Patterns of instructions, as the vendors' manuals spell them.
 struct Expected {
@@ -49,24 +49,28 @@ constexpr Expected kExpected[] = {
 // The target, and whether b is stored with k contiguous.
 class Matmul : public testing::TestWithParam<std::tuple<Expected, bool>> {
  protected:
-  Matmul() { config_.b_transposed = std::get<1>(GetParam()); }
-
   CompiledKernel compile() const {
-    return required(kernels::matmul_kernel<Float16>(config_).compile(
-        target_, nullptr, nullptr, nullptr, kSize, kSize, kSize, kSize, kSize, kSize));
+    return required(kernels::compile_matmul(chip_, DType::float16, kProblem, b_transposed_));
   }
 
-  // Of one block of the result.
+  // One block of the result, with the tiles that the large problem gets.
   sim::Statistics simulate(const Device& device, int trips) const {
-    const int m = config_.block_m;
-    const int n = config_.block_n;
-    const int k = trips * config_.block_k;
+    kernels::MatmulConfig config = kernels::choose_matmul_config(chip_, kProblem);
+    config.b_transposed = b_transposed_;
+    const int m = config.block_m;
+    const int n = config.block_n;
+    const int k = trips * config.block_k;
     const auto zeros = [&](int count) {
       return required(device.upload(std::vector<Float16>(count)));
     };
-    require(kernels::matmul_kernel<Float16>(config_).launch(device, {1}, zeros(m * k), zeros(k * n),
-                                                            zeros(m * n), m, n, k, k,
-                                                            config_.b_transposed ? k : n, n));
+    const std::array buffers = {zeros(m * k), zeros(k * n), zeros(m * n)};
+    const kernels::Arguments arguments(kernels::Input(buffers[0]), int64_t{k},
+                                       kernels::Input(buffers[1]), int64_t{b_transposed_ ? k : n},
+                                       kernels::Output(buffers[2]), int64_t{n}, m, n, k);
+    kernels::KernelSet<kernels::MatmulConfig> matmuls(
+        "matmul",
+        [](const auto& tiles, auto& parameters) { kernels::matmul_kernel(tiles, {}, parameters); });
+    require(matmuls.launch(device, config, {1}, arguments));
     return last_statistics(device);
   }
 
@@ -83,8 +87,8 @@ class Matmul : public testing::TestWithParam<std::tuple<Expected, bool>> {
 
   const Expected expected_ = std::get<0>(GetParam());
   const std::string target_ = expected_.target;
-  kernels::MatmulConfig config_ =
-      kernels::choose_matmul_config(target_, kMultiprocessors, sizeof(Float16), kSize, kSize);
+  const bool b_transposed_ = std::get<1>(GetParam());
+  const kernels::Chip chip_{target_, kMultiprocessors};
 };
 
 TEST_P(Matmul, MultipliesOnTheMatrixUnitWhileWideCopiesAreInFlight) {

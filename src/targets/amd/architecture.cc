@@ -7,6 +7,7 @@
 
 #include <absl/strings/str_cat.h>
 
+#include "ir/scaled_dot.h"
 #include "targets/amd/toolchain.h"
 
 namespace kiln::targets::amd {
@@ -64,6 +65,35 @@ void add_instructions(Chip& chip, const MatrixCores& cores, const MatrixRow& row
   }
 }
 
+ir::MatrixInstruction make_scaled(const MatrixCores& cores, int groups, DType a, DType b) {
+  constexpr int kDepth = 128;
+  constexpr int kScales = kDepth / ir::kScaleGroup;
+  const auto bytes_of = [](DType dtype) { return dtype == DType::uint8 ? kDepth / 2 : kDepth; };
+  const std::string scales =
+      operand_fragment(kScales, 1, cores.scaled->spreads_scales ? groups : 1);
+  return {
+      .name = absl::StrCat(cores.scaled->intrinsic, ".", ir::name_of(a), ".", ir::name_of(b)),
+      .m = kSide,
+      .n = kSide,
+      .k = kDepth,
+      .a_dtype = a,
+      .b_dtype = b,
+      .accumulator = DType::float32,
+      .a = ir::parse_fragment("xk", {kSide, bytes_of(a)}, operand_fragment(bytes_of(a), 1, groups)),
+      .b = ir::parse_fragment("kx", {bytes_of(b), kSide}, operand_fragment(bytes_of(b), 1, groups)),
+      .c = ir::parse_fragment("mn", {kSide, kSide}, cores.sum_fragment),
+      .scales = ir::parse_fragment("xk", {kSide, kScales}, scales)};
+}
+
+void add_scaled_instructions(Chip& chip, const MatrixCores& cores) {
+  constexpr std::array kFormats = {DType::float8e4nv, DType::float8e5, DType::uint8};
+  for (DType a : kFormats) {
+    for (DType b : kFormats) {
+      chip.matrix_instructions.push_back(make_scaled(cores, chip.wave_size / kSide, a, b));
+    }
+  }
+}
+
 Chip make_chip(const Architecture& architecture, const std::string& name) {
   Chip chip;
   chip.name = chip.llvm_cpu = name;
@@ -77,6 +107,7 @@ Chip make_chip(const Architecture& architecture, const std::string& name) {
   for (const MatrixRow& row : architecture.matrix_cores.rows) {
     add_instructions(chip, architecture.matrix_cores, row);
   }
+  if (architecture.matrix_cores.scaled) add_scaled_instructions(chip, architecture.matrix_cores);
   for (const TransposingRow& row : architecture.transposing_reads) {
     chip.transposing_reads.push_back(
         {row.element_bytes,

@@ -14,10 +14,17 @@ struct MatrixRow {
   std::string intrinsic;  // after "llvm.amdgcn."
   DType a, b;
   int k;
-  // A letter for each argument: the matrices a, b and c, s for whether integers are signed, and 0
-  // for a modifier that is off.
+  // A letter for each argument: the matrices a, b and c; s for whether integers are signed; f and g
+  // for the formats of a and b, and A and B for their scales; 0 for a modifier that is off.
   const char* arguments;
   bool is_tf32 = false;
+};
+
+// The instruction for a dot_scaled, which takes any two of e4m3, e5m2 and e2m1.
+struct ScaledRow {
+  const char* intrinsic;
+  const char* arguments;
+  bool spreads_scales;  // a row's four scales are in four lanes, not in the bytes of one
 };
 
 struct MatrixCores {
@@ -26,6 +33,7 @@ struct MatrixCores {
   const char* sum_fragment;
   bool replicates_operands = false;  // both halves of the wave hold all of k
   bool takes_bfloat = true;          // or else bf16 operands as 16-bit integers
+  std::optional<ScaledRow> scaled;
 };
 
 // The 8-bit floats that the instructions call fp8 and bf8.

@@ -26,6 +26,8 @@ Architecture gfx1250_architecture() {
       .direct_copy = DirectCopy::scattered,
       .has_tensor_mover = true};
   add_float8_rows(gfx1250.matrix_cores, *gfx1250.float8, "wmma.f32.16x16x64", 64, "ba0c00");
+  gfx1250.matrix_cores.scaled = {"wmma.scale.f32.16x16x128.f8f6f4", "gbfa0c00B00A00",
+                                 /*spreads_scales=*/false};
   return gfx1250;
 }
 

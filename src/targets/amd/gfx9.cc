@@ -43,6 +43,8 @@ Architecture make_cdna4() {
                            {"mfma.i32.16x16x64.i8", int8, int8, 64, kMfma}});
   cdna4.float8 = {float8e4nv, float8e5};
   add_float8_rows(cdna4.matrix_cores, *cdna4.float8, "mfma.f32.16x16x32", 32, kMfma);
+  cdna4.matrix_cores.scaled = {"mfma.scale.f32.16x16x128.f8f6f4", "bacgf0B0A",
+                               /*spreads_scales=*/true};
   cdna4.lds_kibibytes = 160;
   cdna4.banks = {.count = 64, .wide_read_lanes = {{1, 2, 12, 20}}};
   cdna4.swaps_lanes = true;

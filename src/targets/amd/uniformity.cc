@@ -3,6 +3,8 @@
 
 #include <algorithm>
 
+#include <llvm/IR/IntrinsicsAMDGPU.h>
+
 namespace kiln::targets::amd {
 namespace {
 
@@ -12,7 +14,12 @@ using llvm::Value;
 bool is_arithmetic(const llvm::Instruction* instruction) {
   const auto* call = llvm::dyn_cast<llvm::CallInst>(instruction);
   return !llvm::isa<llvm::PHINode>(instruction) && !instruction->mayReadOrWriteMemory() &&
-         !(call && call->isConvergent());
+         !(call && (call->isConvergent() || call->isInlineAsm()));
+}
+
+bool is_thread_id(const Value* value) {
+  const auto* call = llvm::dyn_cast<llvm::CallInst>(value);
+  return call && call->getIntrinsicID() == llvm::Intrinsic::amdgcn_workitem_id_x;
 }
 
 }  // namespace
@@ -40,21 +47,25 @@ bool Uniformity::varies(Value* value) {
   bool result = true;
   if (!is_arithmetic(instruction)) {
     result = !is_scalar(value, emitter_.function.body());
-  } else if (value != emitter_.thread()) {
+  } else if (!is_thread_id(value)) {
     result = llvm::any_of(instruction->operands(), [&](Value* operand) { return varies(operand); });
   }
   return varies_[value] = result;
 }
 
 // Null if the value comes from more than arithmetic.
-Value* Uniformity::recompute(Value* value, Clones& clones) {
+Value* Uniformity::recompute(Value* value, Value* lane, Clones& clones) {
   if (const auto known = clones.find(value); known != clones.end()) return known->second;
   if (!varies(value)) return value;
+  if (is_thread_id(value)) {
+    Value* first = emitter_.CreateAnd(value, ~uint32_t(emitter_.chip.wave_size - 1));
+    return clones[value] = emitter_.CreateOr(first, lane);
+  }
   auto* original = llvm::cast<llvm::Instruction>(value);
   if (!is_arithmetic(original)) return nullptr;
   Slots operands;
   for (Value* operand : original->operands()) {
-    if (!operands.emplace_back(recompute(operand, clones))) return nullptr;
+    if (!operands.emplace_back(recompute(operand, lane, clones))) return nullptr;
   }
   llvm::Instruction* clone = emitter_.Insert(original->clone());
   for (unsigned index = 0; index < operands.size(); ++index) {
@@ -64,9 +75,8 @@ Value* Uniformity::recompute(Value* value, Clones& clones) {
 }
 
 Value* Uniformity::in_lane(Value* value, Value* lane) {
-  Value* first = emitter_.CreateAnd(emitter_.thread(), ~uint32_t(emitter_.chip.wave_size - 1));
-  Clones clones = {{emitter_.thread(), emitter_.CreateOr(first, lane)}};
-  Value* recomputed = recompute(value, clones);
+  Clones clones;
+  Value* recomputed = recompute(value, lane, clones);
   return recomputed ? recomputed : emitter_.shuffle_from(value, lane);
 }
 

@@ -21,7 +21,7 @@ class Uniformity {
   using Clones = llvm::DenseMap<llvm::Value*, llvm::Value*>;
 
   bool is_scalar(const llvm::Value* value, const ir::Region& region) const;
-  llvm::Value* recompute(llvm::Value* value, Clones& clones);
+  llvm::Value* recompute(llvm::Value* value, llvm::Value* lane, Clones& clones);
 
   Emitter& emitter_;
   llvm::DenseMap<llvm::Value*, bool> varies_;

@@ -28,6 +28,25 @@ Slots gather(const Slots& values, llvm::ArrayRef<int> slots) {
   return gathered;
 }
 
+// What one instruction takes of a (side 0) or of b, for the `step`-th part of k and the part of the
+// result at `corner`. Its scales, if any, come last.
+Slots gather_side(const Emitter& emitter, const ir::Op& op,
+                  const ir::MatrixInstruction& instruction, int side, ir::Dims corner, int step) {
+  const auto gather_at = [&](const Layout& fragment, const ir::Value* tile) {
+    return gather(emitter.slots(tile), fragment_slots(fragment, *tile->type.layout(), corner));
+  };
+  const int rows = std::ssize(corner) - 2;
+  const int outer = corner[rows + side];
+  const Layout& fragment = side == 0 ? instruction.a : instruction.b;
+  corner[rows + 1 - side] = step * fragment.shape[1 - side];
+  Slots values = gather_at(fragment, op.operand(side));
+  if (!instruction.scales) return values;
+  corner[rows] = outer;
+  corner.back() = step * instruction.scales->shape[1];
+  values.append(gather_at(*instruction.scales, op.operand(3 + side)));
+  return values;
+}
+
 // The elements of one operand at one k, read once for each distinct row or column.
 class OperandReader {
  public:
@@ -77,27 +96,19 @@ class OperandReader {
 void lower_mma(Emitter& emitter, const ir::Op& op) {
   const ir::MatrixInstruction& instruction =
       *emitter.chip.find_matrix_instruction(op.attr<ir::MmaAttr>().instruction);
-  const Layout& a = *op.operand(0)->type.layout();
-  const Layout& b = *op.operand(1)->type.layout();
   const Layout& c = *op.result()->type.layout();
-  const int rows = std::ssize(c.shape) - 2;
-  const int columns = rows + 1;
+  const int steps = op.operand(0)->type.shape().back() / instruction.a.shape[1];
   Slots sums = emitter.slots(op.operand(2));
   // With k outermost, neighbouring instructions never wait for each other.
-  for (int k = 0; k < a.shape.back(); k += instruction.k) {
+  for (int step = 0; step < steps; ++step) {
     // The layouts put an instruction's own registers first.
     for (int first = 0; first < c.slots(); first += instruction.c.slots()) {
       if (!sums[first]) continue;
       const ir::Dims corner = c.cover().coordinates(c.registers.apply(first));
-      ir::Dims a_corner = corner;
-      ir::Dims b_corner = corner;
-      a_corner[columns] = b_corner[rows] = k;
       const auto c_slots = fragment_slots(instruction.c, c, corner);
       const Slots product = emitter.vendor->multiply(
-          instruction,
-          gather(emitter.slots(op.operand(0)), fragment_slots(instruction.a, a, a_corner)),
-          gather(emitter.slots(op.operand(1)), fragment_slots(instruction.b, b, b_corner)),
-          gather(sums, c_slots));
+          instruction, gather_side(emitter, op, instruction, 0, corner, step),
+          gather_side(emitter, op, instruction, 1, corner, step), gather(sums, c_slots));
       for (size_t index = 0; index < c_slots.size(); ++index) sums[c_slots[index]] = product[index];
     }
   }

@@ -298,7 +298,8 @@ class RegionLowering {
       case OpKind::wait:
       case OpKind::release: return lower_channel_step(emitter_, op);
       case OpKind::fma_dot: return lower_fma_dot(emitter_, op);
-      case OpKind::mma: return lower_mma(emitter_, op);
+      case OpKind::mma:
+      case OpKind::mma_scaled: return lower_mma(emitter_, op);
       default:
         if (ir::is_elementwise(op.kind)) return lower_elementwise(emitter_, op);
         emitter_.vendor->emit(op);

@@ -80,7 +80,8 @@ class Vendor {
     return false;
   }
 
-  // One matrix instruction on registers, each list in the instruction's order.
+  // One matrix instruction on registers, each list in the instruction's order. The scales of a
+  // and of b, if it takes any, follow their values.
   virtual Slots multiply(const ir::MatrixInstruction& instruction, const Slots& a, const Slots& b,
                          const Slots& c) = 0;
 

@@ -7,6 +7,7 @@
 #include "sim/machine/amd/matrix_cores.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include <absl/strings/match.h>
 #include <absl/strings/str_cat.h>
@@ -160,7 +161,101 @@ absl::Status decode_multiply(Builder& builder, const Call& call) {
   return absl::OkStatus();
 }
 
+// The scaled forms: 16x16x128, with an E8M0 scale for each 32 elements along K.
+constexpr int kScaledSide = 16;
+constexpr int kScaledK = 128;
+constexpr int kScaleBlock = 32;
+
+// Which of a call's arguments describe one operand.
+struct ScaledPlaces {
+  int data;
+  int format;
+  int scales;
+};
+
+struct ScaledOperand {
+  Fragment fragment;
+  bool scales_span_lanes;
+
+  // The scales are the input after the fragment's.
+  Matrix gather(Step& step, size_t first_input) const {
+    constexpr double kE2m1[] = {0, 0.5, 1, 1.5, 2, 3, 4, 6};
+    Matrix matrix = fragment.gather(step, first_input);
+    const uint64_t* scales = step.input(first_input + fragment.registers);
+    for (int row = 0; row < kScaledSide; ++row) {
+      for (int k = 0; k < kScaledK; ++k) {
+        double& value = matrix[{row, k}];
+        if (fragment.type.format == nullptr) {
+          const int nibble = static_cast<int>(value);
+          value = nibble < 8 ? kE2m1[nibble] : -kE2m1[nibble - 8];
+        }
+        const int block = k / kScaleBlock;
+        const uint64_t scale = scales_span_lanes
+                                   ? bit_field(scales[row + kScaledSide * block], 0, 8)
+                                   : bit_field(scales[row], 8 * block, 8);
+        value = scale == 0xff ? NAN : std::ldexp(value, static_cast<int>(scale) - 127);
+      }
+    }
+    return matrix;
+  }
+};
+
+absl::StatusOr<ScaledOperand> decode_scaled_operand(Builder& builder, const Call& call,
+                                                    const ScaledPlaces& places, Registers& inputs) {
+  constexpr uint64_t kBf8Format = 1;
+  constexpr uint64_t kFp4Format = 4;
+  constexpr int kRunBits = 128;
+  const Chip& chip = builder.chip();
+  KILN_ASSIGN_OR_RETURN(const uint64_t format, builder.immediate(call.argument(places.format)));
+  if (format > kBf8Format && format != kFp4Format) return not_modelled("6-bit floats");
+  const ElementType type = format == kFp4Format
+                               ? ElementType{.bits = 4, .is_signed = false}
+                               : ElementType{8, &eight_bit_format(chip, format == kBf8Format)};
+  const Fragment fragment =
+      make_fragment(chip, type, kScaledSide, kScaledK, kRunBits / type.bits, 32 / type.bits);
+  const Registers registers = builder.repacked(call.arguments[places.data], 32);
+  if (std::ssize(registers) < fragment.registers) {
+    return chip_lacks(chip, "llvm." + call.name + " with operands of these sizes");
+  }
+  inputs.insert(inputs.end(), registers.begin(), registers.begin() + fragment.registers);
+  inputs.push_back(call.argument(places.scales));
+  return ScaledOperand{fragment, is_one_of(chip, kGfx9)};
+}
+
+absl::Status decode_scaled(Builder& builder, const Call& call) {
+  const bool is_mfma = is_one_of(builder.chip(), kGfx9);
+  for (int modifier : is_mfma ? std::vector{5, 7} : std::vector{4, 6, 7, 9, 10, 12, 13}) {
+    if (builder.constant_value(call.argument(modifier)) == 0) continue;
+    return not_modelled("llvm." + call.name + " with modifiers that are not zero");
+  }
+  const Form form{.side = kScaledSide,
+                  .k = kScaledK,
+                  .operand = kF8,
+                  .accumulator = kF32,
+                  .operand_run = 16,
+                  .accumulator_run = is_mfma ? 4 : 8};
+  const Fragment sum = make_operands(builder.chip(), form).accumulator;
+  Registers inputs = call.arguments[is_mfma ? 2 : 5].registers;
+  const ScaledPlaces a_places = is_mfma ? ScaledPlaces{0, 3, 6} : ScaledPlaces{1, 0, 8};
+  const ScaledPlaces b_places = is_mfma ? ScaledPlaces{1, 4, 8} : ScaledPlaces{3, 2, 11};
+  KILN_ASSIGN_OR_RETURN(const ScaledOperand a,
+                        decode_scaled_operand(builder, call, a_places, inputs));
+  const size_t b_input = inputs.size();
+  KILN_ASSIGN_OR_RETURN(const ScaledOperand b,
+                        decode_scaled_operand(builder, call, b_places, inputs));
+  builder.emit(call.results[0].registers, inputs, [=](Step& step) {
+    if (!step.converge_warp()) return;
+    Matrix result = sum.gather(step, 0);
+    const Matrix left = a.gather(step, sum.registers);
+    result.add_product(left, b.gather(step, b_input));
+    sum.scatter(step, result);
+  });
+  return absl::OkStatus();
+}
+
 constexpr Intrinsic kIntrinsics[] = {
+    {"mfma.scale.f32.16x16x128.f8f6f4", decode_scaled, kGfx950},
+    {"wmma.scale.f32.16x16x128.f8f6f4", decode_scaled, kGfx1250},
     {"mfma.", decode_multiply, kGfx9},
     {"wmma.", decode_multiply, kWave32},
 };
