@@ -3,7 +3,7 @@
 set(simulated_targets sm90 sm80 gfx90a gfx942 gfx950 gfx1100 gfx1201 gfx1250)
 
 # The tables are embedded, so that the executable runs wherever it is copied.
-foreach(table promotion fp16_to_fp8 fp8_to_fp16)
+foreach(table promotion philox fp16_to_fp8 fp8_to_fp16)
   set(path ${PROJECT_SOURCE_DIR}/tests/data/${table}.csv)
   file(READ ${path} ${table})
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${path})

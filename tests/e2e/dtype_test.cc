@@ -1,6 +1,5 @@
 // Casts between dtypes, and the dtypes that operators and literals take.
 #include <cmath>
-#include <sstream>
 
 #include "probe.h"
 #include "tables.h"
@@ -9,20 +8,6 @@ namespace kiln::e2e {
 namespace {
 
 using testing::PrintToStringParamName;
-using Row = std::vector<std::string>;
-
-std::vector<Row> rows_below_header(const char* table) {
-  std::vector<Row> rows;
-  std::istringstream lines(table);
-  std::string line;
-  std::getline(lines, line);
-  while (std::getline(lines, line)) {
-    std::istringstream fields(line);
-    Row& row = rows.emplace_back();
-    for (std::string field; std::getline(fields, field, ',');) row.push_back(field);
-  }
-  return rows;
-}
 
 int from_hex(const std::string& digits) { return std::stoi(digits, nullptr, 16); }
 
@@ -122,6 +107,36 @@ TEST(Casts, OverflowGivesInfinityButSaturatesFloat8) {
   });
 }
 
+TEST(Casts, NarrowTowardsZeroOnRequest) {
+  const Array xs = {1.999999, -1.999999, 1.5, 0.3, -1e-30, 0x1p-10 * 0.99, 1.0000001, 0};
+  run_probe([&](Probe& probe) {
+    const tl::CastOptions towards_zero{.fp_downcast_rounding = tl::Rounding::rtz};
+    for (DType from : {tl::float32, tl::float64}) {
+      const Tile x = probe.input(xs, from);
+      for (DType to : {tl::float16, tl::bfloat16, tl::float8e4nv, tl::float8e5, tl::float8e4b8,
+                       tl::float8e5b16}) {
+        probe.expect(x.to(to, towards_zero),
+                     map(xs, [&](double value) { return truncated(to, value); }));
+      }
+    }
+    const Tile large = probe.input({1e6, -kInfinity, kNan}, tl::float32);
+    probe.expect(large.to(tl::float16, towards_zero), {65504, -kInfinity, kNan});
+    probe.expect(probe.input({1 - 0x1p-40}, tl::float64).to(tl::float32, towards_zero),
+                 {1 - 0x1p-24});
+    probe.expect(
+        probe.input({0.74, -9}, tl::float16).to(tl::float8e4b15, towards_zero).to(tl::float16),
+        {0.6875, -1.75});
+  });
+}
+
+TEST(Casts, ReadMemoryThroughAPointerOfAnotherType) {
+  run_probe([](Probe& probe) {
+    const Tile words = probe.pointer_to({0x04030201, 0x3f800000}, tl::uint32);
+    probe.expect(load_dense(words.to(tl::pointer_type(tl::uint8)) + 1, {3}), {2, 3, 4});
+    probe.expect(tl::load((words.to(tl::int64) + 4).to(tl::pointer_type(tl::float32))), scalar(1));
+  });
+}
+
 TEST(Casts, ABitcastKeepsTheBits) {
   run_probe([](Probe& probe) {
     const Array values = {1, -2};
@@ -135,7 +150,7 @@ TEST(Casts, ABitcastKeepsTheBits) {
 }
 
 class Float8 : public testing::TestWithParam<DType> {};
-INSTANTIATE_TEST_SUITE_P(, Float8, testing::Values(tl::float8e4nv, tl::float8e5),
+INSTANTIATE_TEST_SUITE_P(, Float8, testing::Values(tl::float8e4nv, tl::float8e5, tl::float8e4b15),
                          PrintToStringParamName());
 
 TEST_P(Float8, EveryFloat16NarrowsAsOnAnH100) {
@@ -150,11 +165,14 @@ TEST_P(Float8, EveryFloat16NarrowsAsOnAnH100) {
   }
   run_probe({}, kPatterns / kBlock, [&](Probe& probe) {
     const Tile at = tl::program_id(0) * kBlock + tl::arange(0, kBlock);
-    const Tile narrow = reinterpret(at.to(tl::uint16), tl::float16).to(GetParam());
-    // Chips differ in which NaN they make.
-    const Tile is_nan = narrow.to(tl::float32) != narrow.to(tl::float16).to(tl::float32);
+    const Tile half = reinterpret(at.to(tl::uint16), tl::float16);
+    const Tile narrow = half.to(GetParam());
+    // Chips differ in which NaN they make, and so in its sign where it saturates.
+    const Tile bits = reinterpret(narrow, tl::uint8);
+    const Tile signed_bits =
+        tl::where(libdevice::isnan(half), (bits & 0x7f) | (at >> 8 & 0x80), bits);
     tl::store(probe.output(expected, tl::uint8) + at,
-              tl::where(is_nan, kNanByte, reinterpret(narrow, tl::uint8)));
+              tl::where(libdevice::isnan(narrow), kNanByte, signed_bits));
   });
 }
 

@@ -37,6 +37,7 @@ constexpr auto kFormats = std::to_array<Format>({
     {DType::float8e5, "fp8e5", 8, true, 2, -14},
     {DType::float8e4b8, "fp8e4b8", 8, true, 3, -7},
     {DType::float8e5b16, "fp8e5b16", 8, true, 2, -15},
+    {DType::float8e4b15, "fp8e4b15", 8, true, 3, -14},
 });
 
 const Format& format_of(DType dtype) { return *std::ranges::find(kFormats, dtype, &Format::dtype); }
@@ -49,10 +50,17 @@ std::vector<DType> dtypes_where(bool (*is_wanted)(DType)) {
   return dtypes;
 }
 
+double on_grid(DType dtype, double value, double (*to_whole)(double)) {
+  if (value == 0 || !std::isfinite(value)) return value;
+  const int exponent = std::max(std::ilogb(value), format_of(dtype).min_exponent);
+  const double spacing = std::ldexp(epsilon(dtype), exponent);
+  return to_whole(value / spacing) * spacing;
+}
+
 }  // namespace
 
 std::vector<DType> all_dtypes() {
-  return dtypes_where([](DType) { return true; });
+  return dtypes_where([](DType dtype) { return dtype != DType::float8e4b15; });
 }
 
 std::vector<DType> integer_dtypes() {
@@ -81,12 +89,8 @@ double wrapped(DType dtype, int64_t value) {
   return static_cast<double>(raised >> unused);
 }
 
-double rounded(DType dtype, double value) {
-  if (value == 0 || !std::isfinite(value)) return value;
-  const int exponent = std::max(std::ilogb(value), format_of(dtype).min_exponent);
-  const double spacing = std::ldexp(epsilon(dtype), exponent);
-  return std::nearbyint(value / spacing) * spacing;
-}
+double rounded(DType dtype, double value) { return on_grid(dtype, value, std::nearbyint); }
+double truncated(DType dtype, double value) { return on_grid(dtype, value, std::trunc); }
 
 }  // namespace kiln::e2e
 

@@ -17,6 +17,7 @@ void PrintTo(DType dtype, std::ostream* out);
 
 namespace kiln::e2e {
 
+// But for float8e4b15, which holds no integer above 1.
 std::vector<DType> all_dtypes();
 // Of 8 bits and more.
 std::vector<DType> integer_dtypes();
@@ -35,5 +36,7 @@ double epsilon(DType dtype);
 double wrapped(DType dtype, int64_t value);
 // The nearest float of this dtype, with ties to even, for a value that does not overflow it.
 double rounded(DType dtype, double value);
+// The same, towards zero.
+double truncated(DType dtype, double value);
 
 }  // namespace kiln::e2e

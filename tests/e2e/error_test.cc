@@ -147,6 +147,97 @@ TEST(CombinerErrors, RejectAnythingButScalarArithmetic) {
   });
 }
 
+TEST(ShapeErrors, SayWhatARearrangementNeeds) {
+  EXPECT_REJECTED(tl::split(given.matrix), "split", "fp16[16, 32]", "not 2");
+  EXPECT_REJECTED(tl::join(given.numbers, 1.0), "join", "i32[8]", "fp32[8]", ".to()");
+  EXPECT_REJECTED(tl::interleave(given.numbers, tl::arange(0, 3)), "interleave", "broadcast");
+  EXPECT_REJECTED(tl::cat(given.matrix, given.matrix.T()), "cat", "only along dimension 0");
+  EXPECT_REJECTED(tl::cat(given.count, given.count), "cat", "axis");
+  EXPECT_REJECTED(tl::gather(given.matrix, given.numbers, 0), "gather", "16x32", "only along");
+  EXPECT_REJECTED(tl::gather(given.numbers, given.numbers * 1.0, 0), "indices", "fp32");
+  EXPECT_REJECTED(given.numbers.flip({.dim = 1}), "flip", "axis 1");
+  EXPECT_REJECTED(given.numbers.item(), "item", "element counts");
+  EXPECT_REJECTED(tl::expand_dims(given.numbers, {0, -3}), "twice");
+  EXPECT_REJECTED(tl::sort(given.input + given.numbers), "sort", "numbers");
+  EXPECT_REJECTED(tl::sort(given.count), "sort", "axis");
+  EXPECT_REJECTED(tl::sort(tl::zeros({3, 300'000}, tl::int8)), "sort", "too many");
+  EXPECT_REJECTED(tl::topk(given.numbers, 9), "topk", "1 to 8");
+  EXPECT_REJECTED(tl::histogram(given.matrix, 4), "histogram", "integers");
+  EXPECT_REJECTED(tl::histogram(given.numbers, 0), "histogram", "extent");
+}
+
+TEST(DTypeErrors, NameTheFunctionThatWasCalled) {
+  const tl::CastOptions towards_zero{.fp_downcast_rounding = tl::Rounding::rtz};
+  EXPECT_REJECTED(given.matrix.to(tl::float32, towards_zero), "narrowing", "fp32");
+  EXPECT_REJECTED(given.count.to(tl::pointer_type(tl::int8)), "pointer", "i32");
+  EXPECT_REJECTED(libdevice::tanh(given.numbers), "tanh", "floats");
+  EXPECT_REJECTED(libdevice::round(given.numbers), "round", "floats");
+  EXPECT_REJECTED(libdevice::ldexp(given.matrix, 0.5), "ldexp", "integer");
+  EXPECT_REJECTED(libdevice::popc(given.matrix), "popc", "integers");
+  EXPECT_REJECTED(tl::umulhi(given.matrix, 2), "umulhi", "integers");
+  EXPECT_REJECTED(tl::fdiv(given.numbers, 2), "fdiv", "floats");
+  EXPECT_REJECTED(tl::xor_sum(given.matrix), "xor_sum", "integers");
+  EXPECT_REJECTED(tl::rand(0.5, given.numbers), "rand", "seed");
+  EXPECT_REJECTED(tl::randn(1, given.numbers, {.n_rounds = -1}), "randn", "n_rounds");
+  EXPECT_REJECTED((void)tl::multiple_of(given.matrix, {4, 4}), "multiple_of", "integers");
+  EXPECT_REJECTED((void)tl::max_contiguous(given.numbers, {4, 4}), "each dimension");
+  EXPECT_REJECTED((void)tl::max_constancy(given.numbers, 0), "at least 1");
+  EXPECT_REJECTED(tl::extern_elementwise("mine", "", {given.count}, {}, true), "mine", "(i32)");
+  EXPECT_REJECTED(tl::inline_asm_elementwise("", "=r", {}, tl::int32, true, 0), "pack");
+  EXPECT_REJECTED(tl::static_check(false, "100% %s"), "static_check", "100% %s");
+}
+
+TEST(DotErrors, NameTheScaleOrOptionThatIsWrong) {
+  using enum tl::ScaledFormat;
+  const auto bytes = [](const Shape& shape) { return tl::zeros(shape, tl::uint8); };
+  EXPECT_REJECTED(tl::dot_scaled(given.matrix, {}, e2m1, bytes({16, 8}), {}, e2m1), "fp16", "u8");
+  EXPECT_REJECTED(tl::dot_scaled(given.matrix, {}, fp16, bytes({32, 8}), {}, e2m1), "32 and 64");
+  EXPECT_REJECTED(tl::dot_scaled(bytes({8, 8}), {}, e4m3, bytes({8, 8}), {}, e4m3), "of 32");
+  const auto wrong = [&] { return bytes({1, 8}); };
+  EXPECT_REJECTED(tl::dot_scaled(given.matrix, {}, fp16, bytes({32, 8}), wrong(), e5m2), "8x1xu8");
+  EXPECT_REJECTED(tl::dot(given.matrix, given.matrix.T(), {.out_dtype = tl::int8}), "out_dtype");
+}
+
+TEST(MemoryErrors, RejectTheOptionsOfOtherKindsOfAccess) {
+  using enum tl::CacheModifier;
+  const auto block = [](const Tile& x) { return tl::make_block_ptr(x, {8}, {1}, {0}, {4}, {0}); };
+  const auto rows = [](const Tile& x) { return tl::make_tensor_descriptor(x, {8}, {1}, {4}); };
+  EXPECT_REJECTED(tl::load(given.input, {.cache_modifier = wb}), "load", "wb", "ca, cg and cv");
+  EXPECT_REJECTED(tl::store(given.output, 1, {.boundary_check = {0}}), "block pointers");
+  EXPECT_REJECTED(tl::load(block(given.input), {.mask = true}), "boundary_check");
+  EXPECT_REJECTED(tl::load(block(given.input), {.boundary_check = {1}}), "axis 1");
+  EXPECT_REJECTED(tl::store(block(given.input), 1), "const");
+  EXPECT_REJECTED((void)block(given.input).advance({1, 2}), "advance", "2 offsets");
+  EXPECT_REJECTED(tl::load(tl::BlockPointer()), "no value");
+  EXPECT_REJECTED(tl::make_block_ptr(given.input, {8}, {1}, {0}, {4}, {1}), "order");
+  EXPECT_REJECTED(rows(given.output).atomic_xor({0}, 1), "atomic_xor", "integers");
+  EXPECT_REJECTED(rows(given.input).gather(given.numbers, 0), "gather", "one row");
+}
+
+TEST(ControlErrors, AnExitNeedsSomethingToLeave) {
+  EXPECT_REJECTED(tl::break_if(given.count > 0), "break_if", "tl::range");
+  EXPECT_REJECTED(tl::if_(given.count, [] { tl::continue_if(true); }), "continue_if");
+  EXPECT_REJECTED(tl::return_if(given.numbers > 0), "return_if", "reduce it");
+  EXPECT_REJECTED(tl::async_task({}, [] {}), "async_task", "partitions");
+  expect_error({"return_if", "mapped function"}, [](Given& given) {
+    const auto leaves = [](const Tile& x) {
+      mark_next_line();
+      tl::return_if(x > 0);
+      return x;
+    };
+    tl::map_elementwise(leaves, {given.numbers});
+  });
+  expect_error({"map_elementwise", "load before"}, [](Given& given) {
+    const auto loads = [&](const Tile& x) { return tl::load(given.input + x); };
+    mark_next_line();
+    tl::map_elementwise(loads, {given.numbers});
+  });
+  expect_error({"loop_unroll_factor"}, [](Given& /*given*/) {
+    mark_next_line();
+    for (const Tile& trip : tl::range(4, {.loop_unroll_factor = 0})) tl::assume(trip >= 0);
+  });
+}
+
 TEST(ControlErrors, RejectBoundsAndConditionsThatAreNotScalars) {
   EXPECT_REJECTED(tl::range(given.numbers).begin(), "bound", "8xi32");
   EXPECT_REJECTED(tl::range(0, 2.5).begin(), "bound", "integer");
