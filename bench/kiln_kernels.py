@@ -81,6 +81,18 @@ def matmul(a: Tensor, b: Tensor, c: Tensor) -> Configurations:
     return {"library": bind("matmul", stream(), a, b, c, *matmul_sizes(a, c), *flags)}
 
 
+def explicit_matmul(a: Tensor, b: Tensor, c: Tensor) -> Configurations:
+    """c = a @ b, where a is dense and b is the transpose of a dense matrix."""
+    sizes = matmul_sizes(a, c)
+    return {
+        f"cluster {cluster}, group {group}": bind(
+            "explicit_matmul", stream(), a, b, c, *sizes, c_int(cluster), c_int(group)
+        )
+        for cluster in (2, 1)
+        for group in (8, 4)
+    }
+
+
 def fused_matmul(a: Tensor, b: Tensor, bias: Tensor, c: Tensor) -> Configurations:
     return {"library": bind("fused_matmul", stream(), a, b, bias, c, *matmul_sizes(a, c))}
 

@@ -71,6 +71,16 @@ def gemm_pointers(m: int, n: int, k: int) -> Problem:
     return matmul_problem(a, b, c, kiln, triton)
 
 
+def gemm_explicit(size: int) -> Problem:
+    """The example of the explicit level."""
+    a, b, c = matrices(size, size, size, "nt")
+    contenders: dict[str, Configurations] = {
+        "kiln": kiln_kernels.explicit_matmul(a, b, c),
+        "cublas": {"torch.mm": partial(torch.mm, a, b, out=c)},
+    }
+    return Problem(c, a.float() @ b.float(), contenders, 2 * size**3, "TFLOP/s")
+
+
 def gemm_fp8(size: int) -> Problem:
     """Both sides let the matrix unit accumulate all of K."""
     a, b, c = matrices(size, size, size, "nt")
@@ -172,6 +182,7 @@ SUITES: Mapping[str, Mapping[str, Callable[[], Problem]]] = {
         },
     },
     "gemm_pointers": {f"{m}x{n}x{k}": partial(gemm_pointers, m, n, k) for m, n, k in MATMUL_SHAPES},
+    "gemm_explicit": {"4096x4096x4096": partial(gemm_explicit, 4096)},
     "gemm_fp8": {f"{size}x{size}x{size}": partial(gemm_fp8, size) for size in (4096, 8192)},
     "gemm_w4": {f"{m}x8192x8192": partial(gemm_w4, m, 8192) for m in (1, 16, 64)},
     "gemm_fused": {"4096x4096x4096": partial(gemm_fused, 4096)},

@@ -11,3 +11,8 @@ set_tests_properties(examples.exported.gpu PROPERTIES SKIP_RETURN_CODE 77)
 
 add_library(swiglu MODULE pytorch/swiglu.cc)
 target_link_libraries(swiglu PRIVATE Kiln::kiln)
+
+foreach(example explicit_matmul intrinsics_matmul tdm_matmul)
+  add_executable(${example} ${example}.cc)
+  target_link_libraries(${example} PRIVATE Kiln::kiln)
+endforeach()

@@ -59,7 +59,7 @@ absl::StatusOr<Compilation> compile(std::shared_ptr<const ir::Function> source,
     result.bitcode = std::move(code.bitcode);
     result.threads = code.threads;
     result.shared_bytes = function->attr.shared_bytes;
-    result.cluster_size = function->attr.num_ctas;
+    result.cluster_size = function->attr.blocks_per_program();
     result.recipe = make_recipe(code.tensor_maps);
     result.recipe.reports = report_sites(*result.source);
     return absl::OkStatus();

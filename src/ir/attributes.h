@@ -307,11 +307,13 @@ struct LoopAttr {
 };
 
 struct AllocAttr {
-  int slots = 1;    // the depth of the channel that the buffer belongs to
-  int offset = -1;  // in bytes, once allocated
+  int slots = 1;             // the depth of the channel that the buffer belongs to
+  int offset = -1;           // in bytes, once allocated
+  bool is_authored = false;  // the kernel's author made it, and it lasts until the kernel ends
   void fields(auto&& visit) {
     visit("slots", slots);
     visit("offset", offset);
+    visit("is_authored", is_authored);
   }
   bool operator==(const AllocAttr&) const = default;
 };
@@ -370,10 +372,65 @@ struct PartitionAttr {
   bool operator==(const PartitionAttr&) const = default;
 };
 
+// The bases of a layout that the kernel's author has chosen.
+struct LayoutAttr {
+  Dims registers;
+  Dims lanes;
+  Dims warps;
+  bool converts = false;  // the author expects a conversion to it
+  void fields(auto&& visit) {
+    visit("registers", registers);
+    visit("lanes", lanes);
+    visit("warps", warps);
+    visit("converts", converts);
+  }
+  bool operator==(const LayoutAttr&) const = default;
+};
+
+struct ThreadsAttr {
+  bool one = false;
+  void fields(auto&& visit) { visit("one", one); }
+  bool operator==(const ThreadsAttr&) const = default;
+};
+
+struct IntrinsicAttr {
+  std::string name;    // of its rows
+  std::string opcode;  // with all of its modifiers, or the function that it calls
+  std::string text;    // a format, or that function's source
+  void fields(auto&& visit) {
+    visit("name", name);
+    visit("opcode", opcode);
+    visit("text", text);
+  }
+  bool operator==(const IntrinsicAttr&) const = default;
+};
+
+struct TensorMapAttr {
+  Dims box;
+  int swizzle_bytes = 0;
+  void fields(auto&& visit) {
+    visit("box", box);
+    visit("swizzle_bytes", swizzle_bytes);
+  }
+  bool operator==(const TensorMapAttr&) const = default;
+};
+
+// A buffer has `padding` free elements after every `interval`.
+struct PaddingAttr {
+  int interval = 0;
+  int padding = 0;
+  void fields(auto&& visit) {
+    visit("interval", interval);
+    visit("padding", padding);
+  }
+  bool operator==(const PaddingAttr&) const = default;
+};
+
 using Attribute =
     std::variant<NoAttr, ConstantAttr, AxisAttr, ScanAttr, OrderAttr, OriginAttr, CompareAttr,
                  MinMaxAttr, MathAttr, HintAttr, MapAttr, AssemblyAttr, CallAttr, ReportAttr,
                  AccessAttr, AtomicAttr, TensorAttr, ScaledDotAttr, DotAttr, MmaAttr, LoopAttr,
-                 AllocAttr, ChannelAttr, WaitAttr, SpaceAttr, TurnAttr, RelaxedAttr, PartitionAttr>;
+                 AllocAttr, ChannelAttr, WaitAttr, SpaceAttr, TurnAttr, RelaxedAttr, PartitionAttr,
+                 LayoutAttr, ThreadsAttr, IntrinsicAttr, TensorMapAttr, PaddingAttr>;
 
 }  // namespace kiln::ir

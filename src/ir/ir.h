@@ -128,14 +128,20 @@ struct FunctionAttr {
   Level level = Level::traced;
   int num_warps = 4;
   int num_stages = 3;
-  int num_ctas = 1;         // the blocks that run one program
-  int shared_bytes = 0;     // once allocated
-  bool launch_pdl = false;  // it may start before the stream's previous kernel has finished
+  int num_ctas = 1;             // the blocks that run one program
+  int cluster_size = 1;         // or those that each run all of it
+  bool strict_layouts = false;  // a conversion that the author has not asked for is an error
+  int shared_bytes = 0;         // once allocated
+  bool launch_pdl = false;      // it may start before the stream's previous kernel has finished
+
+  int blocks_per_program() const { return num_ctas * cluster_size; }
   void fields(auto&& visit) {
     visit("level", level);
     visit("num_warps", num_warps);
     visit("num_stages", num_stages);
     visit("num_ctas", num_ctas);
+    visit("cluster_size", cluster_size);
+    visit("strict_layouts", strict_layouts);
     visit("shared_bytes", shared_bytes);
     visit("launch_pdl", launch_pdl);
   }

@@ -148,5 +148,29 @@
   OP(reduce_blocks,   NoAttr,      -1, 1, reduce_blocks, given, elementwise, kPure) \
   \
   /* Runs each region on warps of its own. It is the last op of a kernel. */ \
-  OP(partitions, PartitionAttr, 0, -1, partitions, none, none, kPure)
+  OP(partitions, PartitionAttr, 0, -1, partitions, none, none, kPure) \
+  \
+  /* The explicit level. Its authors also write those of the above that explicit.h names. */ \
+  OP(pin_layout,     LayoutAttr,    1,  0, pin_layout,     first, elementwise, kPure) \
+  /* Each thread, or only one, runs the region by itself. Its scalars and results are its own. */ \
+  OP(per_thread,     ThreadsAttr,   0,  1, per_thread,     given, none, kPinned) \
+  OP(thread_index,   NoAttr,        0,  0, thread_index,   int32, none, kPure) \
+  /* Between a tile and each thread's live elements. They stand before and after per_thread. */ \
+  OP(to_fragment,    LayoutAttr,    1,  0, to_fragment,    given, elementwise, kPure) \
+  OP(from_fragment,  LayoutAttr,    -1, 0, from_fragment,  given, elementwise, kPure) \
+  /* A row of the target's table. */ \
+  OP(intrinsic,      IntrinsicAttr, -1, 0, intrinsic,      given, none, kPinned) \
+  /* (buffer, how many elements into it the view starts) */ \
+  OP(shared_view,    NoAttr,        2,  0, shared_view,    given, none, kPure) \
+  /* (buffer, coordinates) */ \
+  OP(shared_address, NoAttr,        -1, 0, shared_address, given, none, kPure) \
+  /* (base, extents, strides, zeros): the generic address of a map that the launch encodes. */ \
+  OP(tensor_map,     TensorMapAttr, -1, 0, tensor_map,     given, none, kPure) \
+  /* They become mma_async and mma_wait once scheduling is over. */ \
+  OP(dot_async,      MmaAttr,       4,  0, dot,            given, matrix, kMatrixUnitReads) \
+  OP(dot_wait,       WaitAttr,      1,  0, mma_wait,       first, elementwise, kPinned) \
+  /* (base, extents, strides, offsets, flags, buffer), for AMD's tensor data mover. */ \
+  OP(mover_load,     PaddingAttr,   -1, 0, mover,          none,  none, kCopiesIn) \
+  OP(mover_store,    PaddingAttr,   -1, 0, mover,          none,  none, kCopiesOut) \
+  OP(memrealtime,    NoAttr,        0,  0, memrealtime,    given, none, kPinned)
 // clang-format on

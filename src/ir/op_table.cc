@@ -25,6 +25,8 @@ std::vector<OpInfo> make_table() {
   const Effects kReadsOperands{{{shared, kRead, 0}, {shared, kRead, 1}}};
   const Effects kCopiesIn{
       {{global, kRead, 0, Proxy::generic, kAsync}, {shared, kWrite, -1, Proxy::generic, kAsync}}};
+  const Effects kCopiesOut{
+      {{global, kWrite, 0, Proxy::generic, kAsync}, {shared, kRead, -1, Proxy::generic, kAsync}}};
   const Effects kEngineCopiesIn{
       {{global, kRead, 0, Proxy::async, kAsync}, {shared, kWrite, -1, Proxy::async, kAsync}}};
   const Effects kEngineCopiesOut{

@@ -76,7 +76,7 @@ struct OpInfo {
 const OpInfo& info(OpKind kind);
 std::optional<OpKind> parse_op_kind(absl::string_view name);
 
-// Ops from here on exist only after planning.
+// Ops from here on exist only after planning, unless a kernel's author wrote them (explicit.h).
 inline bool is_made_by_passes(OpKind kind) { return kind >= OpKind::convert_layout; }
 // Ops that scalar.h evaluates, element by element.
 inline bool is_elementwise(OpKind kind) { return kind >= OpKind::add && kind <= OpKind::offset; }

@@ -10,7 +10,8 @@ namespace kiln::ir {
 namespace {
 
 const Value* strip_views(const Value* view) {
-  while (view->defined_by(OpKind::shared_permute) || view->defined_by(OpKind::shared_reshape)) {
+  while (view->defined_by(OpKind::shared_permute) || view->defined_by(OpKind::shared_reshape) ||
+         view->defined_by(OpKind::shared_view)) {
     view = view->op->operand(0);
   }
   return view;

@@ -2,6 +2,7 @@
 // src/targets fill these in.
 #pragma once
 
+#include <algorithm>
 #include <optional>
 #include <string>
 #include <vector>
@@ -55,10 +56,18 @@ struct Target {
   bool has_async_proxy = false;
   // Whether groups of this many warps can take different roles and trade registers, or 0.
   int partition_warps = 0;
+  // Whether some of a block's warps can have a barrier of their own.
+  bool has_named_barriers = false;
   // The most blocks that can run together, reach each other's shared memory and share copies.
   int cluster_blocks = 1;
   // Whether a kernel can start before the one that it depends on has finished.
   bool overlaps_launches = false;
+
+  // What each thread starts with, in a block whose warps will trade registers.
+  int registers_at_launch(int threads) const {
+    constexpr int kStep = 8;
+    return std::min(registers_per_block / threads, registers_per_thread) / kStep * kStep;
+  }
 
   const MatrixInstruction* find_matrix_instruction(const std::string& instruction) const {
     for (const MatrixInstruction& candidate : matrix_instructions) {

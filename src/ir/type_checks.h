@@ -32,4 +32,8 @@ inline std::string expect_result(const Op& op, Type wanted) {
   return expect("the result", op.result()->type, wanted);
 }
 
+std::string writable(Type pointer);
+// (base, extents, strides, offsets), and `extra` more operands.
+std::string tensor_access(const Op& op, Type block, int extra);
+
 }  // namespace kiln::ir::type_rules

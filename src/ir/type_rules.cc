@@ -61,12 +61,6 @@ std::string masked_pointer(const Op& op) {
 
 Type pointee(Type pointer) { return shaped(pointer, {pointer.dtype()}); }
 
-std::string writable(Type pointer) {
-  KILN_REQUIRE(!pointer.element().is_const, "it writes through ", pointer.element().text(),
-               ": drop the const from the kernel's parameter");
-  return "";
-}
-
 std::string updates_atomically(AtomicKind kind, Type type) {
   const bool is_bitwise =
       kind == AtomicKind::bit_and || kind == AtomicKind::bit_or || kind == AtomicKind::bit_xor;
@@ -79,7 +73,19 @@ std::string updates_atomically(AtomicKind kind, Type type) {
   return "";
 }
 
-// (base, extents, strides, offsets), and `extra` more operands.
+bool accumulates_in(DType operand, DType accumulator) {
+  if (is_integer(operand)) return bit_width(operand) == 8 && accumulator == DType::int32;
+  return accumulator == (operand == DType::float64 ? DType::float64 : DType::float32);
+}
+
+}  // namespace
+
+std::string writable(Type pointer) {
+  KILN_REQUIRE(!pointer.element().is_const, "it writes through ", pointer.element().text(),
+               ": drop the const from the kernel's parameter");
+  return "";
+}
+
 std::string tensor_access(const Op& op, Type block, int extra) {
   const int rank = block.rank();
   KILN_REQUIRE(rank >= 1 && rank <= kMaxTensorRank, "a descriptor has 1 to 5 dimensions");
@@ -98,13 +104,6 @@ std::string tensor_access(const Op& op, Type block, int extra) {
   }
   return "";
 }
-
-bool accumulates_in(DType operand, DType accumulator) {
-  if (is_integer(operand)) return bit_width(operand) == 8 && accumulator == DType::int32;
-  return accumulator == (operand == DType::float64 ? DType::float64 : DType::float32);
-}
-
-}  // namespace
 
 std::string constant(const Op& op) {
   const Type type = op.result()->type;
@@ -282,9 +281,9 @@ std::string dot(const Op& op) {
   KILN_REQUIRE((rank == 2 || rank == 3) && b.rank() == rank,
                "the operands must both have 2 dimensions or both 3, but are ", a.text(), " and ",
                b.text());
-  const bool b_is_buffer = op.kind == OpKind::fma_dot || op.kind == OpKind::mma_async;
-  KILN_REQUIRE(b.is_shared() == b_is_buffer &&
-                   (op.kind == OpKind::mma_async || a.is_shared() == b_is_buffer),
+  const bool is_asynchronous = op.kind == OpKind::mma_async || op.kind == OpKind::dot_async;
+  const bool b_is_buffer = op.kind == OpKind::fma_dot || is_asynchronous;
+  KILN_REQUIRE(b.is_shared() == b_is_buffer && (is_asynchronous || a.is_shared() == b_is_buffer),
                "it cannot take ", a.text(), " and ", b.text());
   KILN_REQUIRE(a.shape()[rank - 1] == b.shape()[rank - 2], "the inner extents of ", a.text(),
                " and ", b.text(), " differ");
@@ -300,7 +299,7 @@ std::string dot(const Op& op) {
   Dims shape = a.shape();
   shape.back() = b.shape().back();
   KILN_PASS_ON(expect("the accumulator", type_of(op, 2), Type::tile(sum, shape)));
-  if (op.kind == OpKind::mma_async) {
+  if (is_asynchronous) {
     KILN_PASS_ON(expect("the last operand", type_of(op, 3), Type::tile(DType::int1)));
   }
   return expect_result(op, type_of(op, 2));
@@ -374,6 +373,8 @@ std::string convert_layout(const Op& op) {
 std::string shared_alloc(const Op& op) {
   const int slots = op.attr<AllocAttr>().slots;
   KILN_REQUIRE(op.result()->type.is_shared(), "the result is a buffer");
+  KILN_REQUIRE(!op.attr<AllocAttr>().is_authored || op.result()->type.shared_layout(),
+               "an author's buffer has a layout");
   KILN_REQUIRE(slots >= 1 && slots <= kMaxSlots, "it has 1 to ", kMaxSlots, " slots");
   return "";
 }

@@ -24,4 +24,8 @@ Rule convert_layout, shared_alloc, shared_load, shared_store, shared_count;
 Rule channel, channel_slot, channel_step, copy_in, tensor_copy, mma_wait, partitions;
 Rule warp_copy_out, undefined, block_rank, reduce_blocks;
 
+// The explicit level.
+Rule pin_layout, per_thread, thread_index, to_fragment, from_fragment, intrinsic;
+Rule shared_view, shared_address, tensor_map, mover, memrealtime;
+
 }  // namespace kiln::ir::type_rules

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "ir/carry.h"
+#include "ir/explicit.h"
 #include "ir/layout_rules.h"
 #include "status_macros.h"
 
@@ -18,7 +19,8 @@ constexpr int kMaxCtas = 16;
 
 bool has_any_number_of_results(const Op& op) {
   return !op.regions.empty() || op.kind == OpKind::acquire || op.kind == OpKind::wait ||
-         op.kind == OpKind::assembly;
+         op.kind == OpKind::assembly || op.kind == OpKind::intrinsic ||
+         op.kind == OpKind::to_fragment;
 }
 
 std::string layout_problem(const Op& op) {
@@ -59,6 +61,7 @@ class Verifier {
       return error_at(function_.location, "num_ctas is ", attr.num_ctas,
                       ", but must be a power of two up to ", kMaxCtas);
     }
+    if (attr.cluster_size < 1) return error_at(function_.location, "cluster_size is at least 1");
     if (attr.num_stages < 1 || attr.num_stages > kMaxStages) {
       return error_at(function_.location, "num_stages is ", attr.num_stages, ", but must be 1 to ",
                       kMaxStages);
@@ -120,8 +123,10 @@ class Verifier {
       return error_at(op.location, op.info().name, ": ", problem);
     };
     const bool spans_blocks = op.kind >= OpKind::block_rank && op.kind <= OpKind::reduce_blocks;
-    if (spans_blocks && function_.attr.num_ctas == 1) return fail("it needs num_ctas above 1");
-    if (!spans_blocks && is_made_by_passes(op.kind) && function_.attr.level == Level::traced) {
+    if (spans_blocks && function_.attr.blocks_per_program() == 1)
+      return fail("it needs num_ctas above 1");
+    if (!spans_blocks && is_made_by_passes(op.kind) && !is_authored(op) &&
+        function_.attr.level == Level::traced) {
       return fail("it does not exist before planning");
     }
     for (const Value* operand : op.operands()) {
@@ -160,6 +165,7 @@ std::string type_problem(const Op& op) {
   for (const Value* result : op.results) {
     if (std::string problem = shape_problem(result->type.shape()); !problem.empty()) return problem;
   }
+  if (std::string problem = placement_problem(op); !problem.empty()) return problem;
   return row.type_rule(op);
 }
 

@@ -13,7 +13,7 @@ namespace {
 
 Access shared_access(const Op* op, const Value* view, bool writes, Proxy proxy) {
   const Op* alloc = allocation_of(view);
-  const auto& [slots, offset] = alloc->attr<AllocAttr>();
+  const auto& [slots, offset, is_authored] = alloc->attr<AllocAttr>();
   return {.op = op,
           .space = Space::shared,
           .writes = writes,

@@ -45,7 +45,9 @@ Roots AliasAnalysis::clobbered_by(Op* op) const {
       clobbered = kAnyRoot;
     }
     const bool is_foreign = part->kind == OpKind::assembly || part->kind == OpKind::call;
-    if (part->kind == OpKind::gdc_wait || (is_foreign && !is_pure(part))) clobbered = kAnyRoot;
+    if (part->kind == OpKind::gdc_wait || part->kind == OpKind::intrinsic ||
+        (is_foreign && !is_pure(part)))
+      clobbered = kAnyRoot;
     const auto* access = std::get_if<AccessAttr>(&part->attribute);
     const bool is_volatile = access && access->policy.is_volatile;
     for (const Effect& effect : part->info().effects.accesses) {

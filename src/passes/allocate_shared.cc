@@ -3,6 +3,7 @@
 
 #include "ir/builder.h"
 #include "ir/exchange.h"
+#include "ir/explicit.h"
 #include "ir/queries.h"
 #include "passes/passes.h"
 #include "passes/shared_memory.h"
@@ -44,7 +45,7 @@ absl::Status make_scratch(Function& function, const Target& target) {
   walk(function.body(), [&](Op* op) {
     if (op->scratch()) return;
     int bytes = 0;
-    for (const Exchange& exchange : exchanges_of(*op, target, function.attr.num_warps)) {
+    for (const Exchange& exchange : exchanges_of(*op, target, warp_count(function, op->parent))) {
       const int each = plan_buffer(exchange, widest_result_bytes(*op), target.banks).bytes;
       bytes = std::max(bytes, each * static_cast<int>(op->results.size()));
     }

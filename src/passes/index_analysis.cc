@@ -35,7 +35,7 @@ void IndexAnalysis::analyse(const Region& region) {
     } else {
       for (const Value* result : op->results)
         facts_[result->id] = IndexFacts::unknown(result->type);
-      if (op->kind != OpKind::partitions) continue;
+      if (op->kind != OpKind::partitions && op->kind != OpKind::per_thread) continue;
       for (const Region* nested : op->regions) analyse(*nested);
     }
   }

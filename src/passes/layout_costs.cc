@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "ir/explicit.h"
 #include "ir/layout_rules.h"
 
 namespace kiln::passes {
@@ -58,30 +59,32 @@ int combining_cost(const Layout& layout, int axis) {
 }  // namespace
 
 LayoutCosts::LayoutCosts(const Function& function, const Target& target)
-    : analysis_(function),
+    : function_(function),
+      analysis_(function),
       wave_size_(target.wave_size),
-      warp_count_(function.attr.num_warps),
       async_copy_bytes_(target.async_copy_bytes) {}
 
-Layout LayoutCosts::blocked(const Dims& shape, int inner_dim, int vector, int least_vector) const {
+Layout LayoutCosts::blocked(const Value* tile, int inner_dim, int vector, int least_vector) const {
+  const Dims& shape = tile->type.shape();
+  const int warps = warp_count(function_, tile->region());
   Dims order = row_major_order(std::ssize(shape));
   order.erase(std::ranges::find(order, inner_dim));
   order.insert(order.begin(), inner_dim);
   // A vector is not worth leaving threads with nothing of their own.
-  const int per_thread = (1 << Cover(shape).bits()) / (wave_size_ * warp_count_);
+  const int per_thread = (1 << Cover(shape).bits()) / (wave_size_ * warps);
   vector = std::max(std::min(vector, per_thread), least_vector);
-  return Layout::blocked(shape, order, vector, wave_size_, warp_count_);
+  return Layout::blocked(shape, order, vector, wave_size_, warps);
 }
 
 // Each thread takes a few neighbouring rows of its vector, so that it can store the tile to shared
 // memory in vectors along either dimension. Lanes still read whole lines.
-Layout LayoutCosts::in_patches(Type tile, const AccessAttr& access) const {
-  const Dims& shape = tile.shape();
-  const Layout plain = blocked(shape, access.axis, access.vector);
+Layout LayoutCosts::in_patches(const Value* tile, const AccessAttr& access) const {
+  const Dims& shape = tile->type.shape();
+  const Layout plain = blocked(tile, access.axis, access.vector);
   const Cover cover(shape);
-  if (tile.rank() != 2 || element_count(shape) != 1 << cover.bits()) return plain;
+  if (tile->type.rank() != 2 || element_count(shape) != 1 << cover.bits()) return plain;
   const int across = 1 - access.axis;
-  const int bytes = tile.element().bytes();
+  const int bytes = tile->type.element().bytes();
   const int vector = std::min(access.vector, plain.run_length(access.axis));
   const int rows = std::min(plain.slots() / vector, kWidestAccess / bytes);
   uint32_t unplaced = ~(cover.position(access.axis, vector - 1) | cover.position(across, rows - 1));
@@ -97,22 +100,23 @@ Layout LayoutCosts::in_patches(Type tile, const AccessAttr& access) const {
                               {{first_warp, threads.bases.end()}});
 }
 
-Layout LayoutCosts::default_layout(Type tile) const {
-  return blocked(tile.shape(), tile.rank() - 1,
-                 kWidestAccess / std::max(tile.element().bytes(), 4));
+Layout LayoutCosts::default_layout(const Value* tile) const {
+  return blocked(tile, tile->type.rank() - 1,
+                 kWidestAccess / std::max(tile->type.element().bytes(), 4));
 }
 
 std::optional<Layout> LayoutCosts::preferred_layout(const Op& op) const {
-  const Type tile = principal_tile(op)->type;
+  const Value* tile = principal_tile(op);
   if (accesses_shared(op)) {
-    return blocked(tile.shape(), contiguous_dim(op), kWidestAccess / tile.element().bytes());
+    return blocked(tile, contiguous_dim(op), kWidestAccess / tile->type.element().bytes());
   }
   if (!accesses_global(op)) return std::nullopt;
   const AccessAttr access = analysis_.widest_access(op);
-  if (op.kind == OpKind::atomic) return blocked(tile.shape(), access.axis, 1);
+  if (op.kind == OpKind::atomic) return blocked(tile, access.axis, 1);
   if (fills_free_buffer(op)) return in_patches(tile, access);
-  const int least = op.kind == OpKind::copy_in ? async_copy_bytes_ / byte_width(tile.dtype()) : 1;
-  return blocked(tile.shape(), access.axis, access.vector, least);
+  const int least =
+      op.kind == OpKind::copy_in ? async_copy_bytes_ / byte_width(tile->type.dtype()) : 1;
+  return blocked(tile, access.axis, access.vector, least);
 }
 
 int LayoutCosts::global_access_cost(const Op& op, const Layout& layout) const {

@@ -14,7 +14,7 @@ class LayoutCosts {
   LayoutCosts(const ir::Function& function, const ir::Target& target);
 
   // For a tile that nothing has a preference about.
-  ir::Layout default_layout(ir::Type tile) const;
+  ir::Layout default_layout(const ir::Value* tile) const;
   // The layout of its principal tile in which an op on memory coalesces.
   std::optional<ir::Layout> preferred_layout(const ir::Op& op) const;
   // Of running `op` once with its principal tile in `layout`.
@@ -23,13 +23,13 @@ class LayoutCosts {
   const IndexAnalysis& analysis() const { return analysis_; }
 
  private:
-  ir::Layout blocked(const ir::Dims& shape, int inner_dim, int vector, int least_vector = 1) const;
-  ir::Layout in_patches(ir::Type tile, const ir::AccessAttr& access) const;
+  ir::Layout blocked(const ir::Value* tile, int inner_dim, int vector, int least_vector = 1) const;
+  ir::Layout in_patches(const ir::Value* tile, const ir::AccessAttr& access) const;
   int global_access_cost(const ir::Op& op, const ir::Layout& layout) const;
 
+  const ir::Function& function_;
   IndexAnalysis analysis_;
   int wave_size_;
-  int warp_count_;
   int async_copy_bytes_;
 };
 

@@ -12,6 +12,7 @@
 #include <absl/container/flat_hash_set.h>
 
 #include "ir/exchange.h"
+#include "ir/explicit.h"
 #include "ir/layout_rules.h"
 #include "passes/min_cut.h"
 
@@ -23,6 +24,8 @@ namespace {
 
 constexpr int64_t kAssumedTrips = 8;
 constexpr int64_t kMaxFrequency = 1 << 15;
+// Makes a conversion that would be an error dearer than any way around it.
+constexpr int64_t kForbiddenFactor = 1 << 16;
 constexpr int kMaxRounds = 4;
 // A barrier puts groups of warps in step, so that they no longer cover each other's pauses.
 constexpr int kLockstepCost = 200;
@@ -67,7 +70,7 @@ LayoutSolver::LayoutSolver(const Function& function, const Target& target, const
 
 void LayoutSolver::add_nodes(const Region& region, int64_t frequency) {
   for (Op* op = region.first; op; op = op->next) {
-    if (!has_carries(op)) {
+    if (!has_carries(op) && op->kind != OpKind::partitions) {
       add_node(op, frequency);
       continue;
     }
@@ -75,7 +78,7 @@ void LayoutSolver::add_nodes(const Region& region, int64_t frequency) {
     for (const Carry& carry : carries(op)) {
       if (!carry.result()->type.is_distributed()) continue;
       for (const Value* target : carry.targets()) node_by_value_[target->id] = std::ssize(nodes_);
-      nodes_.push_back({nullptr, costs_.default_layout(carry.result()->type), frequency});
+      nodes_.push_back({nullptr, costs_.default_layout(carry.result()), frequency});
     }
     for (const Region* nested : op->regions) add_nodes(*nested, inner);
   }
@@ -88,14 +91,17 @@ void LayoutSolver::add_node(const Op* op, int64_t frequency) {
     const auto& attr = op->attr<MmaAttr>();
     node.matrix = tile_matrix_layouts(*target_.find_matrix_instruction(attr.instruction),
                                       op->operand(0)->type.shape(), op->result()->type.shape(),
-                                      attr.warps, function_.attr.num_warps);
+                                      attr.warps, warp_count(function_, op->parent));
     node.layout = node.matrix->back();
+    node.is_fixed = true;
+  } else if (std::holds_alternative<LayoutAttr>(op->attribute)) {
+    node.layout = pinned_layout(*op);
     node.is_fixed = true;
   } else if (op->kind == OpKind::mma_wait) {
     node.layout = layout_of(op->operand(0));
     node.is_fixed = true;
   } else if (const Value* principal = principal_tile(*op)) {
-    node.layout = costs_.preferred_layout(*op).value_or(costs_.default_layout(principal->type));
+    node.layout = costs_.preferred_layout(*op).value_or(costs_.default_layout(principal));
     // Nothing reads the tiles of a copy, and it cannot do with a narrower vector.
     node.is_fixed = op->kind == OpKind::copy_in;
   } else {
@@ -155,7 +161,9 @@ int64_t LayoutSolver::edge_cost(const Edge& edge, const Layout& producer,
                                                 value->type.element().bytes());
   const bool holds_up_groups =
       has_asynchronous_products_ && conversion.kind == ConversionKind::shared_memory;
-  return frequency * (conversion.cost + (holds_up_groups ? kLockstepCost : 0));
+  const bool is_forbidden = function_.attr.strict_layouts && is_implied(conversion, *edge.use.user);
+  return frequency * (conversion.cost + (holds_up_groups ? kLockstepCost : 0)) *
+         (is_forbidden ? kForbiddenFactor : 1);
 }
 
 // The node at the edge's other end, and the layout that would spare it a conversion.

@@ -14,6 +14,8 @@ using Pass = absl::Status(ir::Function& function, const ir::Target& target);
 Pass simplify, split_pointers, hoist_scalars, legalize_descriptors, promote_pointers, join_loops,
     split_programs;
 Pass unroll_loops, decode_scaled_dots;
+// Before planning, and after scheduling.
+Pass plan_explicit, finish_explicit;
 // To planned IR, and to IR that is laid out.
 Pass plan, assign_layouts;
 // On IR that is laid out.

@@ -41,6 +41,7 @@ constexpr Step kSteps[] = {
     {"unroll-loops", unroll_loops, traced, kOptional},
     {"legalize-descriptors", legalize_descriptors, traced},
     {"simplify", simplify, traced},
+    {"plan-explicit", plan_explicit, traced},
     {"hoist-scalars", hoist_scalars, traced, kOptional},
     // Decides what lives in shared memory before layouts, which then only have to serve the plan.
     {"plan", plan, traced},
@@ -58,6 +59,7 @@ constexpr Step kSteps[] = {
     {"interleave-products", interleave_products, laid_out, kOptional},
     {"expand-stages", expand_stages, laid_out, kOptional},
     {"simplify", simplify, laid_out},
+    {"finish-explicit", finish_explicit, laid_out},
     {"allocate-shared", allocate_shared, laid_out},
     // Last, because buffers that share memory need barriers between them too.
     {"insert-barriers", insert_barriers, allocated},

@@ -16,6 +16,9 @@ void plan_dots(ir::Function& function, const ir::Target& target);
 
 // Whether an op only reshapes a block such as 1x64x128 to 64x128, which its buffer can be seen as.
 bool drops_leading_ones(const ir::Op& op);
+// How many groups of the instruction's warps share each dimension of a dot's result.
+ir::Dims share_among_warps(const ir::Dims& shape, const ir::MatrixInstruction& instruction,
+                           int warp_count, bool rows_first);
 // Stores `tile` in a new buffer, and gives the buffer.
 ir::Value* store_in_shared(ir::Builder& builder, ir::Value* tile,
                            const std::optional<ir::SharedLayout>& layout);

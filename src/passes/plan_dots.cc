@@ -64,27 +64,6 @@ absl::flat_hash_set<const Op*> find_chained_dots(const Function& function) {
   return chained;
 }
 
-// Batches first; then whichever of rows and columns is longer, which reads the fewest operands.
-Dims share_among_warps(const Dims& shape, const MatrixInstruction& instruction, int warp_count,
-                       bool rows_first) {
-  const int rows = std::ssize(shape) - 2;
-  const int columns = rows + 1;
-  Dims warps(shape.size(), 1);
-  const auto can_split = [&](int dim, int tile) { return shape[dim] / tile / warps[dim] % 2 == 0; };
-  for (int groups = warp_count / instruction.warps(); groups > 1; groups /= 2) {
-    const bool taller = shape[rows] / warps[rows] > shape[columns] / warps[columns];
-    if (rows > 0 && can_split(0, 1)) {
-      warps[0] *= 2;
-    } else if (can_split(rows, instruction.m) &&
-               (rows_first || taller || !can_split(columns, instruction.n))) {
-      warps[rows] *= 2;
-    } else if (can_split(columns, instruction.n)) {
-      warps[columns] *= 2;
-    }
-  }
-  return warps;
-}
-
 Value* resized(Builder& builder, Value* tile, int rows, int columns) {
   Dims shape = tile->type.shape();
   shape[shape.size() - 2] = rows;
@@ -181,6 +160,27 @@ Value* lower_dot(Function& function, const Target& target, Op* dot, bool is_chai
 }
 
 }  // namespace
+
+// Batches first; then whichever of rows and columns is longer, which reads the fewest operands.
+Dims share_among_warps(const Dims& shape, const MatrixInstruction& instruction, int warp_count,
+                       bool rows_first) {
+  const int rows = std::ssize(shape) - 2;
+  const int columns = rows + 1;
+  Dims warps(shape.size(), 1);
+  const auto can_split = [&](int dim, int tile) { return shape[dim] / tile / warps[dim] % 2 == 0; };
+  for (int groups = warp_count / instruction.warps(); groups > 1; groups /= 2) {
+    const bool taller = shape[rows] / warps[rows] > shape[columns] / warps[columns];
+    if (rows > 0 && can_split(0, 1)) {
+      warps[0] *= 2;
+    } else if (can_split(rows, instruction.m) &&
+               (rows_first || taller || !can_split(columns, instruction.n))) {
+      warps[rows] *= 2;
+    } else if (can_split(columns, instruction.n)) {
+      warps[columns] *= 2;
+    }
+  }
+  return warps;
+}
 
 void plan_dots(Function& function, const Target& target) {
   const auto chained = find_chained_dots(function);

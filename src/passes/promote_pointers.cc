@@ -243,6 +243,8 @@ absl::flat_hash_set<const Op*> stores_fed_by_dots(const Function& function) {
 
 absl::Status promote_pointers(Function& function, const Target& target) {
   if (!target.copy_engine || !target.copy_engine->takes_tensor_maps) return absl::OkStatus();
+  // The engine's channels count on the kernel's own warps, which an author's partitions replace.
+  if (!find_ops(function.body(), OpKind::partitions).empty()) return absl::OkStatus();
   const auto loads = dots_fed_by_loads(function);
   const auto stores = stores_fed_by_dots(function);
   const IndexTiles index_tiles(function);

@@ -5,6 +5,7 @@
 #include <bit>
 #include <limits>
 
+#include "ir/explicit.h"
 #include "ir/queries.h"
 #include "ir/swizzle.h"
 
@@ -121,6 +122,12 @@ SharedLayout pad_rows(Type buffer, std::span<const TileAccess> reads, const Targ
   return SharedLayout::dense(padded);
 }
 
+bool are_in_different_partitions(const Op* first, const Op* second) {
+  const Region* one = partition_of(first->parent);
+  const Region* other = partition_of(second->parent);
+  return one && other && one != other;
+}
+
 struct Lifetime {
   int first;
   int last;
@@ -136,6 +143,7 @@ class Timeline {
 
   // A use inside a loop lasts until the loop ends, if the buffer was made outside it.
   Lifetime lifetime(const Op* alloc) const {
+    if (alloc->attr<AllocAttr>().is_authored) return whole();
     Lifetime result = spans_[alloc->id];
     for (const Op* user : buffer_users(alloc->result())) {
       // Other blocks fill these, whatever this one is doing.
@@ -229,8 +237,10 @@ Placement place_buffers(const Function& function) {
   for (Buffer& buffer : buffers) {
     int64_t& offset = buffer.entry.offset;
     for (const Buffer* other : by_offset) {
-      const bool together = other->lifetime.first <= buffer.lifetime.last &&
-                            buffer.lifetime.first <= other->lifetime.last;
+      // Partitions run at the same time, though the timeline has them one after another.
+      const bool together = (other->lifetime.first <= buffer.lifetime.last &&
+                             buffer.lifetime.first <= other->lifetime.last) ||
+                            are_in_different_partitions(other->entry.op, buffer.entry.op);
       if (!together || offset + buffer.entry.bytes <= other->entry.offset) continue;
       offset =
           std::max(offset, round_up(other->entry.offset + other->entry.bytes, buffer.alignment));

@@ -8,6 +8,7 @@
 #include <set>
 
 #include "ir/builder.h"
+#include "ir/explicit.h"
 #include "ir/queries.h"
 #include "passes/accesses.h"
 #include "passes/passes.h"
@@ -151,7 +152,8 @@ void split(Function& function, const Target& target, const std::vector<Stages>& 
 }  // namespace
 
 absl::Status specialize_warps(Function& function, const Target& target) {
-  if (!find_ops(function.body(), OpKind::partitions).empty()) return absl::OkStatus();
+  // An author who has written for the block's threads counts on there being no others.
+  if (find_authored(function)) return absl::OkStatus();
   if (target.partition_warps == 0) {
     remark_on_wishes(function, "the chip's warps cannot take different roles");
     return absl::OkStatus();

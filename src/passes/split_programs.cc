@@ -8,6 +8,7 @@
 #include <absl/container/flat_hash_set.h>
 
 #include "ir/builder.h"
+#include "ir/explicit.h"
 #include "ir/queries.h"
 #include "passes/axes.h"
 #include "passes/passes.h"
@@ -191,6 +192,11 @@ class Splitter {
 
 absl::Status split_programs(Function& function, const Target& target) {
   const int blocks = function.attr.num_ctas;
+  if (blocks > 1 && (function.attr.cluster_size > 1 || find_authored(function))) {
+    return error_at(
+        function.location,
+        "num_ctas cannot split a kernel with explicit code: use kiln::set_cluster_size");
+  }
   // A function that asks for its block's rank has been split already.
   if (blocks == 1 || !find_ops(function.body(), OpKind::block_rank).empty())
     return absl::OkStatus();

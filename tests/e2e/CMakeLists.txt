@@ -42,6 +42,13 @@ foreach(target IN LISTS simulated_targets)
   endforeach()
 endforeach()
 
+# Most of the explicit level exists on one chip only, so a sample would miss it.
+foreach(target sm90 gfx1250)
+  add_test(NAME e2e.explicit.${target}
+    COMMAND kiln_e2e_tests --gtest_brief=1 --gtest_filter=Explicit*:Intrinsics*)
+  set_tests_properties(e2e.explicit.${target} PROPERTIES ENVIRONMENT KILN_DEVICE=sim:${target})
+endforeach()
+
 # Races between partitions and blocks show only in some interleavings.
 foreach(target sm90)
   foreach(seed 1 2 3)

@@ -164,7 +164,7 @@ TEST(MalformedText, IsHandledWithAnyOpOnAnyOperands) {
       %8 = channel %7 : channel
   )";
   std::mt19937 random(0);
-  for (int kind = 0; kind <= static_cast<int>(OpKind::partitions); ++kind) {
+  for (int kind = 0; kind <= static_cast<int>(OpKind::memrealtime); ++kind) {
     const OpInfo& op = info(static_cast<OpKind>(kind));
     for (int round = 0; round < 300; ++round) {
       const bool has_result = random() % 4 != 0;

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "ir/builder.h"
+#include "ir/explicit.h"
 #include "ir/text.h"
 #include "sim/devices.h"
 #include "sim/host_backend.h"
@@ -123,6 +124,11 @@ absl::StatusOr<std::unique_ptr<runtime::LoadedKernel>> Interpreter::load(
                         ir::spelling(function->attr.level));
   }
   KILN_RETURN_IF_ERROR(check_needs_no_chip(*function));
+  if (const ir::Op* op = ir::find_authored(*function); op || function->attr.cluster_size > 1) {
+    return ir::error_at(
+        op ? op->location : function->location,
+        "cpu has no threads or shared memory for the explicit level: use a sim: device");
+  }
   ir::add_report_parameter(*function);
   return std::make_unique<InterpretedKernel>(*this, std::move(function));
 }

@@ -146,6 +146,8 @@ struct Block {
   bool has_met_cluster = false;
   // The latest accesses to its shared memory that it must outlive, by agent and lanes.
   std::map<std::pair<AgentId, LaneMask>, Access> visits;
+  // What an atomic load acquires from a word that a copy engine signals, by its offset.
+  std::map<uint64_t, Clock> signals;
   std::vector<std::unique_ptr<Unit>> units;
 
  private:

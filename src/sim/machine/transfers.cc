@@ -55,6 +55,12 @@ void visit_lanes(Step& step, const Transfer& transfer, size_t count, AccessKind 
   }
 }
 
+void acquire_signal(Step& step, uint64_t address) {
+  const auto signal = step.block.signals.find(locate_shared(step, address).offset);
+  if (signal == step.block.signals.end()) return;
+  step.block.ordering.acquire(step.warp.id, step.mask, signal->second);
+}
+
 }  // namespace
 
 void emit_load(Builder& builder, const Transfer& transfer, const Registers& elements) {
@@ -65,7 +71,10 @@ void emit_load(Builder& builder, const Transfer& transfer, const Registers& elem
         step.output(index)[lane] = read_element(transfer, data, index);
       }
     });
-    if (transfer.is_atomic) step.poll();
+    if (!transfer.is_atomic) return;
+    if (transfer.space == Space::shared)
+      acquire_signal(step, step.input(0)[first_lane(step.mask)] + transfer.offset);
+    step.poll();
   });
 }
 

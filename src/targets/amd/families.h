@@ -73,5 +73,10 @@ void separate_copies_from_accesses(llvm::Function& kernel);
 
 // tensor_mover.cc: gfx1250's copy engine.
 void lower_tensor_copy(Emitter& emitter, const ir::Op& op);
+void lower_authored_copy(Emitter& emitter, const ir::Op& op);
+
+// intrinsics.cc
+void lower_intrinsic(Emitter& emitter, const Architecture& architecture, const ir::Op& op);
+llvm::Value* read_realtime(Emitter& emitter);
 
 }  // namespace kiln::targets::amd

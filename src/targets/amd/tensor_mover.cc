@@ -8,6 +8,7 @@
 
 #include <llvm/IR/IntrinsicsAMDGPU.h>
 
+#include "ir/explicit.h"
 #include "ir/queries.h"
 #include "targets/amd/families.h"
 #include "targets/common/lower.h"
@@ -33,9 +34,11 @@ constexpr Field kLdsAddress{.group = 0, .first_bit = 32, .bits = 32};
 constexpr Field kGlobalAddress{.group = 0, .first_bit = 64, .bits = 57};
 constexpr Field kType{.group = 0, .first_bit = 126, .bits = 2};
 constexpr Field kLogElementBytes{.group = 1, .first_bit = 16, .bits = 2};
+constexpr Field kSignals{.group = 1, .first_bit = 18, .bits = 1};
 constexpr Field kPads{.group = 1, .first_bit = 20, .bits = 1};
 constexpr Field kPadInterval{.group = 1, .first_bit = 22, .bits = 3};  // log2(dwords) - 1
 constexpr Field kPadAmount{.group = 1, .first_bit = 25, .bits = 7};    // dwords - 1
+constexpr Field kMbarrier{.group = 1, .first_bit = 32, .bits = 16};    // its address over 8
 
 struct DimensionFields {
   Field extent;
@@ -121,16 +124,26 @@ void describe_tensor(Emitter& emitter, const ir::TensorOperands& tensor, const B
   descriptor.set(kGlobalAddress, emitter.CreatePtrToInt(corner, emitter.getInt64Ty()));
 }
 
-void describe_buffer(Emitter& emitter, const Buffer& buffer, Descriptor& descriptor) {
+void describe_buffer(Emitter& emitter, const Buffer& buffer, ir::PaddingAttr pads,
+                     Descriptor& descriptor) {
   descriptor.set(kLdsAddress, emitter.CreatePtrToInt(buffer.address, emitter.getInt32Ty()));
   descriptor.set(kLogElementBytes, std::countr_zero(unsigned(buffer.place_bytes)));
-  const int rank = std::ssize(buffer.shape);
-  const int padding = rank == 1 ? 0 : buffer.layout.strides[rank - 2] - buffer.shape.back();
-  if (padding == 0) return;
-  const auto dwords = [&](int elements) { return elements * buffer.place_bytes / kDwordBytes; };
+  if (pads.padding == 0) return;
+  const int interval = pads.interval * buffer.place_bytes / kDwordBytes;
+  const int amount = pads.padding * buffer.place_bytes / kDwordBytes;
+  if (interval < 2 || interval > 1 << (1 << kPadInterval.bits) || amount < 1 ||
+      amount > 1 << kPadAmount.bits) {
+    return emitter.fail("the mover pads with 4 to 512 bytes, after every 8 to 1024");
+  }
   descriptor.set(kPads, 1);
-  descriptor.set(kPadInterval, ir::ceil_log2(dwords(buffer.shape.back())) - 1);
-  descriptor.set(kPadAmount, dwords(padding) - 1);
+  descriptor.set(kPadInterval, ir::ceil_log2(interval) - 1);
+  descriptor.set(kPadAmount, amount - 1);
+}
+
+ir::PaddingAttr row_padding(const Buffer& buffer) {
+  const int rank = std::ssize(buffer.shape);
+  const int row = buffer.shape.back();
+  return {row, rank == 1 ? 0 : buffer.layout.strides[rank - 2] - row};
 }
 
 }  // namespace
@@ -145,13 +158,37 @@ void lower_tensor_copy(Emitter& emitter, const ir::Op& op) {
     descriptor.set(kIsActive, fits);
     descriptor.set(kType, kTensorType);
     describe_tensor(emitter, tensor, buffer, descriptor);
-    describe_buffer(emitter, buffer, descriptor);
+    describe_buffer(emitter, buffer, row_padding(buffer), descriptor);
     descriptor.issue(op.kind == ir::OpKind::tensor_copy_in, tensor.rank);
   });
   emitter.when(emitter.CreateNot(fits), [&] {
     copy_block_by_elements(emitter, op, Buffer::of(emitter, op.operand(-1)),
                            block_offsets(emitter, op), emitter.thread(),
                            emitter.partition.warps * emitter.chip.wave_size);
+  });
+}
+
+void lower_authored_copy(Emitter& emitter, const ir::Op& op) {
+  const ir::TensorOperands tensor(op);
+  if (ir::constant_integer(tensor.strides.back()) != 1)
+    return emitter.fail("the last stride is not 1");
+  const Buffer buffer = Buffer::of(emitter, op.operand(-1));
+  Value* flags = emitter.scalar(op.operand(-2));
+  const auto has = [&](int flag) {
+    return emitter.CreateIsNotNull(emitter.CreateAnd(flags, flag));
+  };
+  emitter.when(emitter.CreateIsNull(emitter.warp()), [&] {
+    Value* is_invalid =
+        emitter.both(has(ir::kMoverActive), emitter.CreateNot(has_descriptor(emitter, tensor)));
+    emitter.when(is_invalid, [&] { emitter.call(llvm::Intrinsic::trap, emitter.getVoidTy()); });
+    Descriptor descriptor(emitter);
+    descriptor.set(kIsActive, has(ir::kMoverActive));
+    descriptor.set(kType, kTensorType);
+    descriptor.set(kSignals, has(ir::kMoverSignals));
+    descriptor.set(kMbarrier, emitter.CreateUDiv(flags, emitter.getInt32(sizeof(uint64_t))));
+    describe_tensor(emitter, tensor, buffer, descriptor);
+    describe_buffer(emitter, buffer, op.attr<ir::PaddingAttr>(), descriptor);
+    descriptor.issue(op.kind == ir::OpKind::mover_load, tensor.rank);
   });
 }
 

@@ -206,6 +206,12 @@ class Amd : public Vendor {
   void step_channel(const ir::Op& op, const Cursor& /*cursor*/) override { channels_.step(op); }
 
   void emit(const ir::Op& op) override {
+    if (op.kind == OpKind::intrinsic) return lower_intrinsic(emitter_, architecture_, op);
+    if (op.kind == OpKind::memrealtime)
+      return emitter_.bind(op.result(), {read_realtime(emitter_)});
+    if (architecture_.has_tensor_mover && std::holds_alternative<ir::PaddingAttr>(op.attribute)) {
+      return lower_authored_copy(emitter_, op);
+    }
     const bool is_for_mover = op.kind == OpKind::tensor_copy_in ||
                               op.kind == OpKind::tensor_copy_out ||
                               op.kind == OpKind::copy_out_wait;

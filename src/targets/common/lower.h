@@ -23,6 +23,7 @@ Lowering lower_shared_load, lower_shared_store, lower_channel_step;
 Lowering lower_reduce, lower_scan;
 Lowering lower_shared_gather, lower_shared_count;
 Lowering lower_map, lower_assembly, lower_call, lower_assume;
+Lowering lower_to_fragment, lower_from_fragment, lower_shared_view, lower_shared_address;
 Lowering lower_mma, lower_fma_dot;
 
 // Supplies the functions that the kernel calls: from the user's libraries, then from the vendor's.

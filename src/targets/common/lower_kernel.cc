@@ -1,5 +1,6 @@
 // Declares the kernel, walks its regions, and lowers control flow and partitions.
 #include <algorithm>
+#include <numeric>
 
 #include <absl/container/flat_hash_map.h>
 #include <absl/strings/ascii.h>
@@ -70,6 +71,7 @@ class RegionLowering {
     for (const Op* op = region.first; op != region.last; op = op->next) {
       locate(op->location);
       lower_op(*op);
+      if (!emitter_.status().ok()) stand_in_for_results(*op);
     }
     locate(region.last->location);
     return flatten(region.last->operands());
@@ -92,6 +94,14 @@ class RegionLowering {
       if (slot == layout->slots() || is_dead(slot) != is_dead(slot - slot % count)) return 1;
     }
     return count;
+  }
+
+  // After a failure the module is thrown away, but the ops that follow still need operands.
+  void stand_in_for_results(const Op& op) {
+    for (const ir::Value* result : op.results) {
+      if (!result->type.is_scalar() || !emitter_.slots(result).empty()) continue;
+      emitter_.bind(result, {emitter_.zero(result->type.element())});
+    }
   }
 
   Slots flatten(std::span<ir::Value* const> values) const {
@@ -202,6 +212,11 @@ class RegionLowering {
     bind_flattened(op.results, results);
   }
 
+  void lower_per_thread(const Op& op) {
+    const auto body = [&] { bind_flattened(op.results, lower(*op.regions[0])); };
+    op.attr<ir::ThreadsAttr>().one ? emitter_.in_one_thread(body) : body();
+  }
+
   // A region that holds no tile and meets no other thread needs only one thread to run it.
   static bool needs_one_thread(const ir::Region& region) {
     bool needs_more = false;
@@ -210,6 +225,7 @@ class RegionLowering {
         return value->type.is_distributed();
       };
       needs_more |= op->kind == OpKind::barrier || op->kind == OpKind::wait ||
+                    op->kind == OpKind::per_thread ||
                     std::ranges::any_of(op->results, is_distributed);
     });
     return !needs_more;
@@ -232,8 +248,9 @@ class RegionLowering {
       }
       emitter_.partition = {index, first_warp, warps[index]};
       if (registers[index] != 0) {
-        emitter_.vendor->set_registers(registers[index],
-                                       registers[index] == std::ranges::max(registers));
+        const int threads = std::reduce(warps.begin(), warps.end()) * emitter_.chip.wave_size;
+        const int at_launch = emitter_.chip.registers_at_launch(threads);
+        emitter_.vendor->set_registers(registers[index], registers[index] >= at_launch);
       }
       const ir::Region& region = *op.regions[index];
       if (needs_one_thread(region)) {
@@ -292,6 +309,12 @@ class RegionLowering {
       case OpKind::shared_store: return lower_shared_store(emitter_, op);
       case OpKind::shared_gather: return lower_shared_gather(emitter_, op);
       case OpKind::shared_count: return lower_shared_count(emitter_, op);
+      case OpKind::shared_view: return lower_shared_view(emitter_, op);
+      case OpKind::shared_address: return lower_shared_address(emitter_, op);
+      case OpKind::per_thread: return lower_per_thread(op);
+      case OpKind::thread_index: return define(emitter_.thread());
+      case OpKind::to_fragment: return lower_to_fragment(emitter_, op);
+      case OpKind::from_fragment: return lower_from_fragment(emitter_, op);
       case OpKind::channel: return;
       case OpKind::acquire:
       case OpKind::commit:

@@ -23,6 +23,11 @@ Slots multiply(Emitter& emitter, const ir::MatrixInstruction& instruction, const
 bool load_matrices(Emitter& emitter, SharedAccess& access, Slots& values);
 bool store_matrices(Emitter& emitter, SharedAccess& access, const Slots& values);
 
+// intrinsics.cc, and device_calls.cc for the two that call functions.
+void lower_intrinsic(Emitter& emitter, const ir::Op& op);
+void lower_printf(Emitter& emitter, const ir::Op& op);
+void lower_function_call(Emitter& emitter, const ir::Op& op);
+
 // wgmma.cc
 void lower_mma_async(Emitter& emitter, const ir::Op& op);
 void lower_mma_wait(Emitter& emitter, const ir::Op& op);
@@ -48,6 +53,8 @@ class Tma {
   const std::vector<TensorMapRequest>& maps() const { return maps_; }
   void begin_kernel(llvm::Function& kernel);
   void step_channel(const ir::Op& op, const Cursor& cursor);
+  // Of a tensor_map op, as an integer.
+  llvm::Value* address_of_map(const ir::Op& op);
   void copy_in(const ir::Op& op);
   void copy_out(const ir::Op& op);
   void copy_out_by_warps(const ir::Op& op);

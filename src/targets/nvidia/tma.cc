@@ -35,6 +35,16 @@ TensorMapRequest map_for(const ir::Op& op, const ir::Dims& shape, const ir::Shar
           panels.swizzled ? panels.row_bytes : 0};
 }
 
+TensorMapRequest authored_map(const ir::Op& op) {
+  const ir::TensorOperands tensor(op);
+  const auto& [box, swizzle_bytes] = op.attr<ir::TensorMapAttr>();
+  return {tensor.base,
+          {tensor.extents.begin(), tensor.extents.end()},
+          {tensor.strides.begin(), tensor.strides.end()},
+          box,
+          swizzle_bytes};
+}
+
 bool is_multicast(const ir::Value* view) {
   const ir::Op* channel = ir::channel_of(view);
   return channel && (channel->attr<ir::ChannelAttr>().multicast >> view->index() & 1) != 0;
@@ -68,8 +78,15 @@ Tma::Tma(Emitter& emitter) : emitter_(emitter) {
       for (const ir::WarpBox& box : ir::plan_warp_boxes(op->operand(-2)->type)) {
         request(box.buffer.shape(), box.buffer);
       }
+    } else if (op->kind == OpKind::tensor_map && !llvm::is_contained(maps_, authored_map(*op))) {
+      maps_.push_back(authored_map(*op));
     }
   });
+}
+
+Value* Tma::address_of_map(const ir::Op& op) {
+  Value* map = map_parameters_[std::ranges::find(maps_, authored_map(op)) - maps_.begin()];
+  return emitter_.CreatePtrToInt(map, emitter_.getInt64Ty());
 }
 
 void Tma::begin_kernel(llvm::Function& kernel) {

@@ -29,11 +29,11 @@ class Nvidia : public Vendor {
       // setmaxnreg needs a known count to start from, and the partitions' counts average to it.
       const auto& [warps, registers] = op->attr<ir::PartitionAttr>();
       if (std::ranges::max(registers) == 0) continue;
-      kernel.addFnAttr("nvvm.maxnreg",
-                       absl::StrCat(emitter_.chip.registers_per_block / threads / 8 * 8));
+      kernel.addFnAttr("nvvm.maxnreg", absl::StrCat(emitter_.chip.registers_at_launch(threads)));
     }
     if (in_clusters())
-      kernel.addFnAttr("nvvm.cluster_dim", absl::StrCat(emitter_.function.attr.num_ctas, ",1,1"));
+      kernel.addFnAttr("nvvm.cluster_dim",
+                       absl::StrCat(emitter_.function.attr.blocks_per_program(), ",1,1"));
     prepare_inboxes(emitter_);
     tma_.begin_kernel(kernel);
   }
@@ -202,6 +202,8 @@ class Nvidia : public Vendor {
         return cluster_barrier(emitter_, op.attr<ir::RelaxedAttr>().relaxed);
       case OpKind::turn: return lower_turn(emitter_, op);
       case OpKind::copy_out_wait: return tma_.wait_for_copies_out(op.attr<ir::SpaceAttr>().space);
+      case OpKind::intrinsic: return lower_intrinsic(emitter_, op);
+      case OpKind::tensor_map: return emitter_.bind(op.result(), {tma_.address_of_map(op)});
       case OpKind::mma_async: return lower_mma_async(emitter_, op);
       case OpKind::mma_wait: return lower_mma_wait(emitter_, op);
       case OpKind::globaltimer: return read_register(op, "mov.u64 $0, %globaltimer;");
@@ -222,7 +224,7 @@ class Nvidia : public Vendor {
   Value* word(ID intrinsic, llvm::ArrayRef<Value*> arguments = {}) {
     return emitter_.call(intrinsic, emitter_.getInt32Ty(), arguments);
   }
-  bool in_clusters() const { return emitter_.function.attr.num_ctas > 1; }
+  bool in_clusters() const { return emitter_.function.attr.blocks_per_program() > 1; }
   void read_register(const ir::Op& op, const char* text) {
     Ptx ptx(emitter_);
     ptx.output(emitter_.type_of(op.result()->type.element()));

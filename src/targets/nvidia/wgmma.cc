@@ -51,7 +51,9 @@ class PanelOperand {
     Value* address =
         emitter.CreatePtrToInt(buffer_.address_of(emitter, corner), emitter.getInt32Ty());
     // In a cluster, an address also has its block's rank, in bits that are other fields here.
-    if (emitter.function.attr.num_ctas > 1) address = emitter.CreateAnd(address, 0x3FFFF);
+    if (emitter.function.attr.blocks_per_program() > 1) {
+      address = emitter.CreateAnd(address, 0x3FFFF);
+    }
     start_ = emitter.CreateLShr(address, kUnitBits);
   }
 

@@ -37,6 +37,7 @@ constexpr Field kIterates{1, 19, 1};
 constexpr Field kPads{1, 20, 1};
 constexpr Field kPadInterval{1, 22, 3};
 constexpr Field kPadAmount{1, 25, 7};
+constexpr Field kBarrierAddress{1, 32, 16};  // in units of 8 bytes
 // The innermost dimension comes first. Its stride is one element, and has no field.
 constexpr Field kExtents[] = {{1, 48, 32}, {1, 80, 32}, {2, 0, 32}, {2, 32, 32}, {3, 48, 32}};
 constexpr Field kTile[] = {{1, 112, 16}, {1, 128, 16}, {1, 144, 16}, {2, 112, 16}, {3, 80, 16}};
@@ -157,6 +158,23 @@ class TileCopy {
   uint64_t rows_ = 1;
 };
 
+// A barrier's lower half is a count of 29 bits under a phase of 3. When the count would go below
+// zero, it borrows from the phase and starts again from the upper half.
+void arrive_at_barrier(Step& step, uint64_t address, AsyncQueue& queue) {
+  constexpr uint32_t kCountMask = (1U << 29) - 1;
+  std::array<uint32_t, 2> halves{};
+  uint8_t* data = touch(step, {Space::shared, address, sizeof(halves), sizeof(halves)},
+                        access_by(step, step.mask, AccessKind::atomic_write, queue.agent()));
+  if (data == nullptr) return;
+  std::memcpy(halves.data(), data, sizeof(halves));
+  if ((halves[0]-- & kCountMask) == 0) {
+    halves[0] = (halves[0] & ~kCountMask) | (halves[1] & kCountMask);
+    step.block.ordering.publish(queue.agent(), step.now(), step.block.signals[address]);
+    queue.hand_over(step);
+  }
+  std::memcpy(data, halves.data(), sizeof(halves));
+}
+
 // A wave makes one copy, whatever its number of active lanes.
 void copy_tile(Step& step, bool is_store) {
   const Descriptor descriptor(step);
@@ -167,12 +185,15 @@ void copy_tile(Step& step, bool is_store) {
     step.fail(Finding::invalid_operand, step.mask,
               "a tensor descriptor needs a count of 0 or 1, type 2, and no empty inner dimension");
   }
-  for (const Field& field : {kGather, kWorkgroupMask, kSignalsBarrier, kIterates}) {
+  for (const Field& field : {kGather, kWorkgroupMask, kIterates}) {
     if (descriptor[field] == 0) continue;
-    step.refuse("a tensor copy that gathers, multicasts, iterates or signals a barrier");
+    step.refuse("a tensor copy that gathers, multicasts or iterates");
   }
   if (step.failed()) return;
   is_store ? copy.store() : copy.load();
+  if (descriptor[kSignalsBarrier] == 0) return;
+  if (is_store) return step.refuse("a tensor store that signals a barrier");
+  arrive_at_barrier(step, descriptor[kBarrierAddress] * sizeof(uint64_t), queue);
 }
 
 absl::Status decode_copy(Builder& builder, const Call& call) {

@@ -1,0 +1,37 @@
+// Questions about the ops of the explicit level, in which a kernel's author chooses layouts,
+// buffers and threads.
+#pragma once
+
+#include <string>
+
+#include "ir/exchange.h"
+#include "ir/ir.h"
+
+namespace kiln::ir {
+
+// Whether an op that passes otherwise make may be in a traced function, as the author's own.
+bool is_authored(const Op& op);
+// The first op that only the explicit level has, or null.
+const Op* find_authored(const Function& function);
+
+// The innermost op of this kind around `region`, or null.
+Op* enclosing(const Region* region, OpKind kind);
+// The region of the partition that runs `region`, or null if the whole block does.
+const Region* partition_of(const Region* region);
+// How many warps run `region`.
+int warp_count(const Function& function, const Region* region);
+
+// The layout that an op with a LayoutAttr gives its tile.
+Layout pinned_layout(const Op& op);
+LayoutAttr layout_attribute(const Layout& layout);
+// Whether a conversion before `user` moves data between threads without the author's asking.
+bool is_implied(const Conversion& conversion, const Op& user);
+
+// The flags of a mover_load. Its other bits are the address of the mbarrier that it signals.
+inline constexpr int kMoverActive = 1;
+inline constexpr int kMoverSignals = 2;
+
+// Why an op cannot be where it is, inside or outside per-thread code, or nothing.
+std::string placement_problem(const Op& op);
+
+}  // namespace kiln::ir
