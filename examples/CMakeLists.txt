@@ -26,3 +26,8 @@ foreach(source IN LISTS lessons)
     set_tests_properties(${name} PROPERTIES ENVIRONMENT KILN_DEVICE=${device})
   endforeach()
 endforeach()
+
+foreach(example explicit_matmul intrinsics_matmul tdm_matmul)
+  add_executable(${example} ${example}.cc)
+  target_link_libraries(${example} PRIVATE Kiln::kiln)
+endforeach()
