@@ -38,7 +38,7 @@ AttentionConfig choose_forward(const Chip& chip, const AttentionShape& shape,
                                const AttentionOptions& options) {
   constexpr int kManyKeys = 2048;
   const int width = padded_width(shape.features);
-  if (!chip.is_hopper()) return {{4, 2}, 64, width > 128 ? 16 : 32, width};
+  if (!chip.specializes()) return {{4, 2}, 64, width > 128 ? 16 : 32, width};
   if (width > 128) return {{8, 2}, 128, 64, width};
   // Narrow heads are bound by the softmax, whose fixed costs a long block spreads.
   const bool sees_many_keys = !options.causal && options.window == 0 && shape.keys >= kManyKeys;
@@ -48,7 +48,7 @@ AttentionConfig choose_forward(const Chip& chip, const AttentionShape& shape,
 
 AttentionConfig choose_backward(const Chip& chip, int features) {
   const int width = padded_width(features);
-  if (!chip.is_hopper()) return {{4, 1}, 16, width > 128 ? 16 : 32, width};
+  if (!chip.specializes()) return {{4, 1}, 16, width > 128 ? 16 : 32, width};
   if (width > 128) return {{8, 2}, 32, 64, width};
   return {{8, 3}, width > 64 ? 64 : 128, 128, width};
 }
@@ -98,7 +98,7 @@ absl::Status Attention::forward(const Stream& stream, const AttentionShape& shap
 
   const int blocks = shape.batch * shape.heads * cdiv(shape.queries, config.block_queries);
   const int programs =
-      chip.is_hopper() ? std::min(blocks, chip.multiprocessors / config.blocks) : blocks;
+      chip.specializes() ? std::min(blocks, chip.multiprocessors / config.blocks) : blocks;
   const int together = options.causal && blocks >= 2 * programs ? 2 : 1;
   Arguments arguments = size_arguments(shape, options);
   add_heads(arguments, q, k, v, out);

@@ -122,7 +122,7 @@ struct Chip {
     return {device.target(), device.multiprocessors()};
   }
   // One block with a producer of its own fills a multiprocessor, and blocks form clusters.
-  bool is_hopper() const { return target == "sm90"; }
+  bool specializes() const { return target == "sm90" || target == "sm100" || target == "sm103"; }
 };
 
 inline absl::Status invalid(const char* kernel, const char* problem) {

@@ -77,7 +77,7 @@ absl::Status Matmul::operator()(const Stream& stream, Matrix<Input> a, Matrix<In
   config.b_transposed = b.transposed;
   // Only where one block fills a multiprocessor does it gain by staying for the next tile.
   int64_t programs = count_tiles(config, m, n);
-  if (chip.is_hopper())
+  if (chip.specializes())
     programs = std::min<int64_t>(programs, cdiv(chip.multiprocessors, config.blocks));
   return state_->launch(stream, state_->plain, config, programs,
                         Arguments(a.data, a.stride, b.data, b.stride), c, problem, extras);

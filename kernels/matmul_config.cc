@@ -74,7 +74,7 @@ int choose_splits(const Chip& chip, const MatmulProblem& problem, const MatmulCo
 
 MatmulConfig choose_tiles(const Chip& chip, const MatmulProblem& problem) {
   const int line = kLineBytes / problem.element_bytes;
-  if (chip.is_hopper()) return choose_for_hopper(chip, problem);
+  if (chip.specializes()) return choose_for_hopper(chip, problem);
   if (chip.target == "gfx950" || chip.target.starts_with("gfx125")) return {{8, 3}, 128, 256, line};
   // Two stages fill the 64 KiB of the others. Waves of 32 lanes have registers for half as much.
   if (chip.target.starts_with("gfx"))
@@ -91,10 +91,10 @@ MatmulConfig choose_matmul_config(const Chip& chip, const MatmulProblem& problem
 }
 
 MatmulConfig choose_quantized_config(const Chip& chip, const MatmulProblem& problem) {
-  const int block_m = std::clamp<int>(std::bit_ceil(unsigned(problem.m)), chip.is_hopper() ? 8 : 16,
-                                      chip.is_hopper() ? 128 : 32);
+  const int block_m = std::clamp<int>(std::bit_ceil(unsigned(problem.m)),
+                                      chip.specializes() ? 8 : 16, chip.specializes() ? 128 : 32);
   MatmulConfig config{{4, 2}, block_m, 64, QuantizedMatrix::kGroup};
-  if (chip.is_hopper()) config = {{4, 3}, block_m, 64, block_m <= 64 ? 256 : 128};
+  if (chip.specializes()) config = {{4, 3}, block_m, 64, block_m <= 64 ? 256 : 128};
   config.splits = choose_splits(chip, problem, config);
   return config;
 }

@@ -70,7 +70,7 @@ DecodeConfig choose_config(const Chip& chip, const DecodeShape& shape, const Pag
   constexpr int kFewestKeys = 256;
   constexpr int kMostSplits = 64;
   const int width = cdiv(shape.features, 32) * 32;
-  const int most_keys = chip.is_hopper() && width <= 128 ? 64 : 16;
+  const int most_keys = chip.specializes() && width <= 128 ? 64 : 16;
   const int block_keys = std::min(cache.page_size & -cache.page_size, most_keys);
   const int64_t wanted =
       cdiv(kProgramsEach * chip.multiprocessors, std::max(shape.batch * shape.key_heads, 1));
@@ -78,7 +78,7 @@ DecodeConfig choose_config(const Chip& chip, const DecodeShape& shape, const Pag
   const int splits =
       std::bit_floor(unsigned(std::clamp<int64_t>(std::min(wanted, useful), 1, kMostSplits)));
   const int rows = cdiv(std::max(shape.heads / shape.key_heads, 1), 16) * 16;
-  return {{.stages = chip.is_hopper() ? 3 : 2}, rows, block_keys, width, splits};
+  return {{.stages = chip.specializes() ? 3 : 2}, rows, block_keys, width, splits};
 }
 
 }  // namespace

@@ -31,7 +31,7 @@ RowsConfig choose_config(const Chip& chip, int columns, bool writes_rows) {
   constexpr int kMostBlocks = 8;
   constexpr int kElementsPerWarp = 2048;
   int blocks = 1;
-  if (chip.is_hopper() && writes_rows) {
+  if (chip.specializes() && writes_rows) {
     blocks = std::min<int>(std::bit_ceil(unsigned(cdiv(columns, kPreferredBlock))), kMostBlocks);
   }
   if (cdiv(columns, blocks) > (writes_rows ? kWidestBlock : kPreferredBlock)) {

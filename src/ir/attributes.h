@@ -73,11 +73,17 @@ constexpr auto spellings(Precision) { return std::array{"tf32", "ieee"}; }
 
 // How a channel's slots are filled, which decides how a consumer learns that one is ready.
 enum class Transport : uint8_t {
-  registers,   // every thread loads, then stores to shared memory
-  async_copy,  // every thread copies straight to shared memory
-  engine,      // one thread has the copy engine do it
+  registers,    // every thread loads, then stores to shared memory
+  async_copy,   // every thread copies straight to shared memory
+  engine,       // one thread has the copy engine do it
+  matrix_unit,  // one thread has the matrix unit compute them, in tensor memory
 };
-constexpr auto spellings(Transport) { return std::array{"registers", "async_copy", "engine"}; }
+constexpr auto spellings(Transport) {
+  return std::array{"registers", "async_copy", "engine", "matrix_unit"};
+}
+// Whether each slot has signals in shared memory, so that the two ends need no barrier.
+constexpr bool is_signalled(Transport transport) { return transport >= Transport::engine; }
+inline constexpr int kSignalBytes = 16;  // for one slot
 
 enum class Space : uint8_t { shared, global };
 constexpr auto spellings(Space) { return std::array{"shared", "global"}; }
@@ -323,9 +329,12 @@ struct ChannelAttr {
   int signals = -1;  // the byte offset of its mbarriers, if it has any, once allocated
   // A bit for each buffer that all blocks of a cluster fill alike, and so fill together.
   int multicast = 0;
+  // The matrix unit releases each slot when it has read it, and no warp waits for that.
+  bool released_by_unit = false;
   void fields(auto&& visit) {
     visit("transport", transport);
     visit("multicast", multicast);
+    visit("released_by_unit", released_by_unit);
     visit("signals", signals);
   }
   bool operator==(const ChannelAttr&) const = default;

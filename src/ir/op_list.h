@@ -143,6 +143,16 @@
   /* Groups of warps take turns with the matrix unit. */ \
   OP(turn,      TurnAttr, 0, 0, no_values, none,  none, kPinned) \
   \
+  /* A buffer in tensor memory, whose offset counts columns. It belongs to a channel. */ \
+  OP(tmem_alloc, AllocAttr, 0, 0, tmem_access, given, none,        kUnique) \
+  OP(tmem_load,  NoAttr,    1, 0, tmem_access, given, elementwise, kReadsShared) \
+  /* (buffer, value) */ \
+  OP(tmem_store, NoAttr,    2, 0, tmem_access, none,  elementwise, kWritesShared) \
+  /* (a, b, accumulator, whether to add it), all buffers. The channel's commit signals its end. */ \
+  OP(tmem_mma,   NoAttr,    4, 0, tmem_mma,    none,  none,        kMatrixUnitWrites) \
+  /* Gives up the block's tensor memory, once all warps are done with it. */ \
+  OP(tmem_free,  NoAttr,    0, 0, no_values,   none,  none,        kPinned) \
+  \
   /* This block's number within its cluster. */ \
   OP(block_rank,      NoAttr,      0,  0, block_rank,    int32, none, kPure) \
   OP(cluster_barrier, RelaxedAttr, 0,  0, no_values,     none,  none, kPinned) \

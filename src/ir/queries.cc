@@ -104,6 +104,12 @@ Op* allocation_of(const Value* view) {
 
 int channel_depth(const Op* channel) { return channel->operand(0)->op->attr<AllocAttr>().slots; }
 
+Op* wait_for_product(const Op* product) {
+  const std::vector<Use>& steps = channel_of(product->operand(2))->result()->uses;
+  return std::ranges::find(steps, OpKind::wait, [](const Use& use) { return use.user->kind; })
+      ->user;
+}
+
 TensorOperands::TensorOperands(const Op& op)
     : rank(static_cast<int>(op.operands().size() - 1) / 3),
       base(op.operand(0)),

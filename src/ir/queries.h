@@ -28,6 +28,8 @@ Op* allocation_of(const Value* view);
 // The channel op whose slot a view refers to, or null.
 Op* channel_of(const Value* view);
 int channel_depth(const Op* channel);
+// The wait after which a tmem_mma is known to be done.
+Op* wait_for_product(const Op* product);
 
 // The operands that the tensor ops start with. Extents and offsets are int32, strides int64.
 struct TensorOperands {

@@ -58,6 +58,8 @@ struct Target {
   int partition_warps = 0;
   // Whether some of a block's warps can have a barrier of their own.
   bool has_named_barriers = false;
+  // If this is not 0, asynchronous matrix instructions accumulate in tensor memory.
+  int tensor_memory_columns = 0;
   // The most blocks that can run together, reach each other's shared memory and share copies.
   int cluster_blocks = 1;
   // Whether a kernel can start before the one that it depends on has finished.

@@ -8,6 +8,7 @@
 #include "ir/carry.h"
 #include "ir/math.h"
 #include "ir/queries.h"
+#include "ir/tensor_memory.h"
 #include "ir/type_checks.h"
 #include "ir/warp_boxes.h"
 
@@ -394,7 +395,8 @@ std::string shared_store(const Op& op) {
 std::string channel(const Op& op) {
   KILN_REQUIRE(!op.operands().empty(), "it has at least one buffer");
   for (const Value* buffer : op.operands()) {
-    KILN_REQUIRE(buffer->defined_by(OpKind::shared_alloc), "its operands are allocations");
+    KILN_REQUIRE(buffer->defined_by(OpKind::shared_alloc) || buffer->defined_by(OpKind::tmem_alloc),
+                 "its operands are allocations");
     KILN_REQUIRE(buffer->op->attr<AllocAttr>().slots == channel_depth(&op),
                  "its buffers have equally many slots");
   }
@@ -435,6 +437,32 @@ std::string warp_copy_out(const Op& op) {
   KILN_REQUIRE(!boxes.empty() && boxes[0].buffer == type_of(op, -1),
                "the buffer is not the largest box of a warp's part of the tile");
   return tensor_access(op, type_of(op, -2), 2);
+}
+
+std::string tmem_access(const Op& op) {
+  const Value* buffer = op.kind == OpKind::tmem_alloc ? op.result() : op.operand(0);
+  const Type type = buffer->type;
+  KILN_REQUIRE(
+      is_in_tensor_memory(buffer) && type.rank() == 2 && type.shape()[0] % kTensorLanes == 0,
+      "it takes a matrix in tensor memory, with a multiple of 128 rows");
+  if (op.kind == OpKind::tmem_alloc) return shared_alloc(op);
+  return expect("the tile", op.results.empty() ? type_of(op, 1) : op.result()->type,
+                shaped(type, type.element()));
+}
+
+std::string tmem_mma(const Op& op) {
+  for (int index : {0, 1, 2}) {
+    KILN_REQUIRE(type_of(op, index).is_shared() && type_of(op, index).rank() == 2,
+                 "it takes matrices in buffers");
+  }
+  KILN_REQUIRE(is_in_tensor_memory(op.operand(2)) && channel_of(op.operand(2)),
+               "the accumulator is a slot in tensor memory");
+  const Dims& sum = type_of(op, 2).shape();
+  const int depth = type_of(op, 0).shape()[1];
+  KILN_REQUIRE(
+      type_of(op, 0).shape()[0] == sum[0] && type_of(op, 1).shape() == Dims({depth, sum[1]}),
+      "the shapes do not agree");
+  return expect("the last operand", type_of(op, 3), Type::tile(DType::int1));
 }
 
 std::string undefined(const Op& op) {

@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "ir/queries.h"
+#include "ir/tensor_memory.h"
 
 namespace kiln::passes {
 
@@ -14,13 +15,16 @@ namespace {
 Access shared_access(const Op* op, const Value* view, bool writes, Proxy proxy) {
   const Op* alloc = allocation_of(view);
   const auto& [slots, offset, is_authored] = alloc->attr<AllocAttr>();
+  const bool in_tensor_memory = alloc->kind == OpKind::tmem_alloc;
+  const Type type = alloc->result()->type;
   return {.op = op,
           .space = Space::shared,
           .writes = writes,
-          .proxy = proxy,
+          .proxy = in_tensor_memory ? Proxy::generic : proxy,
           .begin = offset,
-          .end = offset + slots * slot_bytes(alloc->result()->type),
-          .channel = op->kind == OpKind::channel ? op : channel_of(view)};
+          .end = offset + slots * (in_tensor_memory ? tensor_columns(type) : slot_bytes(type)),
+          .channel = op->kind == OpKind::channel ? op : channel_of(view),
+          .in_tensor_memory = in_tensor_memory};
 }
 
 bool is_multiple(const Value* value, int64_t factor, int depth = 0) {
@@ -118,6 +122,10 @@ Conflict Accesses::conflict(const Access& earlier, const Access& later) const {
   const bool warps_repeat = earlier.op == later.op && later.op->kind == OpKind::warp_copy_out;
   if (earlier.space == Space::shared) {
     if (warps_repeat) return Conflict::within_warps;
+    if (earlier.in_tensor_memory != later.in_tensor_memory) return Conflict::none;
+    // Both are the producer's, so their channel does not order them.
+    if (earlier.op->kind == OpKind::tmem_store && later.op->kind == OpKind::tmem_mma)
+      return Conflict::across_threads;
     const bool same_ring =
         earlier.channel && earlier.channel == later.channel && later.op->kind != OpKind::channel;
     return when(!same_ring && earlier.begin < later.end && later.begin < earlier.end);

@@ -16,6 +16,8 @@ struct Access {
   Roots roots = 0;                  // in global memory
   int64_t begin = 0, end = 0;       // in shared memory
   const ir::Op* channel = nullptr;  // that orders it
+  bool in_tensor_memory =
+      false;  // where `begin` and `end` count columns, and proxies do not differ
 };
 
 enum class Conflict : uint8_t {

@@ -39,6 +39,24 @@ std::vector<Exchange> exchanges_of(const Op& op, const Target& target, int warp_
   return exchanges;
 }
 
+absl::Status allocate_tensor_memory(Function& function, const Target& target) {
+  const Placement placement = place_buffers(function, Memory::tensor);
+  if (placement.entries.empty()) return absl::OkStatus();
+  if (placement.total_bytes > target.tensor_memory_columns) {
+    return absl::ResourceExhaustedError(
+        absl::StrCat(placement.entries.front().op->location.text(), ": kernel `", function.name,
+                     "` needs ", placement.total_bytes, " columns of tensor memory, but ",
+                     target.name, " has ", target.tensor_memory_columns, ": use smaller tiles"));
+  }
+  for (const auto& [op, offset, columns] : placement.entries)
+    op->attr<AllocAttr>().offset = static_cast<int>(offset);
+  // The warps that load the results are the last to use it.
+  const std::vector<Op*> partitions = find_ops(function.body(), OpKind::partitions);
+  const Region* last_user = partitions.empty() ? &function.body() : partitions[0]->regions[0];
+  Builder::before(function, last_user->last).effect(OpKind::tmem_free, {});
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 absl::Status make_scratch(Function& function, const Target& target) {
@@ -65,6 +83,7 @@ absl::Status make_scratch(Function& function, const Target& target) {
 }
 
 absl::Status allocate_shared(Function& function, const Target& target) {
+  if (absl::Status status = allocate_tensor_memory(function, target); !status.ok()) return status;
   const Placement placement = place_buffers(function);
   if (placement.total_bytes > target.shared_bytes) {
     const Placement::Entry& largest = placement.entries.front();

@@ -21,13 +21,14 @@ namespace {
 using namespace ir;
 
 int distance_for(const Stages& ring) {
-  const int held = ring.release_lags ? 1 : 0;
+  const int held = ring.release_lags || ring.channel->attr<ChannelAttr>().released_by_unit ? 1 : 0;
   switch (ring.transport) {
     // It refills a slot as soon as that is released.
     case Transport::engine: return channel_depth(ring.channel) - held;
     // They refill at the start of the next trip, behind the barrier that the wait needs anyway.
     case Transport::async_copy: return channel_depth(ring.channel) - held - 1;
-    case Transport::registers: break;
+    case Transport::registers:
+    case Transport::matrix_unit: break;
   }
   return 1;
 }

@@ -152,7 +152,8 @@ absl::Status plan_product(const Function& function, Op& op, const Target& target
   const Type b = op.operand(1)->type;
   const auto instruction =
       std::ranges::find_if(target.matrix_instructions, [&](const MatrixInstruction& row) {
-        return row.asynchronous && row.a_dtype == a.dtype() && row.b_dtype == b.dtype();
+        return row.asynchronous && target.tensor_memory_columns == 0 && row.a_dtype == a.dtype() &&
+               row.b_dtype == b.dtype();
       });
   if (instruction == target.matrix_instructions.end()) {
     return error_at(op.location, target.name, " has no asynchronous dot of ", name_of(a.dtype()),

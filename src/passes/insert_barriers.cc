@@ -80,6 +80,7 @@ class BarrierInserter {
  private:
   // What a channel's transport leaves to the threads.
   void synchronize_steps(const Op* channel) {
+    if (channel->attr<ChannelAttr>().transport == Transport::matrix_unit) return;
     const bool by_engine = channel->attr<ChannelAttr>().transport == Transport::engine;
     const bool crosses_proxies =
         target_.has_async_proxy &&
@@ -99,19 +100,21 @@ class BarrierInserter {
   void visit_to_the_end(const Region& region) {
     Debts debts;
     visit(region, debts);
-    const auto reaches_other_blocks = [](const Op* release) {
-      return release->operand(0)->op->attr<ChannelAttr>().multicast != 0;
+    const auto reaches_other_blocks = [](const Op* channel) {
+      return channel->attr<ChannelAttr>().multicast != 0;
     };
     const bool is_partitioned = !find_ops(region, OpKind::partitions).empty();
-    if (!is_partitioned &&
-        std::ranges::any_of(find_ops(region, OpKind::release), reaches_other_blocks)) {
+    if (!is_partitioned && !find_ops(region, OpKind::release).empty() &&
+        std::ranges::any_of(find_ops(function_.body(), OpKind::channel), reaches_other_blocks)) {
       // No block may end while the others still release its slots.
       Builder::before(function_, region.last)
           .effect(OpKind::cluster_barrier, {}, RelaxedAttr{true});
     }
     // Shared memory goes to another block when this one ends.
     const auto in_flight = std::ranges::find_if(debts, [](const auto& entry) {
-      return entry.second.wait && entry.second.access.space == Space::shared;
+      const Debt& debt = entry.second;
+      return debt.wait && debt.access.space == Space::shared &&
+             debt.access.op->kind != OpKind::tmem_mma;
     });
     if (in_flight == debts.end()) return;
     Builder builder = Builder::before(function_, region.last);
@@ -155,7 +158,7 @@ class BarrierInserter {
     apply_synchronization(op, debts);
     std::vector<Access> accesses = accesses_.left_by(op);
     if (op->kind == OpKind::release &&
-        op->operand(0)->op->attr<ChannelAttr>().transport != Transport::engine) {
+        !is_signalled(op->operand(0)->op->attr<ChannelAttr>().transport)) {
       accesses.push_back({op, Space::shared, false});
     }
     // The copies into a ring are known to be over by the time that its consumers go on.
@@ -218,6 +221,14 @@ class BarrierInserter {
     const bool is_barrier = op->kind == OpKind::barrier || op->scratch() || spans_cluster;
     const bool finishes_products =
         op->kind == OpKind::mma_wait && op->attr<WaitAttr>().in_flight == 0;
+    if (op->kind == OpKind::wait) {
+      // Every warp now knows that the products of this channel are done.
+      std::erase_if(debts, [&](const auto& entry) {
+        const Op* source = entry.second.access.op;
+        return source->kind == OpKind::tmem_mma &&
+               channel_of(source->operand(2)) == op->operand(0)->op;
+      });
+    }
     const auto* space = std::get_if<SpaceAttr>(&op->attribute);
     if (!is_barrier && !finishes_products && !space) return;
     for (auto& [key, debt] : debts) {

@@ -14,6 +14,7 @@
 #include "ir/exchange.h"
 #include "ir/explicit.h"
 #include "ir/layout_rules.h"
+#include "ir/tensor_memory.h"
 #include "passes/min_cut.h"
 
 namespace kiln::passes {
@@ -96,6 +97,9 @@ void LayoutSolver::add_node(const Op* op, int64_t frequency) {
     node.is_fixed = true;
   } else if (std::holds_alternative<LayoutAttr>(op->attribute)) {
     node.layout = pinned_layout(*op);
+    node.is_fixed = true;
+  } else if (op->kind == OpKind::tmem_load || op->kind == OpKind::tmem_store) {
+    node.layout = tensor_memory_layout(op->operand(0)->type, warp_count(function_, op->parent));
     node.is_fixed = true;
   } else if (op->kind == OpKind::mma_wait) {
     node.layout = layout_of(op->operand(0));

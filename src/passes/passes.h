@@ -17,7 +17,7 @@ Pass unroll_loops, decode_scaled_dots;
 // Before planning, and after scheduling.
 Pass plan_explicit, finish_explicit;
 // To planned IR, and to IR that is laid out.
-Pass plan, assign_layouts;
+Pass plan, keep_accumulators, assign_layouts;
 // On IR that is laid out.
 Pass stage_stores, interleave_products;
 Pass hoist_tiles, make_scratch, specialize_warps, size_rings, overlap_mma, expand_stages;

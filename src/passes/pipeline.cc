@@ -46,6 +46,7 @@ constexpr Step kSteps[] = {
     // Decides what lives in shared memory before layouts, which then only have to serve the plan.
     {"plan", plan, traced},
     {"simplify", simplify, planned},
+    {"keep-accumulators", keep_accumulators, planned, kOptional},
     {"assign-layouts", assign_layouts, planned},
     {"stage-stores", stage_stores, laid_out},
     // Only now is it known how many registers a hoisted tile takes.

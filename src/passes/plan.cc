@@ -62,6 +62,7 @@ void release_after_last_use(Function& function, Op* wait) {
   while (!users.contains(last)) last = last->previous;
   // The matrix unit reads the slot until the wait that follows its product.
   if (last->kind == OpKind::mma_async) last = last->next;
+  if (last->kind == OpKind::tmem_mma) last = wait_for_product(last);
   Builder::after(function, last).effect(OpKind::release, {wait->operand(0)});
 }
 

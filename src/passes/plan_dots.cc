@@ -114,6 +114,32 @@ Value* multiply_asynchronously(Builder& builder, Value* a, Value* b, Value* sum,
   return builder.value(OpKind::mma_wait, {pending});
 }
 
+// One use of a channel whose slot holds the accumulator, and a too if that comes from registers.
+Value* multiply_in_tensor_memory(Builder& builder, Value* a, Value* b, Value* sum,
+                                 const MatrixInstruction& instruction) {
+  Value* a_view = view_for_instruction(builder, a, 1, instruction);
+  Value* b_view = view_for_instruction(builder, b, 0, instruction);
+  if (!b_view) b_view = store_in_shared(builder, b, panel_layout(b->type, 0));
+  Values buffers;
+  Types types;
+  for (const Value* tile : a_view ? Values{sum} : Values{sum, a}) {
+    types.push_back(Type::shared(tile->type.element(), tile->type.shape(),
+                                 SharedLayout::dense(tile->type.shape())));
+    buffers.push_back(builder.value(OpKind::tmem_alloc, {}, types.back()));
+  }
+  Value* channel =
+      builder.value(OpKind::channel, buffers, Type::channel(), ChannelAttr{Transport::matrix_unit});
+  const Values slot = builder.op(OpKind::acquire, {channel}, types)->results;
+  const bool adds = constant_bits(sum) != 0;
+  if (adds) builder.effect(OpKind::tmem_store, {slot[0], sum});
+  if (!a_view) builder.effect(OpKind::tmem_store, {slot[1], a});
+  builder.effect(OpKind::tmem_mma,
+                 {a_view ? a_view : slot[1], b_view, slot[0], builder.boolean(adds)});
+  builder.effect(OpKind::commit, {channel, builder.boolean(true)});
+  return builder.value(OpKind::tmem_load, {builder.op(OpKind::wait, {channel}, types)->results[0]},
+                       sum->type);
+}
+
 Value* multiply_with_scalars(Builder& builder, const Op& dot) {
   Values operands = dot.operands();
   for (int side : {0, 1}) {
@@ -152,9 +178,13 @@ Value* lower_dot(Function& function, const Target& target, Op* dot, bool is_chai
   const bool rows_first = is_chained || instruction->asynchronous;
   const MmaAttr attribute{instruction->name, share_among_warps(sum->type.shape(), *instruction,
                                                                warp_count, rows_first)};
-  sum = instruction->asynchronous
-            ? multiply_asynchronously(builder, a, b, sum, *instruction, attribute)
-            : builder.value(OpKind::mma, {a, b, sum}, attribute);
+  if (!instruction->asynchronous) {
+    sum = builder.value(OpKind::mma, {a, b, sum}, attribute);
+  } else if (target.tensor_memory_columns != 0) {
+    sum = multiply_in_tensor_memory(builder, a, b, sum, *instruction);
+  } else {
+    sum = multiply_asynchronously(builder, a, b, sum, *instruction, attribute);
+  }
   const Dims& shape = dot->result()->type.shape();
   return resized(builder, sum, shape[shape.size() - 2], shape.back());
 }

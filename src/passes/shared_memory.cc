@@ -8,6 +8,7 @@
 #include "ir/explicit.h"
 #include "ir/queries.h"
 #include "ir/swizzle.h"
+#include "ir/tensor_memory.h"
 
 namespace kiln::passes {
 
@@ -15,7 +16,7 @@ using namespace ir;
 
 namespace {
 
-constexpr int kSignalBytesPerSlot = 16;
+constexpr int kTensorColumnAlignment = 32;
 
 // A view of an allocation: its dimension i is the allocation's dimension order[i].
 struct View {
@@ -151,6 +152,7 @@ class Timeline {
       if (user->kind == OpKind::channel && user->attr<ChannelAttr>().multicast != 0) return whole();
       // The matrix unit reads until the wait.
       if (user->kind == OpKind::mma_async) user = user->result()->uses.front().user;
+      if (user->kind == OpKind::tmem_mma) user = wait_for_product(user);
       while (user->parent != alloc->parent) user = user->parent_op();
       result.last = std::max(result.last, spans_[user->id].last);
     }
@@ -210,7 +212,7 @@ void choose_shared_layout(Op* alloc, const Target& target) {
   }
 }
 
-Placement place_buffers(const Function& function) {
+Placement place_buffers(const Function& function, Memory memory) {
   struct Buffer {
     Placement::Entry entry;
     Lifetime lifetime;
@@ -219,14 +221,19 @@ Placement place_buffers(const Function& function) {
   const Timeline timeline(function);
   std::vector<Buffer> buffers;
   walk(function.body(), [&](Op* op) {
-    if (op->kind == OpKind::shared_alloc) {
+    if (memory == Memory::tensor) {
+      if (op->kind != OpKind::tmem_alloc) return;
+      const int columns = tensor_columns(op->result()->type) * op->attr<AllocAttr>().slots;
+      buffers.push_back({{op, 0, columns}, timeline.lifetime(op), kTensorColumnAlignment});
+    } else if (op->kind == OpKind::shared_alloc) {
       const Type type = op->result()->type;
       const int64_t bytes = slot_bytes(type) * op->attr<AllocAttr>().slots;
       buffers.push_back({{op, 0, bytes}, timeline.lifetime(op), shared_alignment(type)});
-    } else if (op->kind == OpKind::channel &&
-               op->attr<ChannelAttr>().transport == Transport::engine) {
+    } else if (op->kind == OpKind::channel && is_signalled(op->attr<ChannelAttr>().transport)) {
       // mbarriers are set up once, and their phases run on from one use of the channel to the next.
-      buffers.push_back({{op, 0, kSignalBytesPerSlot * channel_depth(op)}, timeline.whole(), 8});
+      // Tensor memory's address is handed over in the room of one more.
+      const int slots = channel_depth(op) + (is_in_tensor_memory(op->operand(0)) ? 1 : 0);
+      buffers.push_back({{op, 0, kSignalBytes * slots}, timeline.whole(), 8});
     }
   });
   std::ranges::stable_sort(buffers, std::greater(),

@@ -24,7 +24,8 @@ struct Placement {
   int64_t total_bytes = 0;
 };
 
-// Buffers share memory unless their lifetimes overlap.
-Placement place_buffers(const ir::Function& function);
+enum class Memory : uint8_t { shared, tensor };
+// Buffers share memory unless their lifetimes overlap. Tensor memory counts columns for bytes.
+Placement place_buffers(const ir::Function& function, Memory memory = Memory::shared);
 
 }  // namespace kiln::passes

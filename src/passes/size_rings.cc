@@ -45,7 +45,7 @@ absl::Status size_rings(Function& function, const Target& target) {
   std::vector<Claim> outer;
   for (Op* channel : find_ops(function.body(), OpKind::channel)) {
     const Stages stages = find_stages(channel);
-    if (!stages.loop) continue;
+    if (!stages.loop || stages.transport == Transport::matrix_unit) continue;
     const int own = stages.loop->attr<LoopAttr>().num_stages;
     int depth = own > 0 ? own : function.attr.num_stages;
     // A load that passes through registers is only one trip ahead, which takes two slots.

@@ -2,7 +2,8 @@
 //
 // The producer partition is the backward slice of those ops, with its own copy of every loop around
 // them. It runs ahead as far as the rings allow, across the tiles of a persistent loop too, and the
-// channels are all that joins it to the consumers.
+// channels are all that joins it to the consumers. Where one thread drives the matrix unit, the
+// products get a third partition in the same way.
 #include <algorithm>
 #include <ranges>
 #include <set>
@@ -49,8 +50,9 @@ bool would_gain(const Stages& stages, const Function& function) {
   if (!stages.loop) return false;
   if (const Wish wish = wish_for(stages.loop); wish != Wish::none) return wish == Wish::yes;
   const int own = stages.loop->attr<LoopAttr>().num_stages;
+  const Region& body = *stages.loop->regions[0];
   return (own > 0 ? own : function.attr.num_stages) > 1 &&
-         !find_ops(*stages.loop->regions[0], OpKind::mma_async).empty();
+         (!find_ops(body, OpKind::mma_async).empty() || !find_ops(body, OpKind::tmem_mma).empty());
 }
 
 // The rings never give their memory back, and those of inner loops need two slots.
@@ -118,35 +120,100 @@ PartitionAttr partition_sizes(const Function& function, const Target& target) {
           {pool / threads / kRegisterStep * kRegisterStep, producer}};
 }
 
-void split(Function& function, const Target& target, const std::vector<Stages>& channels) {
-  // The rings now outlive every loop, and both partitions must see them.
-  std::vector<Op*> shared;
-  for (const Stages& stages : channels) {
-    for (Value* buffer : stages.channel->operands()) shared.push_back(buffer->op);
-    shared.push_back(stages.channel);
+// The ops with effects that a partition takes from the consumers, and the channels that join them.
+struct Role {
+  std::vector<Op*> ops;
+  std::vector<Op*> channels;
+};
+
+Role loading_role(const std::vector<Stages>& rings) {
+  Role role;
+  for (const Stages& ring : rings) {
+    role.channels.push_back(ring.channel);
+    role.ops.insert(role.ops.end(), ring.producers.begin(), ring.producers.end());
   }
+  return role;
+}
+
+// Products that start from nothing and read only the loading role's rings need no tile.
+Role multiplying_role(const Function& function, const Role& loading) {
+  Role role;
+  for (Op* product : find_ops(function.body(), OpKind::tmem_mma)) {
+    const auto is_handed_over = [&](const Value* operand) {
+      Op* ring = channel_of(operand);
+      return std::ranges::count(loading.channels, ring) != 0 &&
+             ring->attr<ChannelAttr>().released_by_unit;
+    };
+    if (product->operand(2)->uses.size() != 1 || !is_handed_over(product->operand(0)) ||
+        !is_handed_over(product->operand(1)))
+      continue;
+    role.channels.push_back(channel_of(product->operand(2)));
+    role.ops.push_back(product);
+    for (int index : {0, 1, 2}) {
+      for (const Use& step : channel_of(product->operand(index))->result()->uses) {
+        const bool produces =
+            step.user->kind == OpKind::acquire || step.user->kind == OpKind::commit;
+        if (produces == (index == 2)) role.ops.push_back(step.user);
+      }
+    }
+  }
+  return role;
+}
+
+// A second accumulator lets the next tile's products run during this tile's epilogue.
+void double_accumulators(const Function& function, const Target& target) {
+  const Op* partitions = function.body().last->previous;
+  for (const Op* product : find_ops(*partitions->regions.back(), OpKind::tmem_mma)) {
+    int loops = 0;
+    bool is_allowed = true;
+    for (const Op* outer = product; outer; outer = outer->parent_op()) {
+      if (!outer->is_loop()) continue;
+      ++loops;
+      is_allowed &= !outer->attr<LoopAttr>().disallow_acc_multi_buffer;
+    }
+    int& slots = allocation_of(product->operand(2))->attr<AllocAttr>().slots;
+    slots = is_allowed && loops > 1 ? 2 : 1;
+    if (place_buffers(function, Memory::tensor).total_bytes > target.tensor_memory_columns)
+      slots = 1;
+  }
+}
+
+// Each role is a copy of the kernel, cut down to what its ops need.
+void split(Function& function, const std::vector<Role>& roles, const PartitionAttr& sizes) {
   Op* end = function.body().last;
-  Op* partitions = Builder::before(function, end)
-                       .effect(OpKind::partitions, {}, partition_sizes(function, target));
+  Op* partitions = Builder::before(function, end).effect(OpKind::partitions, {}, sizes);
   Region* consumer = function.add_region(partitions);
   while (function.body().first != partitions)
     consumer->insert_before(nullptr, function.body().first);
   Builder(function, consumer, nullptr, end->location).effect(OpKind::yield, {});
-  for (Op* op : shared) op->move_before(partitions);
-
-  Builder producer(function, function.add_region(partitions), nullptr, end->location);
-  ValueMap map;
-  for (const Op* op : consumer->ops()) producer.clone(op, map);
-  Slice slice(partitions);
-  for (const Stages& stages : channels) {
-    Op* acquire = map(stages.producers.front()->results[0])->op;
-    for (Op* op : std::views::reverse(stages.producers)) op->erase();
-    for (Op* op = acquire;; op = op->next) {
-      if (has_side_effect(op)) slice.add(op);
-      if (op->kind == OpKind::commit) break;
+  std::vector<Op*> originals;
+  absl::flat_hash_set<const Op*> taken;
+  for (const Role& role : roles) {
+    taken.insert(role.ops.begin(), role.ops.end());
+    // The channels now outlive every loop, and all partitions must see them.
+    for (Op* channel : role.channels) {
+      for (const Value* buffer : channel->operands()) buffer->op->move_before(partitions);
+      channel->move_before(partitions);
     }
   }
-  slice.erase_rest(*producer.region());
+  walk(*consumer, [&](Op* op) { originals.push_back(op); });
+
+  for (const Role& role : roles) {
+    Builder builder(function, function.add_region(partitions), nullptr, end->location);
+    ValueMap map;
+    for (const Op* op : consumer->ops()) builder.clone(op, map);
+    Slice slice(partitions);
+    auto original = originals.begin();
+    walk(*builder.region(), [&](Op* copy) {
+      if (std::ranges::count(role.ops, *original++) != 0) slice.add(copy);
+    });
+    slice.erase_rest(*builder.region());
+  }
+  Slice rest(partitions);
+  for (Op* op : originals) {
+    if ((has_side_effect(op) || op->kind == OpKind::while_) && !taken.contains(op)) rest.add(op);
+  }
+  rest.erase_rest(*consumer);
 }
 
 }  // namespace
@@ -178,9 +245,17 @@ absl::Status specialize_warps(Function& function, const Target& target) {
   if (objection) {
     function.remarks.push_back(
         {channels[0].loop->location, absl::StrCat("warps are not specialized: ", objection)});
-  } else {
-    split(function, target, channels);
+    return absl::OkStatus();
   }
+  const Role loading = loading_role(channels);
+  const Role multiplying = multiplying_role(function, loading);
+  if (multiplying.ops.empty()) {
+    split(function, {loading}, partition_sizes(function, target));
+    return absl::OkStatus();
+  }
+  // The epilogue is all that is left to the consumers, and needs no more registers.
+  split(function, {loading, multiplying}, {{function.attr.num_warps, 1, 1}, {0, 0, 0}});
+  double_accumulators(function, target);
   return absl::OkStatus();
 }
 

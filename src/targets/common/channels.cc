@@ -1,5 +1,6 @@
 // Lowers a channel's steps to cursors in its ring. The vendor adds the waiting and the signalling.
 #include "ir/queries.h"
+#include "ir/tensor_memory.h"
 #include "targets/common/lower.h"
 
 namespace kiln::targets {
@@ -29,6 +30,13 @@ void lower_channel_step(Emitter& emitter, const ir::Op& op) {
 
   emitter.vendor->step_channel(op, cursor);
   for (const ir::Value* view : op.results) {
+    if (ir::is_in_tensor_memory(view)) {
+      Value* columns =
+          emitter.CreateMul(cursor.slot, emitter.getInt32(ir::tensor_columns(view->type)));
+      emitter.bind(view,
+                   {emitter.CreateAdd(emitter.scalar(channel.operand(view->index())), columns)});
+      continue;
+    }
     Value* offset = emitter.CreateMul(cursor.slot, emitter.getInt32(ir::slot_bytes(view->type)));
     emitter.bind(view,
                  {emitter.CreatePtrAdd(emitter.scalar(channel.operand(view->index())), offset)});

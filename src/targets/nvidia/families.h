@@ -33,6 +33,26 @@ void lower_mma_async(Emitter& emitter, const ir::Op& op);
 void lower_mma_wait(Emitter& emitter, const ir::Op& op);
 void lower_turn(Emitter& emitter, const ir::Op& op);
 
+// tcgen05.cc
+class TensorMemory {
+ public:
+  explicit TensorMemory(Emitter& emitter) : emitter_(emitter) {}
+
+  // At the start of the kernel, if it has any buffers there.
+  void allocate();
+  void emit(const ir::Op& op);
+
+ private:
+  void load(const ir::Op& op);
+  void store(const ir::Op& op);
+  void multiply(const ir::Op& op);
+
+  Emitter& emitter_;
+  llvm::Value* base_ = nullptr;
+};
+// Has the matrix unit arrive, at this place in each of `blocks` blocks, when its products are done.
+void arrive_after_products(Emitter& emitter, llvm::Value* mbarrier, int blocks);
+
 // cluster.cc
 void cluster_barrier(Emitter& emitter, bool relaxed);
 void prepare_inboxes(Emitter& emitter);

@@ -88,4 +88,16 @@ Slots Ptx::call(const std::string& text, bool has_effects) {
   return outputs_.empty() ? Slots() : emitter_.unpack(call);
 }
 
+void pin(Emitter& emitter, Slots& values, const std::string& instruction) {
+  Slots live;
+  llvm::copy_if(values, std::back_inserter(live), [](Value* value) { return value; });
+  Ptx ptx(emitter);
+  ptx.updates(live);
+  const Slots pinned = ptx.run(instruction);
+  const auto* next = pinned.begin();
+  for (Value*& value : values) {
+    if (value) value = *next++;
+  }
+}
+
 }  // namespace kiln::targets::nvidia

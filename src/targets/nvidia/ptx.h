@@ -39,4 +39,7 @@ class Ptx {
   std::vector<llvm::Value*> inputs_;
 };
 
+// Passes registers through `instruction`, so that LLVM computes them before it and uses them after.
+void pin(Emitter& emitter, Slots& values, const std::string& instruction = "");
+
 }  // namespace kiln::targets::nvidia

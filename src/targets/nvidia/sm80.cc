@@ -97,10 +97,9 @@ Chip make_sm80_chip(int version, int shared_kibibytes, const char* ptx_version) 
 // Shared memory is from the CUDA C++ Programming Guide's table of compute capabilities. Each chip
 // asks for the oldest PTX that has all it needs, so that older drivers can load it.
 std::vector<Chip> sm80_chips() {
-  return {make_sm80_chip(80, 163, "+ptx82"),  make_sm80_chip(86, 99, "+ptx82"),
-          make_sm80_chip(87, 163, "+ptx82"),  make_sm80_chip(89, 99, "+ptx84"),
-          make_sm80_chip(100, 227, "+ptx88"), make_sm80_chip(103, 227, "+ptx88"),
-          make_sm80_chip(120, 99, "+ptx88"),  make_sm80_chip(121, 99, "+ptx88")};
+  return {make_sm80_chip(80, 163, "+ptx82"), make_sm80_chip(86, 99, "+ptx82"),
+          make_sm80_chip(87, 163, "+ptx82"), make_sm80_chip(89, 99, "+ptx84"),
+          make_sm80_chip(120, 99, "+ptx88"), make_sm80_chip(121, 99, "+ptx88")};
 }
 
 }  // namespace kiln::targets::nvidia

@@ -32,15 +32,20 @@ ir::MatrixInstruction make_wgmma(const ir::MatrixInstruction& per_warp) {
 
 }  // namespace
 
-std::vector<Chip> sm90_chips() {
-  Chip chip = make_sm80_chip(90, 227, "+ptx84");
-  chip.llvm_cpu = "sm_90a";
+Chip make_sm90_chip(int version, const char* ptx_version) {
+  Chip chip = make_sm80_chip(version, 227, ptx_version);
+  chip.llvm_cpu += "a";
   chip.copy_engine =
       ir::CopyEngine{.takes_tensor_maps = true, .stores_by_warp = true, .merges = true};
   chip.cluster_blocks = 8;
   chip.has_async_proxy = true;
   chip.partition_warps = 4;
   chip.overlaps_launches = true;
+  return chip;
+}
+
+std::vector<Chip> sm90_chips() {
+  Chip chip = make_sm90_chip(90, "+ptx84");
   std::vector<ir::MatrixInstruction> wgmma;
   for (const ir::MatrixInstruction& per_warp : chip.matrix_instructions) {
     if (per_warp.accumulator != DType::float64) wgmma.push_back(make_wgmma(per_warp));

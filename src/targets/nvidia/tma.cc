@@ -102,7 +102,7 @@ void Tma::begin_kernel(llvm::Function& kernel) {
 
   std::vector<ir::Op*> channels = ir::find_ops(emitter_.function.body(), OpKind::channel);
   std::erase_if(channels, [](const ir::Op* channel) {
-    return channel->attr<ir::ChannelAttr>().transport != ir::Transport::engine;
+    return !is_signalled(channel->attr<ir::ChannelAttr>().transport);
   });
   if (channels.empty()) return;
   const ir::Function& function = emitter_.function;
@@ -114,7 +114,9 @@ void Tma::begin_kernel(llvm::Function& kernel) {
       ptx.run(absl::StrFormat("prefetch.tensormap %s;", ptx.address(map)));
     }
     for (const ir::Op* channel : channels) {
-      const int releases = function.attr.num_warps * releasing_blocks(*channel, function);
+      const int in_each_block =
+          channel->attr<ir::ChannelAttr>().released_by_unit ? 1 : function.attr.num_warps;
+      const int releases = in_each_block * releasing_blocks(*channel, function);
       for (int slot = 0; slot < ir::channel_depth(channel); ++slot) {
         for (Signal which : {Signal::full, Signal::empty}) {
           Ptx ptx(emitter_);
@@ -149,7 +151,23 @@ void wait_for_phase(Emitter& emitter, Value* mbarrier, Value* parity) {
 
 void Tma::step_channel(const ir::Op& op, const Cursor& cursor) {
   const ir::Op& channel = *op.operand(0)->op;
-  if (op.kind == OpKind::acquire) {
+  const auto& attr = channel.attr<ir::ChannelAttr>();
+  const bool is_computed = attr.transport == ir::Transport::matrix_unit;
+  if (op.kind == OpKind::acquire && is_computed) {
+    // Any warp may store to the slot.
+    wait_for_phase(emitter_, signal(channel, Signal::empty, cursor.slot),
+                   emitter_.CreateXor(cursor.phase, 1));
+  } else if (op.kind == OpKind::commit && is_computed) {
+    arrive_after_products(emitter_, signal(channel, Signal::full, cursor.slot), 1);
+  } else if (op.kind == OpKind::wait && attr.released_by_unit) {
+    // Other warps do not hold up the ring, so they might miss a phase.
+    emitter_.when(emitter_.CreateIsNull(emitter_.warp()), [&] {
+      wait_for_phase(emitter_, signal(channel, Signal::full, cursor.slot), cursor.phase);
+    });
+  } else if (op.kind == OpKind::release && attr.released_by_unit) {
+    arrive_after_products(emitter_, signal(channel, Signal::empty, cursor.slot),
+                          releasing_blocks(channel, emitter_.function));
+  } else if (op.kind == OpKind::acquire) {
     filling_[&channel] = signal(channel, Signal::full, cursor.slot);
     // The first time round, this asks for the phase before the first, which counts as complete.
     // The whole warp waits, so that it stays converged.
@@ -170,7 +188,7 @@ void Tma::step_channel(const ir::Op& op, const Cursor& cursor) {
     wait_for_phase(emitter_, signal(channel, Signal::full, cursor.slot), cursor.phase);
   } else if (op.kind == OpKind::release) {
     // A fence stands before the release if lanes read the slot themselves, and one speaks for all.
-    if (op.previous && op.previous->kind == OpKind::proxy_fence) {
+    if (is_computed || (op.previous && op.previous->kind == OpKind::proxy_fence)) {
       emitter_.call(llvm::Intrinsic::nvvm_bar_warp_sync, emitter_.getVoidTy(),
                     {emitter_.getInt32(-1)});
     }

@@ -18,7 +18,7 @@ using namespace llvm::Intrinsic;
 
 class Nvidia : public Vendor {
  public:
-  explicit Nvidia(Emitter& emitter) : emitter_(emitter), tma_(emitter) {}
+  explicit Nvidia(Emitter& emitter) : emitter_(emitter), tma_(emitter), tensor_memory_(emitter) {}
 
   std::vector<TensorMapRequest> tensor_maps() const override { return tma_.maps(); }
 
@@ -36,6 +36,7 @@ class Nvidia : public Vendor {
                        absl::StrCat(emitter_.function.attr.blocks_per_program(), ",1,1"));
     prepare_inboxes(emitter_);
     tma_.begin_kernel(kernel);
+    tensor_memory_.allocate();
   }
 
   absl::Status link_libraries(llvm::Module& module) override {
@@ -184,7 +185,7 @@ class Nvidia : public Vendor {
 
   void step_channel(const ir::Op& op, const Cursor& cursor) override {
     const ir::Transport transport = op.operand(0)->op->attr<ir::ChannelAttr>().transport;
-    if (transport == ir::Transport::engine) tma_.step_channel(op, cursor);
+    if (is_signalled(transport)) tma_.step_channel(op, cursor);
     if (transport == ir::Transport::async_copy) step_async_copy_channel(emitter_, op);
   }
 
@@ -200,6 +201,11 @@ class Nvidia : public Vendor {
       case OpKind::reduce_blocks: return lower_reduce_blocks(emitter_, op);
       case OpKind::cluster_barrier:
         return cluster_barrier(emitter_, op.attr<ir::RelaxedAttr>().relaxed);
+      case OpKind::tmem_alloc:
+      case OpKind::tmem_load:
+      case OpKind::tmem_store:
+      case OpKind::tmem_mma:
+      case OpKind::tmem_free: return tensor_memory_.emit(op);
       case OpKind::turn: return lower_turn(emitter_, op);
       case OpKind::copy_out_wait: return tma_.wait_for_copies_out(op.attr<ir::SpaceAttr>().space);
       case OpKind::intrinsic: return lower_intrinsic(emitter_, op);
@@ -240,6 +246,7 @@ class Nvidia : public Vendor {
 
   Emitter& emitter_;
   Tma tma_;
+  TensorMemory tensor_memory_;
 };
 
 }  // namespace

@@ -6,6 +6,7 @@
 #include <llvm/IR/IntrinsicsNVPTX.h>
 
 #include "targets/nvidia/families.h"
+#include "targets/nvidia/panel_operand.h"
 #include "targets/nvidia/ptx.h"
 
 namespace kiln::targets::nvidia {
@@ -13,70 +14,19 @@ namespace {
 
 using llvm::Value;
 
-// Fields of a matrix descriptor. Addresses and offsets count 16-byte units.
-constexpr int kUnitBits = 4;
-constexpr int kLeadingOffsetShift = 16;
-constexpr int kStrideOffsetShift = 32;
-constexpr int kSwizzleShift = 62;
-
 constexpr int kWidestProduct = 256;
 // The registers that a thread needs besides one instruction's accumulators.
 constexpr int kOtherRegisters = 32;
 
-// An operand in swizzled panels, from which this warpgroup reads its own rows or columns.
-class PanelOperand {
- public:
-  PanelOperand(Emitter& emitter, const ir::Value* view, int k_dim, const ir::Layout& result)
-      : emitter_(emitter), buffer_(Buffer::of(emitter, view)), k_dim_(k_dim) {
-    const int outer_dim = 1 - k_dim;
-    const ir::Panels panels = *buffer_.layout.as_panels(buffer_.shape, buffer_.place_bytes);
-    is_transposed_ = panels.inner_dim != k_dim;
-    const auto stride_units = [&](int dim) {
-      return uint64_t(buffer_.layout.strides[dim] * buffer_.place_bytes) >> kUnitBits;
-    };
-    // The stride offset steps over eight rows of a panel. The leading one steps from panel to
-    // panel, which one instruction does only when they run along m or n.
-    const uint64_t leading = is_transposed_ ? stride_units(outer_dim) : 1;
-    const uint64_t swizzle_mode = 8 - std::countr_zero(unsigned(panels.row_bytes));
-    fields_ = leading << kLeadingOffsetShift |
-              stride_units(1 - panels.inner_dim) << kStrideOffsetShift |
-              swizzle_mode << kSwizzleShift;
-
-    // The first two warp bits are the instruction's own.
-    ir::LinearMap groups = result.warps.then(
-        [&](uint32_t position) { return result.cover().coordinate(position, outer_dim); });
-    groups.bases[0] = groups.bases[1] = 0;
-    Slots corner(2, emitter.getInt32(0));
-    corner[outer_dim] = emitter.apply(groups, emitter.warp());
-    Value* address =
-        emitter.CreatePtrToInt(buffer_.address_of(emitter, corner), emitter.getInt32Ty());
-    // In a cluster, an address also has its block's rank, in bits that are other fields here.
-    if (emitter.function.attr.blocks_per_program() > 1) {
-      address = emitter.CreateAnd(address, 0x3FFFF);
-    }
-    start_ = emitter.CreateLShr(address, kUnitBits);
-  }
-
-  bool is_transposed() const { return is_transposed_; }
-
-  Value* descriptor(int outer, int k) const {
-    ir::Dims coordinates(2, outer);
-    coordinates[k_dim_] = k;
-    const uint32_t units = buffer_.layout.offset(coordinates) * buffer_.place_bytes >> kUnitBits;
-    // Only the low word varies, so the arithmetic stays in 32 bits.
-    Value* low =
-        emitter_.CreateAdd(start_, emitter_.getInt32(units + static_cast<uint32_t>(fields_)));
-    return emitter_.CreateOr(emitter_.CreateZExt(low, emitter_.getInt64Ty()), fields_ >> 32 << 32);
-  }
-
- private:
-  Emitter& emitter_;
-  Buffer buffer_;
-  int k_dim_;
-  bool is_transposed_;
-  uint64_t fields_;
-  Value* start_;
-};
+// An operand from which this warpgroup reads its own rows or columns.
+PanelOperand own_part(Emitter& emitter, const ir::Value* view, int k_dim,
+                      const ir::Layout& result) {
+  ir::LinearMap groups = result.warps.then(
+      [&](uint32_t position) { return result.cover().coordinate(position, 1 - k_dim); });
+  // The first two warp bits are the instruction's own.
+  groups.bases[0] = groups.bases[1] = 0;
+  return {emitter, view, k_dim, emitter.apply(groups, emitter.warp())};
+}
 
 // The columns that one instruction takes: as many as lie side by side in a warpgroup's registers.
 int widest_product(const Emitter& emitter, const ir::Layout& result) {
@@ -100,19 +50,6 @@ Slots register_operand(Emitter& emitter, const ir::Value* a, const ir::Layout& f
     elements.push_back(emitter.slots(a)[layout.slot_of(position)]);
   }
   return emitter.to_words(emitter.pack(elements));
-}
-
-// Passes registers through `instruction`, so that LLVM computes them before it and uses them after.
-void pin(Emitter& emitter, Slots& values, const std::string& instruction = "") {
-  Slots live;
-  llvm::copy_if(values, std::back_inserter(live), [](Value* value) { return value; });
-  Ptx ptx(emitter);
-  ptx.updates(live);
-  const Slots pinned = ptx.run(instruction);
-  const auto* next = pinned.begin();
-  for (Value*& value : values) {
-    if (value) value = *next++;
-  }
 }
 
 // Whether arithmetic was scheduled between an earlier wait and this one, to run during its product.
@@ -157,9 +94,9 @@ void lower_mma_async(Emitter& emitter, const ir::Op& op) {
   const int depth = a->type.shape()[1];
   const std::vector<Product> products =
       list_products(result, instruction.c, widest_product(emitter, result));
-  const PanelOperand b(emitter, op.operand(1), 0, result);
+  const PanelOperand b = own_part(emitter, op.operand(1), 0, result);
   std::optional<PanelOperand> a_panels;
-  if (a->type.is_shared()) a_panels.emplace(emitter, a, 1, result);
+  if (a->type.is_shared()) a_panels.emplace(own_part(emitter, a, 1, result));
 
   // Every register that the products read is written before the fence.
   std::map<std::pair<int, int>, Slots> a_words;

@@ -1,0 +1,88 @@
+// Keeps a loop's accumulator in tensor memory from its first trip to its last.
+//
+// As planned, every product is a whole use of its channel: the warps store the accumulator, wait
+// for the matrix unit and load the result. Where nothing else touches it, the loop becomes one use.
+// No warp then knows when a trip's product is done, so the unit itself releases the operands'
+// slots.
+#include <algorithm>
+
+#include "ir/builder.h"
+#include "ir/queries.h"
+#include "ir/tensor_memory.h"
+#include "passes/passes.h"
+#include "passes/shared_memory.h"
+#include "passes/stages.h"
+
+namespace kiln::passes {
+namespace {
+
+using namespace ir;
+
+// The rings that the product reads, if the copy engine fills them and nothing else reads them.
+std::optional<std::vector<Op*>> private_rings(const Op* product) {
+  std::vector<Op*> rings;
+  for (const Value* operand : {product->operand(0), product->operand(1)}) {
+    Op* ring = channel_of(operand);
+    if (!ring || ring->attr<ChannelAttr>().transport != Transport::engine ||
+        find_stages(ring).loop != product->parent_op()) {
+      return std::nullopt;
+    }
+    for (const Value* buffer : ring->operands()) {
+      const bool is_private = std::ranges::all_of(buffer_users(buffer), [&](const Op* user) {
+        return user == product || user->kind == OpKind::tensor_copy_in ||
+               user->info().effects.accesses.empty();
+      });
+      if (!is_private) return std::nullopt;
+    }
+    rings.push_back(ring);
+  }
+  return rings;
+}
+
+Op* user_of_kind(const Value* value, OpKind kind) {
+  const auto found =
+      std::ranges::find(value->uses, kind, [](const Use& use) { return use.user->kind; });
+  return found == value->uses.end() ? nullptr : found->user;
+}
+
+void keep(Function& function, Op* product) {
+  Op* loop = product->parent_op();
+  Op* channel = channel_of(product->operand(2));
+  const auto step = [&](OpKind kind) { return user_of_kind(channel->result(), kind); };
+  Op* store = user_of_kind(product->operand(2), OpKind::tmem_store);
+  Op* load = user_of_kind(step(OpKind::wait)->results[0], OpKind::tmem_load);
+  if (!loop || loop->kind != OpKind::for_ || !store || !load) return;
+  const std::optional<Carry> sum = carry_of(store->operand(1));
+  const std::optional<std::vector<Op*>> rings = private_rings(product);
+  if (!rings || !sum || sum->op != loop || sum->argument()->uses.size() != 1 ||
+      sum->next() != load->result() || load->result()->uses.size() != 1) {
+    return;
+  }
+
+  guard_loop(function, loop);
+  for (Op* op : {channel->operand(0)->op, channel, step(OpKind::acquire), store})
+    op->move_before(loop);
+  Op* after = loop->next;
+  for (Op* op : {step(OpKind::commit), step(OpKind::wait), load, step(OpKind::release)})
+    op->move_before(after);
+  step(OpKind::commit)->set_operand(1, Builder::before(function, loop).boolean(true));
+  store->set_operand(1, sum->initial());
+  if (constant_bits(sum->initial()) == 0) {
+    Builder builder = Builder::before(function, product);
+    Value* trip = loop->regions[0]->arguments[0];
+    product->set_operand(3, builder.compare(Predicate::gt, trip, builder.integer(trip->type, 0)));
+    store->erase();
+  }
+  sum->result()->replace_uses_with(load->result());
+  sum->erase();
+  for (Op* ring : *rings) ring->attr<ChannelAttr>().released_by_unit = true;
+}
+
+}  // namespace
+
+absl::Status keep_accumulators(Function& function, const Target& /*target*/) {
+  for (Op* product : find_ops(function.body(), OpKind::tmem_mma)) keep(function, product);
+  return absl::OkStatus();
+}
+
+}  // namespace kiln::passes

@@ -1,0 +1,233 @@
+// Blackwell's tensor memory, and the matrix unit that accumulates in it (PTX ISA 9.7.16).
+//
+// An address is a lane in its high half and a column in its low one. Each access is fenced on both
+// sides, so that the barriers and mbarriers that order other memory order this too.
+#include <algorithm>
+#include <bit>
+
+#include <absl/strings/str_format.h>
+#include <absl/strings/str_join.h>
+
+#include "ir/queries.h"
+#include "ir/tensor_memory.h"
+#include "targets/nvidia/families.h"
+#include "targets/nvidia/panel_operand.h"
+#include "targets/nvidia/ptx.h"
+
+namespace kiln::targets::nvidia {
+namespace {
+
+using ir::OpKind;
+using llvm::Value;
+
+constexpr int kLaneShift = 16;
+constexpr int kFewestColumns = 32;
+constexpr int kWidestProduct = 256;
+constexpr int kLongestAccess = 64;
+
+// The fields of an instruction descriptor (9.7.16.4.2).
+constexpr int kSumTypeShift = 4;
+constexpr int kATypeShift = 7;
+constexpr int kBTypeShift = 10;
+constexpr int kATransposedShift = 15;
+constexpr int kBTransposedShift = 16;
+constexpr int kColumnsShift = 17;  // in eights
+constexpr int kRowsShift = 24;     // in sixteens
+
+struct OperandType {
+  DType dtype;
+  const char* kind;
+  uint32_t code;
+};
+constexpr OperandType kOperandTypes[] = {
+    {DType::float16, "f16", 0},       {DType::bfloat16, "f16", 1},    {DType::float32, "tf32", 2},
+    {DType::float8e4nv, "f8f6f4", 0}, {DType::float8e5, "f8f6f4", 1}, {DType::uint8, "i8", 0},
+    {DType::int8, "i8", 1},
+};
+
+const OperandType& operand_type(DType dtype) {
+  return *std::ranges::find(kOperandTypes, dtype, &OperandType::dtype);
+}
+
+void fence_after_others(Emitter& emitter) { Ptx(emitter).run("tcgen05.fence::after_thread_sync;"); }
+void fence_before_others(Emitter& emitter) {
+  Ptx(emitter).run("tcgen05.fence::before_thread_sync;");
+}
+
+int column_of(ir::Type matrix, int row, int column) {
+  return row / ir::kTensorLanes * ir::tensor_row_columns(matrix) +
+         column * matrix.element().bytes() / 4;
+}
+
+// Calls move(address, slots) for each run of a thread's elements that one instruction moves.
+void for_each_run(Emitter& emitter, const ir::Value* view, const ir::Layout& layout,
+                  llvm::function_ref<void(Value*, llvm::ArrayRef<int>)> move) {
+  const ir::Cover cover = layout.cover();
+  const auto address_of = [&](uint32_t position) {
+    const ir::Dims at = cover.coordinates(position);
+    return (at[0] % ir::kTensorLanes << kLaneShift) + column_of(view->type, at[0], at[1]);
+  };
+  // The offsets are no powers of two, so each bit of the warp's number adds its own.
+  Value* start = emitter.scalar(view);
+  for (int bit = 0; bit < layout.warps.bits(); ++bit) {
+    Value* is_set = emitter.CreateAnd(emitter.CreateLShr(emitter.warp(), bit), 1);
+    start = emitter.CreateAdd(
+        start, emitter.CreateMul(is_set, emitter.getInt32(address_of(layout.warps.bases[bit]))));
+  }
+  const int per_word = 4 / view->type.element().bytes();
+  const int run =
+      std::min<int>({layout.run_length(1), static_cast<int>(ir::lowest_bit(layout.shape[1])),
+                     kLongestAccess * per_word});
+  for (int first = 0; first < layout.slots(); first += run) {
+    const uint32_t position = layout.registers.apply(first);
+    if (!cover.contains(position)) continue;
+    move(emitter.CreateAdd(start, emitter.getInt32(address_of(position))),
+         llvm::to_vector(llvm::seq(first, first + run)));
+  }
+}
+
+// The first channel in tensor memory has a word after its mbarriers for the allocation's address.
+Value* allocation_word(Emitter& emitter) {
+  for (const ir::Op* channel : find_ops(emitter.function.body(), OpKind::channel)) {
+    if (!ir::is_in_tensor_memory(channel->operand(0))) continue;
+    return emitter.shared_address(channel->attr<ir::ChannelAttr>().signals +
+                                  ir::kSignalBytes * ir::channel_depth(channel));
+  }
+  return nullptr;
+}
+
+int allocated_columns(const Emitter& emitter) {
+  int end = kFewestColumns;
+  for (const ir::Op* alloc : find_ops(emitter.function.body(), OpKind::tmem_alloc)) {
+    const auto& attr = alloc->attr<ir::AllocAttr>();
+    end = std::max(end, attr.offset + attr.slots * ir::tensor_columns(alloc->result()->type));
+  }
+  return static_cast<int>(std::bit_ceil(unsigned(end)));
+}
+
+}  // namespace
+
+void TensorMemory::allocate() {
+  Value* word = allocation_word(emitter_);
+  if (!word) return;
+  emitter_.when(emitter_.CreateIsNull(emitter_.warp()), [&] {
+    Ptx ptx(emitter_);
+    ptx.run(absl::StrFormat("tcgen05.alloc.cta_group::1.sync.aligned.shared::cta.b32 %s, %d;",
+                            ptx.address(word), allocated_columns(emitter_)));
+    Ptx(emitter_).run("tcgen05.relinquish_alloc_permit.cta_group::1.sync.aligned;");
+  });
+  emitter_.vendor->barrier();
+  base_ = emitter_.CreateLoad(emitter_.getInt32Ty(), word);
+}
+
+void TensorMemory::emit(const ir::Op& op) {
+  switch (op.kind) {
+    case OpKind::tmem_alloc:
+      return emitter_.bind(
+          op.result(),
+          {emitter_.CreateAdd(base_, emitter_.getInt32(op.attr<ir::AllocAttr>().offset))});
+    case OpKind::tmem_load: return load(op);
+    case OpKind::tmem_store: return store(op);
+    case OpKind::tmem_mma: return multiply(op);
+    default: break;
+  }
+  emitter_.vendor->barrier();
+  emitter_.when(emitter_.CreateIsNull(emitter_.warp()), [&] {
+    fence_after_others(emitter_);
+    Ptx ptx(emitter_);
+    ptx.run(absl::StrFormat("tcgen05.dealloc.cta_group::1.sync.aligned.b32 %s, %d;",
+                            ptx.input(base_), allocated_columns(emitter_)));
+  });
+}
+
+void TensorMemory::load(const ir::Op& op) {
+  const ir::Layout& layout = *op.result()->type.layout();
+  llvm::Type* type = emitter_.type_of(op.result()->type.element());
+  Slots values(layout.slots(), nullptr);
+  fence_after_others(emitter_);
+  for_each_run(emitter_, op.operand(0), layout, [&](Value* address, llvm::ArrayRef<int> slots) {
+    Ptx ptx(emitter_);
+    const std::string results = ptx.outputs(type, std::ssize(slots));
+    llvm::copy(ptx.run(absl::StrFormat("tcgen05.ld.sync.aligned.32x32b.x%d.b32 %s, %s;",
+                                       slots.size(), results, ptx.address(address))),
+               values.begin() + slots[0]);
+  });
+  pin(emitter_, values, "tcgen05.wait::ld.sync.aligned;");
+  fence_before_others(emitter_);
+  emitter_.bind(op.result(), std::move(values));
+}
+
+void TensorMemory::store(const ir::Op& op) {
+  const ir::Layout& layout = *op.operand(1)->type.layout();
+  emitter_.when(
+      emitter_.CreateIsNull(emitter_.CreateAnd(emitter_.warp(), layout.warps.duplicate_mask())),
+      [&] {
+        fence_after_others(emitter_);
+        for_each_run(
+            emitter_, op.operand(0), layout, [&](Value* address, llvm::ArrayRef<int> slots) {
+              const llvm::ArrayRef values =
+                  llvm::ArrayRef(emitter_.slots(op.operand(1))).slice(slots[0], slots.size());
+              const Slots words = emitter_.to_words(emitter_.pack(values));
+              Ptx ptx(emitter_);
+              const std::string destination = ptx.address(address);
+              ptx.run(absl::StrFormat("tcgen05.st.sync.aligned.32x32b.x%d.b32 %s, %s;",
+                                      words.size(), destination, ptx.inputs(words)));
+            });
+        Ptx(emitter_).run("tcgen05.wait::st.sync.aligned;");
+        fence_before_others(emitter_);
+      });
+}
+
+void TensorMemory::multiply(const ir::Op& op) {
+  const ir::Value* a = op.operand(0);
+  const ir::Type sum = op.operand(2)->type;
+  const OperandType& a_type = operand_type(a->type.dtype());
+  const int step = 32 / a->type.element().bytes();
+  emitter_.in_one_thread([&] {
+    const PanelOperand b(emitter_, op.operand(1), 0, emitter_.getInt32(0));
+    std::optional<PanelOperand> a_panels;
+    if (!ir::is_in_tensor_memory(a)) a_panels.emplace(emitter_, a, 1, emitter_.getInt32(0));
+    const uint32_t fields =
+        (ir::is_float(sum.dtype()) ? 1 : 2) << kSumTypeShift | a_type.code << kATypeShift |
+        operand_type(op.operand(1)->type.dtype()).code << kBTypeShift |
+        uint32_t{a_panels && a_panels->is_transposed()} << kATransposedShift |
+        uint32_t{b.is_transposed()} << kBTransposedShift | ir::kTensorLanes / 16 << kRowsShift;
+    const auto multiply_one = [&](int row, int column, int k) {
+      Ptx ptx(emitter_);
+      const auto address = [&](const ir::Value* view, int at) {
+        return ptx.address(emitter_.CreateAdd(emitter_.scalar(view),
+                                              emitter_.getInt32(column_of(view->type, row, at))));
+      };
+      const int width = std::min(sum.shape()[1] - column, kWidestProduct);
+      const std::array operands = {
+          address(op.operand(2), column),
+          a_panels ? ptx.input(a_panels->descriptor(row, k)) : address(a, k),
+          ptx.input(b.descriptor(column, k)),
+          ptx.input(emitter_.getInt32(fields | width / 8 << kColumnsShift)),
+          ptx.input(k == 0 ? emitter_.scalar(op.operand(3)) : emitter_.getTrue())};
+      ptx.run(absl::StrFormat("tcgen05.mma.cta_group::1.kind::%s %s;", a_type.kind,
+                              absl::StrJoin(operands, ", ")));
+    };
+    fence_after_others(emitter_);
+    for (int k = 0; k < a->type.shape()[1]; k += step) {
+      for (int row = 0; row < sum.shape()[0]; row += ir::kTensorLanes) {
+        for (int column = 0; column < sum.shape()[1]; column += kWidestProduct)
+          multiply_one(row, column, k);
+      }
+    }
+  });
+}
+
+void arrive_after_products(Emitter& emitter, Value* mbarrier, int blocks) {
+  emitter.in_one_thread([&] {
+    Ptx ptx(emitter);
+    std::string operands = ptx.address(mbarrier);
+    if (blocks > 1)
+      absl::StrAppend(&operands, ", ", ptx.input(emitter.getInt16((1 << blocks) - 1)));
+    ptx.run(absl::StrFormat(
+        "tcgen05.commit.cta_group::1.mbarrier::arrive::one.shared::cluster%s.b64 %s;",
+        blocks > 1 ? ".multicast::cluster" : "", operands));
+  });
+}
+
+}  // namespace kiln::targets::nvidia
