@@ -90,12 +90,12 @@ Slots Ptx::call(const std::string& text, bool has_effects) {
 
 void pin(Emitter& emitter, Slots& values, const std::string& instruction) {
   Slots live;
-  llvm::copy_if(values, std::back_inserter(live), [](Value* value) { return value; });
+  llvm::copy_if(values, std::back_inserter(live), [](llvm::Value* value) { return value; });
   Ptx ptx(emitter);
   ptx.updates(live);
   const Slots pinned = ptx.run(instruction);
   const auto* next = pinned.begin();
-  for (Value*& value : values) {
+  for (llvm::Value*& value : values) {
     if (value) value = *next++;
   }
 }
