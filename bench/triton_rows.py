@@ -104,7 +104,9 @@ def cross_entropy_kernel(
     tl.store(loss + tl.program_id(0), top + tl.log(total) - chosen)
 
 
-def by_rows(one_tile: triton.JITFunction, looping: triton.JITFunction, *arrays: Tensor) -> Configurations:
+def by_rows(
+    one_tile: triton.JITFunction, looping: triton.JITFunction, *arrays: Tensor
+) -> Configurations:
     rows, width = arrays[0].shape
     looping_choices = [(looping, 8192, 16), (looping, 16384, 32), (looping, 32768, 32)]
     warp_counts = (16, 32) if width > 8192 else (2, 4, 8)

@@ -9,7 +9,8 @@ from torch import Tensor
 
 
 def swiglu(library: ctypes.CDLL, gate: Tensor, up: Tensor) -> Tensor:
-    if gate.shape != up.shape or not all(x.is_cuda and x.dtype == torch.bfloat16 for x in (gate, up)):
+    suit = all(x.is_cuda and x.dtype == torch.bfloat16 for x in (gate, up))
+    if gate.shape != up.shape or not suit:
         raise ValueError("swiglu takes two bfloat16 tensors of one shape, on the GPU")
     gate, up = gate.contiguous(), up.contiguous()
     out = torch.empty_like(gate)
