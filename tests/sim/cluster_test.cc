@@ -80,6 +80,12 @@ TEST(Cluster, BlocksKnowTheirPlace) {
                       {"sm80 does not have clusters"}));
 }
 
+// An H100 does this, so an address must be masked before it goes into a matrix descriptor.
+TEST_P(Clusters, ABlocksOwnSharedAddressesCarryItsRank) {
+  ASSERT_TRUE(succeeds(run(line("shr.u32 value, $0, 24; st.global.b32 [$5], value;"))));
+  for (int id = 0; id < 128; ++id) EXPECT_EQ(out_[id], id / 32 % 2);
+}
+
 TEST_P(Clusters, TheBarrierOrdersStoresToAnotherBlock) {
   const std::string start = line(kArrive + kWait);
   const std::string store = line("st.shared::cluster.b32 [$1], $4;");

@@ -20,6 +20,8 @@ const FormatPair kFormats[] = {
     {kHalf, APFloat::IEEEhalf()},           {kBfloat, APFloat::BFloat()},
     {kE4m3, APFloat::Float8E4M3FN()},       {kE5m2, APFloat::Float8E5M2()},
     {kE4m3Fnuz, APFloat::Float8E4M3FNUZ()}, {kE5m2Fnuz, APFloat::Float8E5M2FNUZ()},
+    {kE3m2, APFloat::Float6E3M2FN()},       {kE2m3, APFloat::Float6E2M3FN()},
+    {kE2m1, APFloat::Float4E2M1FN()},
 };
 
 constexpr std::pair<Rounding, llvm::RoundingMode> kRoundings[] = {
@@ -45,7 +47,7 @@ TEST(Floats, EveryEncodingHasTheSameValue) {
 
 TEST(Floats, RoundsAtAndAroundEveryTieTheSame) {
   for (const auto& [ours, theirs] : kFormats) {
-    const uint64_t step = ours.bits == 8 ? 1 : 31;
+    const uint64_t step = ours.bits <= 8 ? 1 : 31;
     for (uint64_t bits = 1; bits >> (ours.bits - 1) == 0; bits += step) {
       const double below = ours.decode(bits - 1);
       const double gap = ours.decode(bits) - below;

@@ -16,6 +16,7 @@ enum class Specials : uint8_t {
   ieee,               // the top exponent holds infinities and NaNs
   nan_is_all_ones,    // no infinity (OCP's E4M3)
   nan_is_minus_zero,  // no infinity and one zero (AMD's FNUZ formats)
+  none,               // every encoding is a number (OCP's formats of 4 and 6 bits)
 };
 
 struct FloatFormat {
@@ -59,6 +60,12 @@ inline constexpr FloatFormat kE5m2Fnuz{
     .bits = 8, .mantissa_bits = 2, .bias = 16, .specials = Specials::nan_is_minus_zero};
 inline constexpr FloatFormat kE4m3Fnuz{
     .bits = 8, .mantissa_bits = 3, .bias = 8, .specials = Specials::nan_is_minus_zero};
+inline constexpr FloatFormat kE3m2{
+    .bits = 6, .mantissa_bits = 2, .bias = 3, .specials = Specials::none};
+inline constexpr FloatFormat kE2m3{
+    .bits = 6, .mantissa_bits = 3, .bias = 1, .specials = Specials::none};
+inline constexpr FloatFormat kE2m1{
+    .bits = 4, .mantissa_bits = 1, .bias = 1, .specials = Specials::none};
 
 double round_to_integral(double value, Rounding rounding);
 // Drops the fraction and clamps to the integer's range. NaN becomes zero.

@@ -137,7 +137,7 @@ bool check_remote(Step& step, const Range& range, const Access& access) {
 SharedPlace locate_shared(const Step& step, uint64_t address) {
   address = from_generic(Space::shared, address);
   const auto& blocks = step.block.cluster.blocks;
-  const uint64_t rank = (address >> kRankShift) - 1;
+  const uint64_t rank = address >> kRankShift;
   const uint64_t base = step.grid.chip.shared_base;
   if (rank >= blocks.size()) return {&step.block, address - base};
   return {blocks[rank].get(), bit_field(address, 0, kRankShift) - base};

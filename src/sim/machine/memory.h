@@ -27,14 +27,14 @@ constexpr bool in_window(uint64_t window, uint64_t address) {
   return address - window < kWindowBytes;
 }
 
-// An address of shared memory names the block that uses it, unless the bits from here up are one
-// more than the rank of a block of the cluster.
+// From this bit up, an address of shared memory is the rank of its block in the cluster. As on the
+// H100, that goes for a block's addresses of its own memory too.
 inline constexpr int kRankShift = 24;
 
 // The address, shared or generic, of the same byte in the block of that rank.
 constexpr uint64_t map_to_rank(uint64_t address, uint64_t rank) {
   const uint64_t window = address - address % kWindowBytes;
-  return window | (rank + 1) << kRankShift | bit_field(address, 0, kRankShift);
+  return window | rank << kRankShift | bit_field(address, 0, kRankShift);
 }
 
 struct SharedPlace {

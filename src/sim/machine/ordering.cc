@@ -51,6 +51,11 @@ void Ordering::publish(AgentId id, Time time, Clock& clock, int lane) const {
   known = std::max(known, time);
 }
 
+Time Ordering::known(const Clock& clock, AgentId id, int lane) const {
+  const size_t entry = agents_[id].first_entry + agents_[id].entry_of(lane);
+  return entry < clock.complete_.size() ? clock.complete_[entry] : 0;
+}
+
 void Ordering::release(int warp, LaneMask lanes, Clock& clock) const {
   for (const LaneGroup& group : warps_[warp]) {
     if ((group.lanes & lanes) != 0) clock.join(group.clock);

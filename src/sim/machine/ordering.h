@@ -80,6 +80,8 @@ class Ordering {
   void complete(AgentId id, LaneMask lanes, Time time);
   // Whoever acquires `clock` will know that the agent's accesses up to `time` are complete.
   void publish(AgentId id, Time time, Clock& clock, int lane = 0) const;
+  // The time up to which `clock` knows them to be complete.
+  Time known(const Clock& clock, AgentId id, int lane) const;
 
   // Adds to `clock` all that these lanes have done or know to be complete.
   void release(int warp, LaneMask lanes, Clock& clock) const;

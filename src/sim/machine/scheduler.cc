@@ -130,19 +130,16 @@ class Scheduler {
     bool progressed = true;  // in the last round
   };
 
-  // Starts whole clusters in the order of their numbers, as GPUs do, and always at least one.
-  // Returns whether any block is resident.
+  // Starts whole clusters, and always at least one. Returns whether any block is resident.
   bool admit_blocks() {
     const int limit = std::max(grid_.device.options().resident_blocks, grid_.cluster_size);
-    while (std::ssize(residents_) + grid_.cluster_size <= limit && next_block_[2] < grid_.size[2]) {
-      const auto cluster = std::make_shared<Cluster>(grid_, next_block_);
+    while (std::ssize(residents_) + grid_.cluster_size <= limit) {
+      const std::optional<std::array<uint32_t, 3>> first = queue_.take();
+      if (!first) break;
+      const auto cluster = std::make_shared<Cluster>(grid_, *first);
       for (const std::unique_ptr<Block>& block : cluster->blocks) {
+        block->unit<Launcher>().queue = &queue_;
         residents_.push_back({cluster, block.get()});
-      }
-      next_block_[0] += grid_.cluster_size - 1;
-      for (int axis = 0; axis < 3; ++axis) {
-        if (++next_block_[axis] < grid_.size[axis] || axis == 2) break;
-        next_block_[axis] = 0;
       }
     }
     return !residents_.empty();
@@ -266,13 +263,24 @@ class Scheduler {
 
   Grid& grid_;
   std::mt19937_64 random_;
-  std::array<uint32_t, 3> next_block_{};
+  ClusterQueue queue_{grid_};
   std::vector<Resident> residents_;
   std::vector<std::pair<Resident*, Warp*>> turns_;
   bool stuck_ = false;  // whether the last round executed nothing
 };
 
 }  // namespace
+
+std::optional<std::array<uint32_t, 3>> ClusterQueue::take() {
+  if (next_[2] >= grid_.size[2]) return std::nullopt;
+  const std::array<uint32_t, 3> first = next_;
+  next_[0] += grid_.cluster_size - 1;
+  for (int axis = 0; axis < 3; ++axis) {
+    if (++next_[axis] < grid_.size[axis] || axis == 2) break;
+    next_[axis] = 0;
+  }
+  return first;
+}
 
 void run_grid(Grid& grid) { Scheduler(grid).run(); }
 

@@ -56,6 +56,14 @@ void emit_trap(Builder& builder, const std::string& message) {
   builder.emit({}, {}, [message](Step& step) { step.fail(Finding::trap, step.mask, message); });
 }
 
+ValueDecoder::ValueDecoder(const llvm::DataLayout& layout, Builder& builder)
+    : layout_(layout), builder_(builder), shared_base_(builder.fresh()) {
+  builder.emit({shared_base_}, {}, [](Step& step) {
+    const uint64_t base = map_to_rank(step.grid.chip.shared_base, step.block.rank);
+    for (int lane : step.lanes()) step.output(0)[lane] = base;
+  });
+}
+
 absl::StatusOr<ScalarType> ValueDecoder::scalar_type(llvm::Type* type) const {
   type = type->getScalarType();
   if (type->isHalfTy()) return ScalarType{16, &kHalf};
@@ -100,10 +108,10 @@ absl::Status ValueDecoder::add_parameter(const llvm::Argument& parameter) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<uint64_t> ValueDecoder::place_global(const llvm::GlobalVariable& global) {
+absl::StatusOr<Register> ValueDecoder::place_global(const llvm::GlobalVariable& global) {
   const uint64_t bytes = layout_.getTypeAllocSize(global.getValueType());
   if (space_of(global.getAddressSpace()) == Space::shared) {
-    if (bytes == 0) return builder_.chip().shared_base;
+    if (bytes == 0) return shared_base_;
     return not_modelled("statically sized shared memory: @" + global.getName().str());
   }
   if (!global.hasInitializer()) return not_modelled("the external @" + global.getName().str());
@@ -119,7 +127,7 @@ absl::StatusOr<uint64_t> ValueDecoder::place_global(const llvm::GlobalVariable& 
       return not_modelled("the initializer of @" + global.getName().str());
     }
   }
-  return kConstantWindow + offset;
+  return builder_.constant(kConstantWindow + offset);
 }
 
 absl::StatusOr<Registers> ValueDecoder::constant_registers(const llvm::Constant& constant) {
@@ -128,8 +136,8 @@ absl::StatusOr<Registers> ValueDecoder::constant_registers(const llvm::Constant&
     return Registers(register_count(type), builder_.constant(0));
   }
   if (const auto* global = llvm::dyn_cast<llvm::GlobalVariable>(&constant)) {
-    KILN_ASSIGN_OR_RETURN(const uint64_t address, place_global(*global));
-    return Registers{builder_.constant(address)};
+    KILN_ASSIGN_OR_RETURN(const Register address, place_global(*global));
+    return Registers{address};
   }
   Registers registers;
   if (type->isAggregateType() || type->isVectorTy()) {

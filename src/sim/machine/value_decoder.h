@@ -26,8 +26,7 @@ namespace kiln::sim {
 
 class ValueDecoder {
  public:
-  ValueDecoder(const llvm::DataLayout& layout, Builder& builder)
-      : layout_(layout), builder_(builder) {}
+  ValueDecoder(const llvm::DataLayout& layout, Builder& builder);
 
   absl::Status add_parameter(const llvm::Argument& parameter);
   absl::Status decode(const llvm::Instruction& instruction);
@@ -41,7 +40,7 @@ class ValueDecoder {
   absl::StatusOr<ScalarType> scalar_type(llvm::Type* type) const;
   size_t register_count(llvm::Type* type) const;
   absl::StatusOr<Registers> constant_registers(const llvm::Constant& constant);
-  absl::StatusOr<uint64_t> place_global(const llvm::GlobalVariable& global);
+  absl::StatusOr<Register> place_global(const llvm::GlobalVariable& global);
   // The results of `instruction`, and its first `arguments` operands.
   absl::StatusOr<Call> make_call(const llvm::Instruction& instruction, std::string name,
                                  unsigned arguments);
@@ -57,6 +56,7 @@ class ValueDecoder {
 
   const llvm::DataLayout& layout_;
   Builder& builder_;
+  Register shared_base_;  // differs between the blocks of a cluster
   llvm::DenseMap<const llvm::Value*, Registers> registers_;
 };
 

@@ -62,6 +62,7 @@ std::optional<uint64_t> parse_number(const std::string& word) {
 struct Variable {
   Register reg = 0;
   int bits = 64;
+  std::optional<Register> upper_half;  // of 128 bits
 };
 
 struct Scope {
@@ -139,6 +140,11 @@ class Parser {
     return absl::OkStatus();
   }
 
+  Variable declare(const PtxType& type) {
+    if (type.bits() <= 64) return {builder_.fresh(), type.bits()};
+    return {.reg = builder_.fresh(), .upper_half = builder_.fresh()};
+  }
+
   // `.reg .b32 a, b<4>;`
   absl::Status parse_declaration(const std::string& suffix) {
     Statement declaration{.opcode = ".reg " + suffix,
@@ -147,14 +153,14 @@ class Parser {
     do {
       const std::string name = next();
       if (!accept("<")) {
-        scopes_.back().variables[name] = {builder_.fresh(), type.bits()};
+        scopes_.back().variables[name] = declare(type);
         continue;
       }
       constexpr int kMaxCount = 4096;
       int count = 0;
       if (!absl::SimpleAtoi(next(), &count) || count > kMaxCount) return expected("a count");
       for (int index = 0; index < count; ++index) {
-        scopes_.back().variables[absl::StrCat(name, index)] = {builder_.fresh(), type.bits()};
+        scopes_.back().variables[absl::StrCat(name, index)] = declare(type);
       }
       KILN_RETURN_IF_ERROR(require(">"));
     } while (accept(","));
@@ -186,6 +192,7 @@ class Parser {
   }
 
   absl::Status parse_operand(Operand& operand) {
+    operand.is_address |= peek() == "[";
     for (const auto& [open, close] : {std::pair("{", "}"), std::pair("[", "]")}) {
       if (!accept(open)) continue;
       do {
@@ -196,6 +203,7 @@ class Parser {
     do {
       KILN_ASSIGN_OR_RETURN(const Variable variable, parse_term());
       operand.registers.push_back(variable.reg);
+      if (variable.upper_half) operand.registers.push_back(*variable.upper_half);
       operand.bits = variable.bits;
     } while (accept("|"));
     while (accept("+") || peek() == "-") {

@@ -69,24 +69,36 @@ void copy_bytes(Step& step, Space to, Space from) {
 
 }  // namespace
 
+Lanes multicast_ranks(Step& step, int lane, uint64_t mask) {
+  if (mask >> step.grid.cluster_size == 0) return Lanes(mask);
+  step.fail(Finding::invalid_operand, lane_bit(lane),
+            absl::StrCat("the multicast mask 0x", absl::Hex(mask),
+                         " names a block outside a cluster of ", step.grid.cluster_size));
+  return Lanes(0);
+}
+
 void load_in_bulk(Step& step, int lane, const BulkLoad& load,
                   absl::FunctionRef<void(uint64_t destination, AgentId agent)> move) {
+  const auto rank_of = [&](uint64_t address) { return locate_shared(step, address).block->rank; };
   const auto start = [&](uint64_t destination, uint64_t barrier) {
-    if (step.failed() || !check_same_block(step, lane, destination, barrier)) return;
-    const std::optional<AgentId> agent =
-        start_transaction(step, lane, {load.space, barrier}, load.bytes);
-    if (agent) move(destination, *agent);
-  };
-  if (!load.multicast_mask) {
-    start(load.destination, load.barrier);
-  } else if (*load.multicast_mask >> step.grid.cluster_size != 0) {
-    step.fail(Finding::invalid_operand, lane_bit(lane),
-              absl::StrCat("the multicast mask 0x", absl::Hex(*load.multicast_mask),
-                           " names a block outside a cluster of ", step.grid.cluster_size));
-  } else {
-    for (int rank : Lanes(*load.multicast_mask)) {
-      start(map_to_rank(load.destination, rank), map_to_rank(load.barrier, rank));
+    const bool signals_peer =
+        load.may_signal_peer && rank_of(destination) == (rank_of(barrier) ^ 1);
+    if (step.failed() || (!signals_peer && !check_same_block(step, lane, destination, barrier))) {
+      return;
     }
+    const std::optional<AgentId> agent = start_transaction(
+        step, lane, {signals_peer ? Space::cluster : load.space, barrier}, load.bytes);
+    if (!agent) return;
+    move(destination, *agent);
+    if (signals_peer) {
+      note_visit(step, destination, access_by(step, lane_bit(lane), AccessKind::write, agent));
+    }
+  };
+  if (!load.multicast_mask) start(load.destination, load.barrier);
+  for (int rank : multicast_ranks(step, lane, load.multicast_mask.value_or(0))) {
+    // Of each pair, the block that is signalled is odd or even as the mbarrier's is.
+    const int signalled = load.may_signal_peer ? (rank & ~1) | (rank_of(load.barrier) & 1) : rank;
+    start(map_to_rank(load.destination, rank), map_to_rank(load.barrier, signalled));
   }
   // Loads complete one by one, and only their times tell them apart.
   step.block.ordering.tick();

@@ -19,7 +19,11 @@ struct BulkLoad {
   uint64_t barrier = 0;
   uint64_t bytes = 0;
   std::optional<uint64_t> multicast_mask;  // a bit for each rank
+  bool may_signal_peer = false;            // .cta_group::2
 };
+
+// The ranks in a multicast mask. None after a finding.
+Lanes multicast_ranks(Step& step, int lane, uint64_t mask);
 
 // Starts the copy in each block that it goes to, and has `move` carry it out there.
 void load_in_bulk(Step& step, int lane, const BulkLoad& load,

@@ -5,6 +5,7 @@
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_split.h>
 
+#include "sim/machine/nvidia/chips.h"
 #include "status_macros.h"
 
 namespace kiln::sim::nvidia {
@@ -17,6 +18,10 @@ struct Family {
   int last_version = 999;
 };
 
+constexpr Family tcgen05(const char* opcode, decltype(Family::decode) decode) {
+  return {opcode, decode, kFirstTensorMemoryVersion, kLastTensorMemoryVersion};
+}
+
 // The first row that matches is taken, so a longer opcode comes before its prefix.
 constexpr Family kFamilies[] = {
     {"mov", decode_mov},
@@ -27,6 +32,7 @@ constexpr Family kFamilies[] = {
     {"cvta", decode_cvta},
     {"ld", decode_load_store},
     {"st.async", decode_async_store, 90},
+    {"st.bulk", decode_bulk_zeroing, 100},
     {"st", decode_load_store},
     {"atom", decode_atomic},
     {"red", decode_atomic},
@@ -56,6 +62,20 @@ constexpr Family kFamilies[] = {
     {"mma", decode_mma},
     {"wgmma.mma_async", decode_wgmma, 90, 90},
     {"wgmma", decode_wgmma_group, 90, 90},
+    tcgen05("tcgen05.alloc", decode_tensor_allocation),
+    tcgen05("tcgen05.dealloc", decode_tensor_allocation),
+    tcgen05("tcgen05.relinquish_alloc_permit", decode_tensor_allocation),
+    tcgen05("tcgen05.ld", decode_tensor_move),
+    tcgen05("tcgen05.st", decode_tensor_move),
+    tcgen05("tcgen05.wait::ld", decode_tensor_wait),
+    tcgen05("tcgen05.wait::st", decode_tensor_wait),
+    tcgen05("tcgen05.fence::before_thread_sync", decode_tensor_fence),
+    tcgen05("tcgen05.fence::after_thread_sync", decode_tensor_fence),
+    tcgen05("tcgen05.commit", decode_tensor_commit),
+    tcgen05("tcgen05.mma", decode_tensor_multiply),
+    tcgen05("tcgen05.cp", decode_tensor_memory_copy),
+    {"clusterlaunchcontrol.try_cancel", decode_try_cancel, 100},
+    {"clusterlaunchcontrol.query_cancel", decode_query_cancel, 100},
 };
 
 }  // namespace

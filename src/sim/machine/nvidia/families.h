@@ -48,6 +48,7 @@ absl::Status decode_cvt(Builder& builder, Statement& statement);
 // The function of an `atom`, a `red` or a reducing copy on one register. Empty if there is none.
 AtomicFunction take_atomic_function(Statement& statement, const PtxType& type);
 absl::Status decode_load_store(Builder& builder, Statement& statement);
+absl::Status decode_bulk_zeroing(Builder& builder, Statement& statement);
 absl::Status decode_atomic(Builder& builder, Statement& statement);
 absl::Status decode_fence(Builder& builder, Statement& statement);
 absl::Status decode_proxy_fence(Builder& builder, Statement& statement);
@@ -84,5 +85,21 @@ absl::Status decode_matrix_move(Builder& builder, Statement& statement);
 // wgmma.cc
 absl::Status decode_wgmma(Builder& builder, Statement& statement);
 absl::Status decode_wgmma_group(Builder& builder, Statement& statement);
+
+// tcgen05.cc
+absl::StatusOr<int> take_cta_group(Statement& statement);
+absl::Status decode_tensor_allocation(Builder& builder, Statement& statement);
+absl::Status decode_tensor_move(Builder& builder, Statement& statement);
+absl::Status decode_tensor_wait(Builder& builder, Statement& statement);
+absl::Status decode_tensor_fence(Builder& builder, Statement& statement);
+absl::Status decode_tensor_commit(Builder& builder, Statement& statement);
+
+// tcgen05_mma.cc
+absl::Status decode_tensor_multiply(Builder& builder, Statement& statement);
+absl::Status decode_tensor_memory_copy(Builder& builder, Statement& statement);
+
+// launch_control.cc
+absl::Status decode_try_cancel(Builder& builder, Statement& statement);
+absl::Status decode_query_cancel(Builder& builder, Statement& statement);
 
 }  // namespace kiln::sim::nvidia

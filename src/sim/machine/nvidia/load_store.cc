@@ -87,6 +87,7 @@ AtomicFunction take_atomic_function(Statement& statement, const PtxType& type) {
 absl::Status decode_load_store(Builder& builder, Statement& statement) {
   take_cache_hints(statement);
   const bool is_load = statement.family == "ld";
+  if (statement.take("b128")) statement.modifiers.insert(statement.modifiers.end(), {"v2", "b64"});
   const int length = take_vector_length(statement);
   KILN_ASSIGN_OR_RETURN(const PtxType type, statement.take_type());
   KILN_RETURN_IF_ERROR(is_load ? statement.expect({length, 1}) : statement.expect({1, length}));
@@ -102,6 +103,28 @@ absl::Status decode_load_store(Builder& builder, Statement& statement) {
                     return sign_extend(value, from) & low_bits(to);
                   });
   }
+  return absl::OkStatus();
+}
+
+// st.bulk, whose operands are the address, the size and zero.
+absl::Status decode_bulk_zeroing(Builder& builder, Statement& statement) {
+  statement.take("weak");
+  statement.take("shared::cta");
+  KILN_RETURN_IF_ERROR(statement.expect({1, 1, 1}));
+  if (builder.constant_value(statement.scalar(2)) != 0) return statement.malformed("stores only 0");
+  builder.emit({}, {statement.address(builder, 0), statement.scalar(1)}, [](Step& step) {
+    constexpr uint64_t kUnit = 8;
+    for (int lane : step.lanes()) {
+      const Range range{Space::shared, step.input(0)[lane], step.input(1)[lane], kUnit};
+      if (range.bytes % kUnit != 0) {
+        step.fail(Finding::invalid_operand, lane_bit(lane),
+                  absl::StrCat("st.bulk of ", range.bytes, " bytes, which is not a multiple of 8"));
+      }
+      uint8_t* data = touch(step, range, access_by(step, lane_bit(lane), AccessKind::write));
+      if (step.failed()) return;
+      std::fill_n(data, range.bytes, 0);
+    }
+  });
   return absl::OkStatus();
 }
 

@@ -2,6 +2,7 @@
 // waits for a phase that cannot end without it.
 #include "sim/machine/nvidia/mbarrier.h"
 
+#include <algorithm>
 #include <cstring>
 #include <deque>
 #include <map>
@@ -12,6 +13,7 @@
 
 #include "sim/machine/memory.h"
 #include "sim/machine/nvidia/families.h"
+#include "sim/machine/nvidia/tensor_memory.h"
 #include "status_macros.h"
 
 namespace kiln::sim::nvidia {
@@ -22,10 +24,12 @@ constexpr uint64_t kMark = 0x7265'6972'7261'626d;
 constexpr uint64_t kObjectBytes = sizeof(kMark);
 constexpr int64_t kMaxCount = (1 << 20) - 1;  // of arrivals, and of bytes outstanding
 
+// A copy's bytes, or the arrival of a tcgen05.commit.
 struct Transaction {
   int64_t bytes = 0;
   Time issued = 0;
   uint32_t location = 0;
+  std::optional<Commit> commit;
 };
 
 struct Mbarrier {
@@ -41,6 +45,13 @@ struct Mbarrier {
   Clock arrivals;  // of all phases, this one included
   Clock ended;     // of those that have ended
 
+  // The arrivals that the phase has room for.
+  int64_t unclaimed() const {
+    return pending - std::ranges::count_if(in_flight, [](const Transaction& transaction) {
+             return transaction.commit.has_value();
+           });
+  }
+
   void end_phase_if_done() {
     if (pending != 0 || bytes_outstanding != 0) return;
     ++phase;
@@ -54,15 +65,19 @@ struct Mbarriers : Unit {
 
   void finish(Block& block) override {
     for (const auto& [offset, barrier] : by_offset) {
-      if (barrier.in_flight.empty()) continue;
-      block.grid.report(Finding::unfinished_work, barrier.in_flight.front().location, block,
-                        absl::StrCat("the block exits while this copy is still landing: nobody has "
-                                     "waited for the mbarrier at byte ",
-                                     offset));
+      for (const Transaction& late : barrier.in_flight) {
+        if (late.commit && late.issued < commits_seen[late.commit->agent]) continue;
+        block.grid.report(
+            Finding::unfinished_work, late.location, block,
+            absl::StrCat("the block exits while this ", late.commit ? "commit" : "copy",
+                         " is still landing: nobody has waited for the mbarrier at byte ", offset));
+      }
     }
   }
 
   std::map<uint64_t, Mbarrier> by_offset;
+  // A thread's commits arrive in order, so a wait for its latest stands for all.
+  std::map<AgentId, Time> commits_seen;
 };
 
 Range range_of(BarrierAddress barrier) {
@@ -123,17 +138,19 @@ void arrive(Step& step, Space space, bool releases) {
     if (barrier == nullptr) return;
     const auto count = static_cast<uint32_t>(step.input(1)[lane]);
     barrier->bytes_outstanding += static_cast<uint32_t>(step.input(2)[lane]);
-    if (count > barrier->pending || barrier->bytes_outstanding > kMaxCount) {
-      step.fail(
-          Finding::invalid_operand, lane_bit(lane),
-          absl::StrFormat("the mbarrier at byte %d overflows: %d arrive while it waits for %d "
-                          "and for %d bytes; has its last phase been waited for?",
-                          barrier->offset, count, barrier->pending, barrier->bytes_outstanding));
+    if (count > barrier->unclaimed() || barrier->bytes_outstanding > kMaxCount) {
+      step.fail(Finding::invalid_operand, lane_bit(lane),
+                absl::StrFormat(
+                    "the mbarrier at byte %d overflows: %d arrive while it waits for %d "
+                    "and for %d bytes; has its last phase been waited for?",
+                    barrier->offset, count, barrier->unclaimed(), barrier->bytes_outstanding));
       return;
     }
     if (releases) {
       step.block.ordering.release(step.warp.id, lane_bit(lane), barrier->arrivals);
       note_visit(step, address, access_by(step, lane_bit(lane), AccessKind::atomic_write));
+    } else if (count != 0) {
+      note_relaxed_arrival(step, barrier->arrivals);
     }
     step.output(0)[lane] = barrier->phase;
     barrier->pending -= count;
@@ -142,11 +159,18 @@ void arrive(Step& step, Space space, bool releases) {
 }
 
 // Whether the latest phase of that parity has ended, once all the copies that it needs have landed.
-bool has_ended(Mbarrier& barrier, uint64_t parity, const Ordering& ordering) {
+bool has_ended(Mbarrier& barrier, uint64_t parity, Block& block) {
   while (barrier.phase % 2 == parity && !barrier.in_flight.empty()) {
-    const Transaction& copy = barrier.in_flight.front();
-    barrier.bytes_outstanding -= copy.bytes;
-    ordering.publish(barrier.copies, copy.issued, barrier.arrivals);
+    const Transaction& next = barrier.in_flight.front();
+    if (next.commit) {
+      --barrier.pending;
+      barrier.arrivals.join(next.commit->completed);
+      Time& seen = block.unit<Mbarriers>().commits_seen[next.commit->agent];
+      seen = std::max(seen, next.issued);
+    } else {
+      barrier.bytes_outstanding -= next.bytes;
+      block.ordering.publish(barrier.copies, next.issued, barrier.arrivals);
+    }
     barrier.in_flight.pop_front();
     barrier.end_phase_if_done();
   }
@@ -176,7 +200,7 @@ void wait(Step& step, bool blocks, bool acquires) {
       barrier = find_barrier(step, alike, {.address = address});
       if (barrier == nullptr) return;
     }
-    groups.push_back({lanes, barrier, has_ended(*barrier, parity, step.block.ordering)});
+    groups.push_back({lanes, barrier, has_ended(*barrier, parity, step.block)});
     if (groups.back().passed || !blocks) continue;
     step.stall([&] {
       return absl::StrFormat(
@@ -187,6 +211,7 @@ void wait(Step& step, bool blocks, bool acquires) {
   }
   for (const auto& [lanes, barrier, passed] : groups) {
     if (passed && acquires) step.block.ordering.acquire(step.warp.id, lanes, barrier->ended);
+    if (passed && !acquires) note_relaxed_wait(step, barrier->ended);
     if (!passed) step.poll();
     for (int lane : Lanes(lanes)) step.output(0)[lane] = passed;
   }
@@ -260,6 +285,21 @@ void arrive_after_copies(Step& step, int lane, uint64_t address, AgentId copies,
   if (!counts) return;
   --barrier->pending;
   barrier->end_phase_if_done();
+}
+
+void arrive_later(Step& step, int lane, uint64_t address, AgentId agent, const Clock& completed) {
+  const BarrierAddress place{Space::cluster, address};
+  Mbarrier* barrier = find_barrier(step, lane_bit(lane), place);
+  if (barrier == nullptr) return;
+  touch(step, range_of(place), access_by(step, lane_bit(lane), AccessKind::atomic_write, agent));
+  if (barrier->unclaimed() == 0) {
+    step.fail(Finding::invalid_operand, lane_bit(lane),
+              absl::StrCat("the mbarrier at byte ", barrier->offset,
+                           " expects no more arrivals; has its last phase been waited for?"));
+  }
+  barrier->in_flight.push_back({.issued = step.now(),
+                                .location = step.instruction.location,
+                                .commit = Commit{agent, completed}});
 }
 
 void fence_initializations(Step& step) {

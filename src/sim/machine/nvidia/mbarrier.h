@@ -26,6 +26,10 @@ bool check_same_block(Step& step, int lane, uint64_t destination, uint64_t barri
 // one of the phase's arrivals.
 void arrive_after_copies(Step& step, int lane, uint64_t address, AgentId copies, bool counts);
 
+// One arrival on an mbarrier of any block, once the agent's work so far is complete. Whoever waits
+// for it learns `completed`.
+void arrive_later(Step& step, int lane, uint64_t address, AgentId agent, const Clock& completed);
+
 // Makes the mbarriers that the active lanes have initialised ready for the copy engine.
 void fence_initializations(Step& step);
 

@@ -91,9 +91,10 @@ absl::Status emit_float_operation(Builder& builder, Statement& statement, const 
     return format->encode(value > 0 ? std::min(value, 1.0) : 0);
   };
   emit_lanewise(builder, statement.scalar(0), statement.registers_from(1),
-                [=, packed = type.count == 2](uint64_t a, uint64_t b, uint64_t c) {
+                [=, bits = type.element.bits](uint64_t a, uint64_t b, uint64_t c) {
                   const uint64_t low = compute(a, b, c);
-                  return packed ? low | compute(a >> 16, b >> 16, c >> 16) << 16 : low;
+                  if (type.count == 1) return low;
+                  return low | compute(a >> bits, b >> bits, c >> bits) << bits;
                 });
   return absl::OkStatus();
 }
@@ -159,11 +160,42 @@ uint64_t find_set_bit(uint64_t mask, uint64_t base, uint64_t offset, int bits) {
 
 uint64_t invert(uint64_t a, uint64_t /*b*/, uint64_t /*c*/, int /*bits*/) { return ~a; }
 
+// Blackwell's f32 arithmetic has three more forms: on pairs, with sources of 16 bits, and min and
+// max of three. Emits what it takes to make the last two an ordinary instruction.
+absl::Status reduce_blackwell_form(Builder& builder, Statement& statement, const PtxType& type) {
+  const std::string& family = statement.family;
+  std::vector<Operand>& operands = statement.operands;
+  if (type.element.format != &kFloat) return absl::OkStatus();
+  const bool sums = family == "add" || family == "sub" || family == "fma";
+  if (type.count == 2 && !sums && family != "mul") return not_modelled(statement.opcode);
+  const std::optional<int> narrow = sums ? statement.take_one_of({"f16", "bf16"}) : std::nullopt;
+  const bool has_three = (family == "min" || family == "max") && operands.size() == 4;
+  if (type.count == 1 && !narrow && !has_three) return absl::OkStatus();
+  if (builder.chip().version < 100) return chip_lacks(builder.chip(), statement.opcode);
+
+  // The last source is always f32.
+  for (size_t index = 1; narrow && index + 1 < operands.size(); ++index) {
+    const Register wide = builder.fresh();
+    emit_lanewise(builder, wide, {statement.scalar(index)},
+                  [format = *narrow == 0 ? &kHalf : &kBfloat](uint64_t value, uint64_t, uint64_t) {
+                    return kFloat.encode(format->decode(value));
+                  });
+    operands[index].registers = {wide};
+  }
+  if (!has_three) return absl::OkStatus();
+  Statement first = statement;
+  first.operands = {{builder.fresh(1)}, operands[1], operands[2]};
+  operands = {operands[0], first.operands[0], operands[3]};
+  return emit_float_operation(builder, first, type, find_row(kOperations, family)->on_floats);
+}
+
 }  // namespace
 
 absl::Status decode_arithmetic_statement(Builder& builder, Statement& statement) {
   KILN_ASSIGN_OR_RETURN(const PtxType type, statement.take_type());
   const std::string& family = statement.family;
+  if (type.bits() > 64) return not_modelled(statement.opcode);
+  KILN_RETURN_IF_ERROR(reduce_blackwell_form(builder, statement, type));
   const bool is_float = type.element.format != nullptr;
   for (const char* chained : {"add", "addc", "sub", "subc", "mul", "mad", "madc"}) {
     if (!is_float && family == chained) return decode_carry_chain(builder, statement, type);

@@ -16,11 +16,12 @@
 namespace kiln::sim::nvidia {
 
 // A register or an immediate, a `{vector}` of them, or an `[address + offset]`. The address of a
-// tensor copy has the tensor map and then the coordinates.
+// tensor copy has the tensor map and then the coordinates. A `.b128` register is its two halves.
 struct Operand {
   Registers registers;
   int64_t offset = 0;
   int bits = 64;  // of the last register
+  bool is_address = false;
 };
 
 // A type suffix such as `.s32`, `.f16x2` or `.pred`.

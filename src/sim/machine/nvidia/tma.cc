@@ -1,4 +1,5 @@
-// cp.async.bulk.tensor and its reducing form, in tile mode (sections 5.5 and 9.7.9.25.5).
+// cp.async.bulk.tensor and its reducing form, in tile mode and by rows (sections 5.5
+// and 9.7.9.25.5).
 #include <algorithm>
 #include <cstring>
 
@@ -7,6 +8,7 @@
 #include <absl/strings/str_split.h>
 
 #include "sim/machine/nvidia/bulk.h"
+#include "sim/machine/nvidia/chips.h"
 #include "sim/machine/nvidia/families.h"
 #include "sim/machine/nvidia/tensor_map.h"
 #include "status_macros.h"
@@ -19,6 +21,7 @@ using runtime::TensorMapSpec;
 
 constexpr uint64_t kSharedAlignment = 128;
 constexpr uint64_t kMapAlignment = 64;
+constexpr int kGatheredRows = 4;
 
 // The inputs of a copy.
 enum Input : uint8_t { kSharedAddress, kBarrierAddress, kMulticastMask, kMap, kFirstCoordinate };
@@ -80,6 +83,7 @@ struct BoxCopy {
   TensorMapSpec tensor;
   std::array<int64_t, kMaxTensorRank> origin{};
   uint64_t shared_address = 0;
+  std::vector<int64_t> rows;  // if it gathers or scatters, in place of origin[1]
 
   uint64_t row_bytes() const { return uint64_t{tensor.box[0]} * tensor.element_bytes; }
   uint64_t bytes() const {
@@ -103,7 +107,7 @@ struct BoxCopy {
                 std::min<uint64_t>(kChunkBytes, end - first)};
     uint64_t row = offset / row_bytes();
     for (int axis = 1; axis < tensor.rank; ++axis) {
-      const uint64_t index = origin[axis] + row % tensor.box[axis];
+      const uint64_t index = rows.empty() ? origin[axis] + row % tensor.box[axis] : rows[row];
       if (index >= tensor.extents[axis]) return {};  // A negative one has wrapped.
       range.address += index * tensor.stride_bytes[axis];
       row /= tensor.box[axis];
@@ -113,7 +117,7 @@ struct BoxCopy {
 };
 
 // Reads a lane's operands and holds them to the hardware's rules. Empty after a finding.
-std::optional<BoxCopy> read_operands(Step& step, int lane, bool is_store) {
+std::optional<BoxCopy> read_operands(Step& step, int lane, bool is_store, bool by_rows) {
   const auto fail = [&](Finding finding, const std::string& message) {
     step.fail(finding, lane_bit(lane), message);
     return std::nullopt;
@@ -124,19 +128,27 @@ std::optional<BoxCopy> read_operands(Step& step, int lane, bool is_store) {
   if (bytes == nullptr) return std::nullopt;
   const std::optional<TensorMapSpec> tensor = decode_tensor_map(bytes);
   if (!tensor) return fail(Finding::invalid_operand, "the operand is not a tensor map");
-  const int rank = static_cast<int>(step.input_count()) - kFirstCoordinate;
+  const int coordinates = static_cast<int>(step.input_count()) - kFirstCoordinate;
+  const int rank = by_rows ? 2 : coordinates;
   if (tensor->rank != rank) {
     return fail(Finding::invalid_operand,
                 absl::StrCat("a copy of rank ", rank, " with a tensor map of rank ", tensor->rank));
   }
 
   BoxCopy copy{.tensor = *tensor, .shared_address = step.input(kSharedAddress)[lane]};
-  for (int axis = 0; axis < rank; ++axis) {
+  for (int axis = 0; axis < coordinates; ++axis) {
     copy.origin[axis] = sign_extend(step.input(kFirstCoordinate + axis)[lane], 32);
     if (is_store && copy.origin[axis] < 0) {
       return fail(Finding::invalid_operand,
                   absl::StrCat("a tensor store at the negative coordinate ", copy.origin[axis]));
     }
+  }
+  if (by_rows) {
+    if (tensor->box[1] != 1) {
+      return fail(Finding::invalid_operand, "a gather or scatter needs a box of one row");
+    }
+    copy.rows.assign(copy.origin.begin() + 1, copy.origin.end());
+    copy.tensor.box[1] = kGatheredRows;
   }
   if (copy.shared_address % kSharedAlignment != 0) {
     return fail(Finding::misaligned, "a tensor copy's shared address must be aligned to 128 bytes");
@@ -153,12 +165,21 @@ std::optional<BoxCopy> read_operands(Step& step, int lane, bool is_store) {
   return copy;
 }
 
-void load_boxes(Step& step, Space space, bool multicasts) {
+struct LoadMode {
+  Space space = Space::shared;
+  bool multicasts = false;
+  bool may_signal_peer = false;
+  bool by_rows = false;
+};
+
+void load_boxes(Step& step, const LoadMode& mode) {
+  const Space space = mode.space;
   for (int lane : step.lanes()) {
-    const std::optional<BoxCopy> copy = read_operands(step, lane, /*is_store=*/false);
+    const std::optional<BoxCopy> copy = read_operands(step, lane, /*is_store=*/false, mode.by_rows);
     if (!copy) return;
     BulkLoad load{space, copy->shared_address, step.input(kBarrierAddress)[lane], copy->bytes()};
-    if (multicasts) load.multicast_mask = step.input(kMulticastMask)[lane];
+    load.may_signal_peer = mode.may_signal_peer;
+    if (mode.multicasts) load.multicast_mask = step.input(kMulticastMask)[lane];
     load_in_bulk(step, lane, load, [&](uint64_t start, AgentId agent) {
       const Access read = access_by(step, lane_bit(lane), AccessKind::read, agent, Proxy::async);
       const Access write = access_by(step, lane_bit(lane), AccessKind::write, agent, Proxy::async);
@@ -177,9 +198,9 @@ void load_boxes(Step& step, Space space, bool multicasts) {
 }
 
 // Without `reductions`, the store is a plain one.
-void store_boxes(Step& step, const std::vector<Reduction>& reductions) {
+void store_boxes(Step& step, const std::vector<Reduction>& reductions, bool by_rows) {
   for (int lane : step.lanes()) {
-    const std::optional<BoxCopy> copy = read_operands(step, lane, /*is_store=*/true);
+    const std::optional<BoxCopy> copy = read_operands(step, lane, /*is_store=*/true, by_rows);
     if (!copy) return;
     Merge merge;
     for (const auto& [kind, element_bytes, candidate] : reductions) {
@@ -201,9 +222,13 @@ void store_boxes(Step& step, const std::vector<Reduction>& reductions) {
 }
 
 // Returns the number of registers in the tensor operand: the map and the coordinates.
-absl::StatusOr<int> take_tensor_size(Statement& statement) {
+absl::StatusOr<int> take_tensor_size(const Chip& chip, Statement& statement, bool by_rows) {
   const std::optional<int> dimensions = statement.take_one_of({"1d", "2d", "3d", "4d", "5d"});
   if (!dimensions) return not_modelled(statement.opcode);
+  if (by_rows) {
+    if (chip.version < 100 || *dimensions != 1) return chip_lacks(chip, statement.opcode);
+    return 2 + kGatheredRows;
+  }
   statement.take("tile");
   return *dimensions + 2;
 }
@@ -211,7 +236,6 @@ absl::StatusOr<int> take_tensor_size(Statement& statement) {
 }  // namespace
 
 absl::Status decode_tensor_copy(Builder& builder, Statement& statement) {
-  KILN_ASSIGN_OR_RETURN(const int tensor_size, take_tensor_size(statement));
   const Space to = statement.take_space();
   const Space from = statement.take_space();
   const bool reduces = statement.family == "cp.reduce.async.bulk.tensor";
@@ -220,6 +244,15 @@ absl::Status decode_tensor_copy(Builder& builder, Statement& statement) {
   if (!(is_store && statement.take("bulk_group")) &&
       !(is_load && statement.take("mbarrier::complete_tx::bytes"))) {
     return not_modelled(statement.opcode);
+  }
+  const Chip& chip = builder.chip();
+  const bool by_rows = !reduces && statement.take(is_load ? "tile::gather4" : "tile::scatter4");
+  KILN_ASSIGN_OR_RETURN(const int tensor_size, take_tensor_size(chip, statement, by_rows));
+  const std::optional<int> group =
+      is_load ? statement.take_one_of({"cta_group::1", "cta_group::2"}) : std::nullopt;
+  // sm120 has only the gather into its own shared memory.
+  if ((group || (by_rows && to != Space::shared)) && !has_tensor_memory(chip)) {
+    return chip_lacks(chip, statement.opcode);
   }
   const std::optional<Register> mask = take_multicast(statement);
   if (mask && to != Space::cluster) return statement.malformed("needs .shared::cluster");
@@ -232,20 +265,22 @@ absl::Status decode_tensor_copy(Builder& builder, Statement& statement) {
   const Registers& coordinates = statement.operands[tensor].registers;
   inputs.insert(inputs.end(), coordinates.begin() + 1, coordinates.end());
   if (is_load) {
-    builder.emit({}, inputs, [to, mask](Step& step) { load_boxes(step, to, mask.has_value()); });
+    const LoadMode mode{to, mask.has_value(), group == 1, by_rows};
+    builder.emit({}, inputs, [mode](Step& step) { load_boxes(step, mode); });
     return absl::OkStatus();
   }
   std::vector<Reduction> reductions;
   if (reduces) {
     KILN_ASSIGN_OR_RETURN(reductions, take_reductions(statement));
   }
-  builder.emit({}, inputs, [reductions](Step& step) { store_boxes(step, reductions); });
+  builder.emit({}, inputs, [=](Step& step) { store_boxes(step, reductions, by_rows); });
   return absl::OkStatus();
 }
 
 // There are no caches here to fill.
 absl::Status decode_tensor_prefetch(Builder& builder, Statement& statement) {
-  KILN_ASSIGN_OR_RETURN(const int tensor_size, take_tensor_size(statement));
+  KILN_ASSIGN_OR_RETURN(const int tensor_size, take_tensor_size(builder.chip(), statement,
+                                                                statement.take("tile::gather4")));
   statement.take_cache_hint();
   if (!statement.take("L2") || !statement.take("global")) return not_modelled(statement.opcode);
   emit_nothing(builder);

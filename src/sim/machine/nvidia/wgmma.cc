@@ -1,14 +1,12 @@
 // wgmma: a warpgroup's asynchronous matrix multiply (section 9.7.15). Each of its four warps
 // computes its own 16 rows when it gets there.
-#include <cstring>
-
 #include <absl/strings/str_cat.h>
 
 #include "sim/machine/async_queue.h"
 #include "sim/machine/memory.h"
 #include "sim/machine/nvidia/families.h"
 #include "sim/machine/nvidia/fragments.h"
-#include "sim/machine/nvidia/tensor_map.h"
+#include "sim/machine/nvidia/matrix_layout.h"
 #include "status_macros.h"
 
 namespace kiln::sim::nvidia {
@@ -26,72 +24,15 @@ struct TensorCores : QueueUnit {
   std::vector<Time> last_fence;  // for each warp
 };
 
-// Section 9.7.15.5.1.2.2.
-struct Descriptor {
-  explicit Descriptor(uint64_t bits)
-      : start(bit_field(bits, 0, 14) * kChunkBytes),
-        leading_offset(bit_field(bits, 16, 14) * kChunkBytes),
-        stride_offset(bit_field(bits, 32, 14) * kChunkBytes),
-        base_offset(bit_field(bits, 49, 3)),
-        swizzle_bytes(kSwizzles[bit_field(bits, 62, 2)]) {}
-
-  // The canonical layouts of section 9.7.15.5.1.2.1.3. A matrix is a set of lines, one for each row
-  // if it is K-major and one for each k if not. Returns the address of one chunk of a line.
-  uint64_t chunk_address(int line, int chunk, bool k_major) const {
-    constexpr int kLinesPerAtom = 8;
-    const int chunks_per_atom = swizzle_bytes == 0 ? 1 : swizzle_bytes / kChunkBytes;
-    uint64_t next_lines = stride_offset;
-    uint64_t next_chunks = leading_offset;
-    if (!k_major && swizzle_bytes == 0) std::swap(next_lines, next_chunks);
-    const int in_atom = line % kLinesPerAtom * chunks_per_atom + chunk % chunks_per_atom;
-    return swizzle(start + line / kLinesPerAtom * next_lines +
-                       chunk / chunks_per_atom * next_chunks + in_atom * kChunkBytes,
-                   swizzle_bytes);
-  }
-
-  static constexpr int kSwizzles[] = {0, 128, 64, 32};
-
-  uint64_t start;
-  uint64_t leading_offset;
-  uint64_t stride_offset;
-  uint64_t base_offset;
-  int swizzle_bytes;
-};
-
-struct SharedOperand {
-  ElementType type;
-  int rows = 0;
-  bool k_major = true;
-};
-
 // Reads all of an operand, as any warp of the group may, and returns `count` rows from `first` on.
+// Section 9.7.15.5.1.2.2 has the descriptor's fields.
 Matrix read_shared(Step& step, const SharedOperand& operand, size_t input, const Access& access,
                    int first, int count) {
-  const Descriptor descriptor(step.uniform_input(input));
-  const int depth = kDepthBits / operand.type.bits;
-  Matrix matrix(count, depth);
-  if (descriptor.base_offset != 0) step.refuse("a matrix descriptor with a base offset");
-  const int element_bytes = operand.type.bits / 8;
-  const int per_chunk = kChunkBytes / element_bytes;
-  const int lines = operand.k_major ? operand.rows : depth;
-  const int chunks = (operand.k_major ? depth : operand.rows) / per_chunk;
-  for (int line = 0; line < lines; ++line) {
-    for (int chunk = 0; chunk < chunks; ++chunk) {
-      const uint64_t address = descriptor.chunk_address(line, chunk, operand.k_major);
-      const uint8_t* data = touch(step, {Space::shared, address, kChunkBytes}, access);
-      if (data == nullptr) return matrix;
-      for (int index = 0; index < per_chunk; ++index) {
-        Coordinate at{.row = line, .column = chunk * per_chunk + index};
-        if (!operand.k_major) std::swap(at.row, at.column);
-        at.row -= first;
-        if (at.row < 0 || at.row >= count) continue;
-        uint32_t bits = 0;
-        std::memcpy(&bits, data + index * element_bytes, element_bytes);
-        matrix[at] = operand.type.decode(bits);
-      }
-    }
-  }
-  return matrix;
+  constexpr int kSwizzles[] = {0, 128, 64, 32};
+  const uint64_t descriptor = step.uniform_input(input);
+  if (bit_field(descriptor, 49, 3) != 0) step.refuse("a matrix descriptor with a base offset");
+  const MatrixLayout layout(descriptor, kSwizzles[bit_field(descriptor, 62, 2)]);
+  return read_operand(step, step.block, layout, operand, access, first, count);
 }
 
 bool converge_warpgroup(Step& step) {
@@ -188,8 +129,8 @@ absl::Status decode_wgmma(Builder& builder, Statement& statement) {
   if (form.a.bits < 8) return not_modelled(statement.opcode);
 
   Multiply multiply{.d = accumulator_fragment(form.d, kRowsPerWarp, form.n),
-                    .a = {form.a, kRows},
-                    .b = {form.b, form.n}};
+                    .a = {form.a, kRows, form.k},
+                    .b = {form.b, form.n, form.k}};
   std::vector<int> sizes = {multiply.d.registers, 1, 1, 1};
   if (statement.operands.size() > 1 && statement.operands[1].registers.size() > 1) {
     multiply.a_in_registers = operand_fragment(form.a, kRowsPerWarp, form.k);
