@@ -207,6 +207,7 @@ void split(Function& function, const std::vector<Role>& roles, const PartitionAt
     walk(*builder.region(), [&](Op* copy) {
       if (std::ranges::count(role.ops, *original++) != 0) slice.add(copy);
     });
+    for (Op* wait : find_ops(*builder.region(), OpKind::gdc_wait)) slice.add(wait);
     slice.erase_rest(*builder.region());
   }
   Slice rest(partitions);
@@ -238,6 +239,8 @@ absl::Status specialize_warps(Function& function, const Target& target) {
     return absl::OkStatus();
   }
 
+  // The producer waits for the previous kernel itself, where the program does.
+  for (Op* wait : find_ops(function.body(), OpKind::gdc_wait)) slice.add(wait);
   const char* objection = objection_to(slice, function, target);
   if (!objection && !rings_fit(channels, function, target)) {
     objection = "its rings would not fit beside the other buffers";

@@ -61,7 +61,10 @@ Op* guard_loop(Function& function, Op* loop) {
 const char* run_ahead_objection(const Slice& slice, const Region& scope,
                                 const AliasAnalysis& aliases) {
   Roots clobbered = 0;
-  for (Op* op : scope.ops()) clobbered |= aliases.clobbered_by(op);
+  walk(scope, [&](Op* op) {
+    const bool runs_with_them = op->kind == OpKind::gdc_wait && slice.contains(op);
+    if (op->regions.empty() && !runs_with_them) clobbered |= aliases.clobbered_by(op);
+  });
   const char* objection = nullptr;
   walk(scope, [&](const Op* op) {
     if (!slice.contains(op)) return;

@@ -107,6 +107,30 @@ TEST(Exits, AReturnLeavesEveryLoopAndOnlyItsOwnProgram) {
   });
 }
 
+TEST(Exits, SkipAndEndTheTripsOfAMatmul) {
+  const Array as = random_integers({64, 192}, 0);
+  const Array bs = random_integers({192, 32}, 1);
+  // Trips 0, 2 and 3.
+  const Array used = tabulate(
+      64, 192, [&](int row, int at) { return at / 32 == 1 || at >= 128 ? 0 : as.at({row, at}); });
+  run_probe([&](Probe& probe) {
+    const auto lhs = tl::make_tensor_descriptor(probe.pointer_to(as, tl::float16), {64, 192},
+                                                {192, 1}, {64, 32});
+    const Tile b = probe.pointer_to(bs, tl::float16);
+    const Tile skipped = probe.argument(32);
+    for (bool breaks : {true, false}) {
+      Tile sum = tl::zeros({64, 32}, tl::float32);
+      for (const Tile& at : tl::range(0, breaks ? 192 : 128, 32)) {
+        const Tile a = lhs.load({0, at});
+        tl::continue_if(at == skipped);
+        sum += tl::dot(a, load_dense(b + at * 32, {32, 32}));
+        if (breaks) tl::break_if(at == 3 * skipped);
+      }
+      probe.expect(sum, product(used, bs));
+    }
+  });
+}
+
 struct NamedOptions {
   const char* name;
   tl::RangeOptions options;
@@ -179,26 +203,28 @@ TEST_P(EachOption, KeepsALoopReadingItsOwnStores) {
   });
 }
 
-std::string assembly_of_loop(tl::RangeOptions options) {
+CompiledKernel compile_loop(tl::RangeOptions options) {
   const auto loop = kernel("loop", [&](tl::Ptr<float> out, tl::I32 count, tl::F32 power) {
     for (const Tile& at : tl::range(count, options)) {
       tl::atomic_add(out + at, tl::exp2(power), {.sem = tl::Semantic::relaxed});
     }
   });
-  return must(loop.compile("sm90", nullptr, 7, 1.0)).assembly();
+  return must(loop.compile("sm90", nullptr, 7, 1.0));
 }
 
-TEST(LoopOptions, ShowInTheAssembly) {
-  const auto is_in_loop = [](const std::string& assembly) {
-    const size_t exponential = assembly.find("ex2.approx");
-    const size_t branch = assembly.find("bra", assembly.find("atom."));
-    const size_t label = assembly.find('$', branch);
-    return assembly.find(assembly.substr(label, assembly.find(';', label) - label) + ":") <
-           exponential;
+TEST(LoopOptions, DisableLicmLeavesInvariantWorkInTheLoopThatTheBackEndGets) {
+  const auto is_in_loop = [](const CompiledKernel& compiled) {
+    const auto stages = must(compiled.stages());
+    const std::string& text =
+        std::ranges::find(stages, "llvm-optimized", &CompiledKernel::Stage::name)->text;
+    return text.find(" = phi ") < text.find("ex2.approx");
   };
-  EXPECT_FALSE(is_in_loop(assembly_of_loop({})));
-  EXPECT_TRUE(is_in_loop(assembly_of_loop({.disable_licm = true})));
-  const std::string unrolled = assembly_of_loop({.loop_unroll_factor = 4});
+  EXPECT_FALSE(is_in_loop(compile_loop({})));
+  EXPECT_TRUE(is_in_loop(compile_loop({.disable_licm = true})));
+}
+
+TEST(LoopOptions, UnrollingRepeatsTheBodyAndLeavesALoopForTheRest) {
+  const std::string unrolled = compile_loop({.loop_unroll_factor = 4}).assembly();
   int atomics = 0;
   for (size_t at = 0; (at = unrolled.find("atom.", at + 1)) != std::string::npos;) ++atomics;
   EXPECT_EQ(atomics, 4 + 1);

@@ -227,6 +227,28 @@ TEST(DependentLaunches, SeeTheStoresOfTheKernelBefore) {
   EXPECT_TRUE(holds(buffers[0], map(start, [](double x) { return x + 20; })));
 }
 
+TEST(DependentLaunches, MakeAProducerWarpWaitToo) {
+  const auto square = kernel("square", {.launch_pdl = true},
+                             [](tl::Ptr<const Float16> x, tl::Ptr<float> out, tl::I32 depth) {
+                               cuda::gdc_wait();
+                               const auto blocks =
+                                   tl::make_tensor_descriptor(x, {64, depth}, {depth, 1}, {64, 64});
+                               Tile sum = tl::zeros({64, 64}, tl::float32);
+                               for (const Tile& at : tl::range(0, depth, 64))
+                                 sum += tl::dot(blocks.load({0, at}), blocks.load({0, at}).T());
+                               store_dense(out, sum);
+                             });
+  const CompiledKernel compiled = must(square.compile("sm90", nullptr, nullptr, 256));
+  EXPECT_GT(compiled.threads(), 4 * 32);
+  EXPECT_NE(compiled.assembly().find("griddepcontrol.wait"),
+            compiled.assembly().rfind("griddepcontrol.wait"));
+  if (!is_nvidia()) return;
+  const Array xs = random_integers({64, 256}, 0);
+  const auto out = sentinels<float>(64 * 64);
+  ASSERT_OK(square.launch(device(), 1, upload<Float16>(xs), out, 256));
+  EXPECT_TRUE(holds(out, product(xs, transposed(xs))));
+}
+
 // What a launch writes to standard output.
 template <class Body>
 std::string printed_by(const Grid& grid, Body body) {

@@ -69,6 +69,18 @@ TEST_F(Embedding, UsesTheCallersContextStreamAndPointers) {
   EXPECT_EQ(std::exchange(fake_cuda::current_context(), nullptr), fake_cuda::context_of(2));
 }
 
+TEST_F(Embedding, OverlapsADependentLaunchOnlyOnAChipThatCan) {
+  const auto dependent =
+      kernel("dependent", {.launch_pdl = true}, [](tl::Ptr<int> out) { tl::store(out, 1); });
+  EXPECT_THAT(dependent.launch(gpu_, 1, out_), kOk);
+  EXPECT_TRUE(state().last_launch.overlaps);
+  EXPECT_THAT(fill().launch(gpu_, 1, out_, 1), kOk);
+  EXPECT_FALSE(state().last_launch.overlaps);
+  const Device ampere = must(Device::open("cuda:1"));
+  EXPECT_THAT(dependent.launch(ampere, 1, must(ampere.allocate<int>(1))), kOk);
+  EXPECT_FALSE(state().last_launch.overlaps);
+}
+
 TEST_F(Embedding, LoadsOneKernelOnEachOfSeveralGpus) {
   EXPECT_THAT(Device::available(), ElementsAre("cuda:0", "cuda:1", "cuda:2", "cpu"));
   const auto shared = fill();
