@@ -126,8 +126,7 @@ Conflict Accesses::conflict(const Access& earlier, const Access& later) const {
     // Both are the producer's, so their channel does not order them.
     if (earlier.op->kind == OpKind::tmem_store && later.op->kind == OpKind::tmem_mma)
       return Conflict::across_threads;
-    const bool same_ring =
-        earlier.channel && earlier.channel == later.channel && later.op->kind != OpKind::channel;
+    const bool same_ring = earlier.channel && earlier.channel == later.channel;
     return when(!same_ring && earlier.begin < later.end && later.begin < earlier.end);
   }
   if (commute(earlier.op, later.op)) return Conflict::none;

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "ir/builder.h"
+#include "ir/explicit.h"
 #include "ir/queries.h"
 #include "passes/accesses.h"
 #include "passes/passes.h"
@@ -75,6 +76,9 @@ class BarrierInserter {
   void run() {
     for (Op* channel : find_ops(function_.body(), OpKind::channel)) synchronize_steps(channel);
     visit_to_the_end(function_.body());
+    for (Op* channel : find_ops(function_.body(), OpKind::channel)) {
+      if (channel->attr<ChannelAttr>().multicast != 0) drain(channel);
+    }
   }
 
  private:
@@ -97,19 +101,29 @@ class BarrierInserter {
     }
   }
 
+  // No block may end while the others still release its slots, so its producer takes each once
+  // more.
+  void drain(Op* channel) {
+    const auto& steps = channel->result()->uses;
+    const Op* acquire = std::ranges::find(steps, OpKind::acquire, [](const Use& use) {
+                          return use.user->kind;
+                        })->user;
+    const Region* partition = partition_of(acquire->parent);
+    if (channel->parent != &function_.body()) {
+      channel->move_before(function_.body().first);
+      for (const Value* buffer : channel->operands()) buffer->op->move_before(channel);
+    }
+    Builder end = Builder::before(function_, (partition ? partition : &function_.body())->last);
+    end.location = acquire->location;
+    Builder body = end.inside(end.for_loop(end.int32(channel_depth(channel)), {})->regions[0]);
+    ValueMap unused;
+    body.clone(acquire, unused);
+    body.effect(OpKind::commit, {channel->result(), body.boolean(true)});
+  }
+
   void visit_to_the_end(const Region& region) {
     Debts debts;
     visit(region, debts);
-    const auto reaches_other_blocks = [](const Op* channel) {
-      return channel->attr<ChannelAttr>().multicast != 0;
-    };
-    const bool is_partitioned = !find_ops(region, OpKind::partitions).empty();
-    if (!is_partitioned && !find_ops(region, OpKind::release).empty() &&
-        std::ranges::any_of(find_ops(function_.body(), OpKind::channel), reaches_other_blocks)) {
-      // No block may end while the others still release its slots.
-      Builder::before(function_, region.last)
-          .effect(OpKind::cluster_barrier, {}, RelaxedAttr{true});
-    }
     // Shared memory goes to another block when this one ends.
     const auto in_flight = std::ranges::find_if(debts, [](const auto& entry) {
       const Debt& debt = entry.second;
@@ -184,7 +198,10 @@ class BarrierInserter {
       Debt& total = owed[static_cast<int>(debt.access.space)];
       const Op* earlier = debt.access.op;
       if (op->kind == OpKind::acquire && earlier->kind == OpKind::release) {
-        total.barrier |= debt.barrier && earlier->operand(0) == op->operand(0);
+        // In a ring with more slots, a wait's barrier has passed since this one's release.
+        const Op* ring = op->operand(0)->op;
+        total.barrier |=
+            debt.barrier && earlier->operand(0)->op == ring && channel_depth(ring) == 1;
       }
       for (const Access& access : accesses) {
         const Conflict conflict = accesses_.conflict(debt.access, access);

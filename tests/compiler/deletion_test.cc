@@ -30,8 +30,7 @@ struct Subject {
   std::vector<Argument> arguments;
   bool use_copy_engine = true;
   Edits edits;
-  // The instructions that the compiler is known to emit without need.
-  size_t redundant = 0;
+  const char* deleted = R"(barrier\.cta|barrier\.cluster|bar\.|wait[._]|fence[.;])";
 };
 void PrintTo(const Subject& subject, std::ostream* out) { *out << subject.name; }
 
@@ -42,15 +41,24 @@ std::vector<Subject> subjects() {
   const std::vector<Argument> matmul = {
       {kRows * kDepth * 2}, {64 * kDepth * 2}, {kRows * 64 * 4}, {0, kRows}, {0, kDepth}};
   const std::vector<Argument> rows = {{3 * 512 * 4}, {3 * 512 * 4}, {0, 3}};
+  const std::vector<Argument> larger_matmul = {{2 * kRows * kDepth * 2},
+                                               {128 * kDepth * 2},
+                                               {2 * kRows * 128 * 4},
+                                               {0, 2 * kRows},
+                                               {0, kDepth}};
+  const Edits larger_tiles = {{"64x64x", "128x128x"},
+                              {"64x32x", "128x32x"},
+                              {"32x64x", "32x128x"},
+                              {"constant 64", "constant 128"}};
   const Edits one_tile = {{"div %m, %block", "constant 1"}};
   return {
-      // The last wait for the stores is followed by a warp's barrier, and then only by the exit.
-      {"descriptors_sm90", "matmul", "sm90", matmul, true, {}, 1},
+      {"descriptors_sm90", "matmul", "sm90", matmul},
       {"pointers_sm90", "matmul", "sm90", matmul, false, one_tile},
       {"pointers_sm80", "matmul", "sm80", matmul, false, one_tile},
-      // Each tile starts with a barrier, although its first copies go to slots that are free.
-      {"persistent_pointers_sm90", "matmul", "sm90", matmul, false, {}, 1},
-      {"persistent_pointers_sm80", "matmul", "sm80", matmul, false, {}, 1},
+      {"persistent_pointers_sm90", "matmul", "sm90", matmul, false},
+      {"persistent_pointers_sm80", "matmul", "sm80", matmul, false},
+      {"descriptors_sm100", "matmul", "sm100", larger_matmul, true, larger_tiles,
+       R"(wait[._:]|tcgen05\.commit)"},
       {"reduction_sm90", "row_sums", "sm90", rows},
       {"reduction_sm80", "row_sums", "sm80", rows},
   };
@@ -115,8 +123,8 @@ INSTANTIATE_TEST_SUITE_P(, Deletion, testing::ValuesIn(subjects()),
                          testing::PrintToStringParamName());
 
 TEST_P(Deletion, OfAnyBarrierWaitOrFenceIsFlagged) {
-  const std::regex synchronises(
-      R"( call .*(barrier\.cta|barrier\.cluster|bar\.|wait[._]|fence[.;]))", std::regex::optimize);
+  const std::regex synchronises(absl::StrCat(" call .*(", GetParam().deleted, ")"),
+                                std::regex::optimize);
   const std::regex assembly(R"re((asm[a-z ]*)"[^"]*")re");
   const std::regex finding("race|missing|unwritten|deadlock|unfinished|divergence|invalid operand");
   ASSERT_EQ(simulate(lines_), absl::OkStatus());
@@ -140,10 +148,9 @@ TEST_P(Deletion, OfAnyBarrierWaitOrFenceIsFlagged) {
       EXPECT_TRUE(std::regex_search(std::string(status.message()), finding)) << line << status;
     }
   }
-  EXPECT_LE(unflagged.size(), GetParam().redundant) << absl::StrJoin(unflagged, "\n");
+  EXPECT_TRUE(unflagged.empty()) << absl::StrJoin(unflagged, "\n");
   EXPECT_GE(deletions, 2);
   RecordProperty("deletions", deletions);
-  RecordProperty("unflagged", absl::StrJoin(unflagged, "\n"));
 }
 
 }  // namespace

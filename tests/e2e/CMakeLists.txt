@@ -1,6 +1,6 @@
 # One suite on the public API, run on the interpreter, on each simulator and on a GPU.
 
-set(simulated_targets sm90 sm80 gfx90a gfx942 gfx950 gfx1100 gfx1201 gfx1250)
+set(simulated_targets sm90 sm80 sm100 gfx90a gfx942 gfx950 gfx1100 gfx1201 gfx1250)
 
 # The tables are embedded, so that the executable runs wherever it is copied.
 foreach(table promotion philox fp16_to_fp8 fp8_to_fp16)
@@ -52,7 +52,7 @@ foreach(target sm90 gfx1250)
 endforeach()
 
 # Races between partitions and blocks show only in some interleavings.
-foreach(target sm90)
+foreach(target sm90 sm100)
   foreach(seed 1 2 3)
     add_test(NAME e2e.seed.${target}.${seed} COMMAND kiln_e2e_tests --gtest_brief=1 --seed=${seed}
       --gtest_filter=*Cluster*:*ChainedDots*:ConsecutiveLoops*:Promotion*:*Attention*:*Pipelin*)

@@ -1,8 +1,9 @@
 // Tensor memory, and the rest of what Blackwell adds besides its matrix instructions.
 #include "blackwell.h"
-#include "sim/machine/bits.h"
 
 #include <absl/strings/str_cat.h>
+
+#include "sim/machine/bits.h"
 
 namespace kiln::sim::blackwell {
 namespace {

@@ -78,7 +78,7 @@ class Tma {
   void copy_in(const ir::Op& op);
   void copy_out(const ir::Op& op);
   void copy_out_by_warps(const ir::Op& op);
-  void wait_for_copies_out(ir::Space space);
+  void wait_for_copies_out(const ir::Op& op);
 
  private:
   enum class Signal : uint8_t { full, empty };

@@ -4,6 +4,7 @@
 #include <llvm/ADT/SmallPtrSet.h>
 #include <llvm/IR/IntrinsicsNVPTX.h>
 
+#include "ir/carry.h"
 #include "ir/queries.h"
 #include "ir/warp_boxes.h"
 #include "targets/common/lower.h"
@@ -131,10 +132,13 @@ void Tma::copy_out_by_warps(const ir::Op& op) {
 }
 
 // A thread waits for its own copies, and most have none. The other lanes then wait for it.
-void Tma::wait_for_copies_out(ir::Space space) {
+void Tma::wait_for_copies_out(const ir::Op& op) {
+  const ir::Space space = op.attr<ir::SpaceAttr>().space;
   Ptx(emitter_).run(space == ir::Space::shared ? "cp.async.bulk.wait_group.read 0;"
                                                : "cp.async.bulk.wait_group 0;");
-  if (!emitter_.partition.is_one_thread) synchronize_warp(emitter_);
+  const bool ends_kernel = op.next == op.parent->last && !ir::has_carries(op.parent_op());
+  if (!emitter_.partition.is_one_thread && !ends_kernel && op.next->kind != ir::OpKind::barrier)
+    synchronize_warp(emitter_);
 }
 
 }  // namespace kiln::targets::nvidia

@@ -207,7 +207,7 @@ class Nvidia : public Vendor {
       case OpKind::tmem_mma:
       case OpKind::tmem_free: return tensor_memory_.emit(op);
       case OpKind::turn: return lower_turn(emitter_, op);
-      case OpKind::copy_out_wait: return tma_.wait_for_copies_out(op.attr<ir::SpaceAttr>().space);
+      case OpKind::copy_out_wait: return tma_.wait_for_copies_out(op);
       case OpKind::intrinsic: return lower_intrinsic(emitter_, op);
       case OpKind::tensor_map: return emitter_.bind(op.result(), {tma_.address_of_map(op)});
       case OpKind::mma_async: return lower_mma_async(emitter_, op);
