@@ -122,7 +122,9 @@ struct Chip {
     return {device.target(), device.multiprocessors()};
   }
   // One block with a producer of its own fills a multiprocessor, and blocks form clusters.
-  bool specializes() const { return target == "sm90" || target == "sm100" || target == "sm103"; }
+  bool specializes() const { return target == "sm90" || has_tensor_memory(); }
+  // Its matrix unit takes 128 rows at a time.
+  bool has_tensor_memory() const { return target == "sm100" || target == "sm103"; }
 };
 
 inline absl::Status invalid(const char* kernel, const char* problem) {

@@ -39,6 +39,7 @@ MatmulConfig choose_for_hopper(const Chip& chip, const MatmulProblem& problem) {
   double least = std::numeric_limits<double>::infinity();
   for (const auto& [block_m, blocks] : {std::pair(256, 2), {128, 1}, {64, 1}}) {
     const int rows = block_m / blocks;
+    if (rows < 128 && chip.has_tensor_memory()) continue;
     for (int block_n = 256; block_n >= (blocks > 1 ? 128 : 32); block_n -= 16) {
       const int stages = std::min(kRingBytes / ((rows + block_n) * kLineBytes), kMostStages);
       const MatmulConfig config{
@@ -94,7 +95,10 @@ MatmulConfig choose_quantized_config(const Chip& chip, const MatmulProblem& prob
   const int block_m = std::clamp<int>(std::bit_ceil(unsigned(problem.m)),
                                       chip.specializes() ? 8 : 16, chip.specializes() ? 128 : 32);
   MatmulConfig config{{4, 2}, block_m, 64, QuantizedMatrix::kGroup};
-  if (chip.specializes()) config = {{4, 3}, block_m, 64, block_m <= 64 ? 256 : 128};
+  if (chip.has_tensor_memory())
+    config = {{8, 3}, std::max(block_m, 16), 128, QuantizedMatrix::kGroup};
+  else if (chip.specializes())
+    config = {{4, 3}, block_m, 64, block_m <= 64 ? 256 : 128};
   config.splits = choose_splits(chip, problem, config);
   return config;
 }

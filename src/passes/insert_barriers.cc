@@ -165,6 +165,7 @@ class BarrierInserter {
       debts = after_trip;
       visit(*loop->regions[1], after_trip);
     } while (merge(at_top, after_trip));
+    if (loop->kind == OpKind::for_ && constant_integer(loop->operand(0)) > 0) debts = after_trip;
   }
 
   void visit_op(Op* op, Debts& debts) {

@@ -50,13 +50,15 @@ std::vector<Subject> subjects() {
                               {"64x32x", "128x32x"},
                               {"32x64x", "32x128x"},
                               {"constant 64", "constant 128"}};
+  // Without this, the stores need a barrier for a launch with no trips and tiles that overlap.
+  const Edits known_trips = {{"div %k, %block_k", "constant 7"}};
   const Edits one_tile = {{"div %m, %block", "constant 1"}};
   return {
       {"descriptors_sm90", "matmul", "sm90", matmul},
       {"pointers_sm90", "matmul", "sm90", matmul, false, one_tile},
       {"pointers_sm80", "matmul", "sm80", matmul, false, one_tile},
-      {"persistent_pointers_sm90", "matmul", "sm90", matmul, false},
-      {"persistent_pointers_sm80", "matmul", "sm80", matmul, false},
+      {"persistent_pointers_sm90", "matmul", "sm90", matmul, false, known_trips},
+      {"persistent_pointers_sm80", "matmul", "sm80", matmul, false, known_trips},
       {"descriptors_sm100", "matmul", "sm100", larger_matmul, true, larger_tiles,
        R"(wait[._:]|tcgen05\.commit)"},
       {"reduction_sm90", "row_sums", "sm90", rows},
