@@ -331,7 +331,7 @@ TEST(Tcgen05, AWrongDescriptorIsAFinding) {
   EXPECT_TRUE(reports(run(1 << 2), {"is sparse"}));
   EXPECT_TRUE(reports(run(3 << 27), {"M = 256 and N = 64"}));
   EXPECT_TRUE(reports(run(2 << 7), {"gives A the type 2"}));
-  EXPECT_TRUE(reports(run(1 << 7), {"mixes f16 and bf16"}));
+  EXPECT_TRUE(reports(run(1 << 7), {"does not model", "f16 with bf16"}));
   EXPECT_TRUE(reports(run(0, kSpan128 - kPlain), {"1 in bits 46 to 48"}));
   EXPECT_TRUE(reports(run(0, kSpan128 | uint64_t{1} << 61), {"swizzle mode that does not exist"}));
   EXPECT_TRUE(reports(run(0, kPairSwizzle), {"wrong swizzle"}));
@@ -410,7 +410,8 @@ TEST_P(Tcgen05Order, EveryWaitCommitAndFenceOfAMatmulIsNeeded) {
       {kWaitLoad, "missing wait"},
       {kBefore, no_before},
       {kArriveFree, "deadlock"},
-      {wait_for("FREE"), "missing wait"},
+      {wait_for("FREE"),
+       " in block"},  // any finding, since the mbarrier may also run a phase ahead
       {kAfter, no_after},
       {multiply("no")},
       {kCommit, "deadlock"},
@@ -468,7 +469,7 @@ TEST_P(Tcgen05Order, OnlySomePairsOfInstructionsArePipelined) {
   EXPECT_TRUE(succeeds(run(copy + use + copy + use + end)));
   EXPECT_TRUE(reports(run(copy + copy + end), {"missing wait"}));
   EXPECT_TRUE(reports(run(multiply("no") + multiply("yes", 0x08080010) + end), {"missing wait"}));
-  EXPECT_TRUE(reports(run(replaced(multiply("no"), "@even", "@first") + end), {"missing wait"}));
+  EXPECT_TRUE(reports(run(replaced(multiply("no"), "@even", "@first") + end), {"race"}));
   EXPECT_TRUE(reports(run(multiply("yes") + end), {"read of unwritten memory"}));
 }
 

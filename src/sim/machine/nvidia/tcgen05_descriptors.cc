@@ -113,7 +113,9 @@ absl::Status check_shape(const MultiplyVariant& variant, const MultiplyDescripti
 // Tables 51, 54 and 57, and section 9.7.16.10.7.2.
 absl::Status check_operands(const MultiplyVariant& variant, const MultiplyDescription& form) {
   if (variant.kind == MultiplyKind::f16) {
-    KILN_RETURN_IF_ERROR(require(form.a.type.format == form.b.type.format, "mixes f16 and bf16"));
+    if (form.a.type.format != form.b.type.format) {
+      return absl::UnimplementedError("products of f16 with bf16");
+    }
     KILN_RETURN_IF_ERROR(
         require(form.d.bits == 32 || form.a.type.format == &kHalf, "sums products of bf16 in f16"));
   }
