@@ -48,7 +48,9 @@ AttentionConfig choose_forward(const Chip& chip, const AttentionShape& shape,
 
 AttentionConfig choose_backward(const Chip& chip, int features) {
   const int width = padded_width(features);
-  if (!chip.specializes()) return {{4, 1}, 16, width > 128 ? 16 : 32, width};
+  if (chip.has_tensor_memory() && width <= 128) return {{8, 2}, width > 64 ? 16 : 32, 128, width};
+  if (!chip.specializes() || chip.has_tensor_memory())
+    return {{4, 1}, 16, width > 128 ? 16 : 32, width};
   if (width > 128) return {{8, 2}, 32, 64, width};
   return {{8, 3}, width > 64 ? 64 : 128, 128, width};
 }
