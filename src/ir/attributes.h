@@ -331,10 +331,15 @@ struct ChannelAttr {
   int multicast = 0;
   // The matrix unit releases each slot when it has read it, and no warp waits for that.
   bool released_by_unit = false;
+  // The first of two blocks drives both matrix units, and holds that end's signals for both.
+  bool is_paired = false;
+  // Whether other blocks write its memory or its signals.
+  bool spans_blocks() const { return multicast != 0 || is_paired; }
   void fields(auto&& visit) {
     visit("transport", transport);
     visit("multicast", multicast);
     visit("released_by_unit", released_by_unit);
+    visit("is_paired", is_paired);
     visit("signals", signals);
   }
   bool operator==(const ChannelAttr&) const = default;
@@ -362,12 +367,6 @@ struct TurnAttr {
   TurnStep step = TurnStep::take;
   void fields(auto&& visit) { visit("step", step); }
   bool operator==(const TurnAttr&) const = default;
-};
-
-struct RelaxedAttr {
-  bool relaxed = false;  // it orders no accesses to memory
-  void fields(auto&& visit) { visit("relaxed", relaxed); }
-  bool operator==(const RelaxedAttr&) const = default;
 };
 
 // One entry for each region. A register count of 0 leaves that to the assembler.
@@ -439,7 +438,7 @@ using Attribute =
     std::variant<NoAttr, ConstantAttr, AxisAttr, ScanAttr, OrderAttr, OriginAttr, CompareAttr,
                  MinMaxAttr, MathAttr, HintAttr, MapAttr, AssemblyAttr, CallAttr, ReportAttr,
                  AccessAttr, AtomicAttr, TensorAttr, ScaledDotAttr, DotAttr, MmaAttr, LoopAttr,
-                 AllocAttr, ChannelAttr, WaitAttr, SpaceAttr, TurnAttr, RelaxedAttr, PartitionAttr,
-                 LayoutAttr, ThreadsAttr, IntrinsicAttr, TensorMapAttr, PaddingAttr>;
+                 AllocAttr, ChannelAttr, WaitAttr, SpaceAttr, TurnAttr, PartitionAttr, LayoutAttr,
+                 ThreadsAttr, IntrinsicAttr, TensorMapAttr, PaddingAttr>;
 
 }  // namespace kiln::ir

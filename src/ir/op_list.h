@@ -155,7 +155,7 @@
   \
   /* This block's number within its cluster. */ \
   OP(block_rank,      NoAttr,      0,  0, block_rank,    int32, none, kPure) \
-  OP(cluster_barrier, RelaxedAttr, 0,  0, no_values,     none,  none, kPinned) \
+  OP(cluster_barrier, NoAttr,      0,  0, no_values,     none,  none, kPinned) \
   /* Combines the blocks' values of each element, in their order, as `reduce` does along an axis. */ \
   OP(reduce_blocks,   NoAttr,      -1, 1, reduce_blocks, given, elementwise, kPure) \
   \

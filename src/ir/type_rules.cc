@@ -459,9 +459,10 @@ std::string tmem_mma(const Op& op) {
                "the accumulator is a slot in tensor memory");
   const Dims& sum = type_of(op, 2).shape();
   const int depth = type_of(op, 0).shape()[1];
-  KILN_REQUIRE(
-      type_of(op, 0).shape()[0] == sum[0] && type_of(op, 1).shape() == Dims({depth, sum[1]}),
-      "the shapes do not agree");
+  const int blocks = channel_of(op.operand(2))->attr<ChannelAttr>().is_paired ? 2 : 1;
+  KILN_REQUIRE(type_of(op, 0).shape()[0] == sum[0] &&
+                   type_of(op, 1).shape() == Dims({depth, sum[1] / blocks}),
+               "the shapes do not agree");
   return expect("the last operand", type_of(op, 3), Type::tile(DType::int1));
 }
 

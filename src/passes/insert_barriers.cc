@@ -77,7 +77,8 @@ class BarrierInserter {
     for (Op* channel : find_ops(function_.body(), OpKind::channel)) synchronize_steps(channel);
     visit_to_the_end(function_.body());
     for (Op* channel : find_ops(function_.body(), OpKind::channel)) {
-      if (channel->attr<ChannelAttr>().multicast != 0) drain(channel);
+      const auto& attr = channel->attr<ChannelAttr>();
+      if (attr.spans_blocks() && attr.transport == Transport::engine) drain(channel);
     }
   }
 

@@ -20,7 +20,8 @@ Pass plan_explicit, finish_explicit;
 Pass plan, keep_accumulators, assign_layouts;
 // On IR that is laid out.
 Pass stage_stores, interleave_products;
-Pass hoist_tiles, make_scratch, specialize_warps, size_rings, overlap_mma, expand_stages;
+Pass hoist_tiles, make_scratch, specialize_warps, pair_products, size_rings, overlap_mma,
+    expand_stages;
 // To allocated IR, and on it.
 Pass allocate_shared, insert_barriers;
 

@@ -54,6 +54,7 @@ constexpr Step kSteps[] = {
     {"make-scratch", make_scratch, laid_out},
     // Rings get the memory that is left, so everything else must have been counted.
     {"specialize-warps", specialize_warps, laid_out, kOptional},
+    {"pair-products", pair_products, laid_out, kOptional},
     {"size-rings", size_rings, laid_out, kOptional},
     // A product in flight holds a slot, which shortens the distance that loads can run ahead.
     {"overlap-mma", overlap_mma, laid_out, kOptional},

@@ -149,7 +149,7 @@ class Timeline {
     for (const Op* user : buffer_users(alloc->result())) {
       // Other blocks fill these, whatever this one is doing.
       if (user->kind == OpKind::reduce_blocks) return whole();
-      if (user->kind == OpKind::channel && user->attr<ChannelAttr>().multicast != 0) return whole();
+      if (user->kind == OpKind::channel && user->attr<ChannelAttr>().spans_blocks()) return whole();
       // The matrix unit reads until the wait.
       if (user->kind == OpKind::mma_async) user = user->result()->uses.front().user;
       if (user->kind == OpKind::tmem_mma) user = wait_for_product(user);

@@ -56,13 +56,12 @@ TEST_P(Clusters, APersistentMatmulIsRightAtEveryTripCount) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(Splits, Clusters,
-                         testing::Values(ClusterCase{2, 128, 64, 4, 3},
-                                         ClusterCase{2, 64, 224, 4, 1},
-                                         ClusterCase{4, 64, 256, 4, 2},
-                                         ClusterCase{2, 256, 48, 8, 4},
-                                         ClusterCase{1, 128, 120, 8, 2}),
-                         testing::PrintToStringParamName());
+INSTANTIATE_TEST_SUITE_P(
+    Splits, Clusters,
+    testing::Values(ClusterCase{2, 128, 64, 4, 3}, ClusterCase{2, 64, 224, 4, 1},
+                    ClusterCase{4, 64, 256, 4, 2}, ClusterCase{2, 256, 48, 8, 4},
+                    ClusterCase{2, 256, 96, 4, 3}, ClusterCase{1, 128, 120, 8, 2}),
+    testing::PrintToStringParamName());
 
 TEST(Cluster, AReductionSpansItsBlocks) {
   constexpr int kRows = 3;

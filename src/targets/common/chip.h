@@ -29,6 +29,7 @@ struct Toolchain {
 struct Chip : ir::Target {
   const Toolchain* toolchain = nullptr;
   int version = 0;  // the compute capability, such as 90, or the hexadecimal gfx number
+  bool has_float_pairs = false;  // it does fp32 arithmetic on two neighbours at once
   std::string llvm_cpu;
   std::string llvm_features;
 };

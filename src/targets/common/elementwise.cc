@@ -280,10 +280,11 @@ void lower_elementwise(Emitter& emitter, const ir::Op& op) {
 
   ElementLowering lower(emitter, op);
   Slots results = emitter.slots(op.operand(0));
-  // Chips do this arithmetic on two 16-bit floats at once, where they share a register.
-  const bool in_pairs =
-      type.is_float() && ir::bit_width(type.dtype()) == 16 &&
-      (op.kind == OpKind::add || op.kind == OpKind::sub || op.kind == OpKind::mul);
+  // Chips do this arithmetic on two 16-bit floats at once, and some on two 32-bit ones.
+  const int bits = type.is_float() ? ir::bit_width(type.dtype()) : 0;
+  const bool in_pairs = (bits == 16 || (bits == 32 && emitter.chip.has_float_pairs)) &&
+                        (op.kind == OpKind::add || op.kind == OpKind::sub ||
+                         op.kind == OpKind::mul || (op.kind == OpKind::fma && bits == 32));
   for (size_t slot = 0; slot < results.size(); ++slot) {
     if (!results[slot]) continue;
     const bool is_pair =

@@ -26,6 +26,7 @@ ir::MatrixInstruction make_tcgen05(const ir::MatrixInstruction& per_warp) {
 Chip make_sm100_chip(int version, bool multiplies_integers) {
   Chip chip = make_sm90_chip(version, "+ptx88");
   chip.tensor_memory_columns = 512;
+  chip.has_float_pairs = true;
   std::vector<ir::MatrixInstruction> tcgen05;
   for (const ir::MatrixInstruction& per_warp : chip.matrix_instructions) {
     const DType sum = per_warp.accumulator;

@@ -96,6 +96,14 @@ Value* allocation_word(Emitter& emitter) {
   return nullptr;
 }
 
+// The blocks whose matrix units work as one.
+int group_size(const Emitter& emitter) {
+  const auto is_paired = [](const ir::Op* channel) {
+    return channel->attr<ir::ChannelAttr>().is_paired;
+  };
+  return std::ranges::any_of(find_ops(emitter.function.body(), OpKind::channel), is_paired) ? 2 : 1;
+}
+
 int allocated_columns(const Emitter& emitter) {
   int end = kFewestColumns;
   for (const ir::Op* alloc : find_ops(emitter.function.body(), OpKind::tmem_alloc)) {
@@ -112,9 +120,10 @@ void TensorMemory::allocate() {
   if (!word) return;
   emitter_.when(emitter_.CreateIsNull(emitter_.warp()), [&] {
     Ptx ptx(emitter_);
-    ptx.run(absl::StrFormat("tcgen05.alloc.cta_group::1.sync.aligned.shared::cta.b32 %s, %d;",
-                            ptx.address(word), allocated_columns(emitter_)));
-    Ptx(emitter_).run("tcgen05.relinquish_alloc_permit.cta_group::1.sync.aligned;");
+    ptx.run(absl::StrFormat("tcgen05.alloc.cta_group::%d.sync.aligned.shared::cta.b32 %s, %d;",
+                            group_size(emitter_), ptx.address(word), allocated_columns(emitter_)));
+    Ptx(emitter_).run(absl::StrFormat("tcgen05.relinquish_alloc_permit.cta_group::%d.sync.aligned;",
+                                      group_size(emitter_)));
   });
   emitter_.vendor->barrier();
   base_ = emitter_.CreateLoad(emitter_.getInt32Ty(), word);
@@ -131,12 +140,16 @@ void TensorMemory::emit(const ir::Op& op) {
     case OpKind::tmem_mma: return multiply(op);
     default: break;
   }
-  emitter_.vendor->barrier();
+  if (group_size(emitter_) > 1) {
+    cluster_barrier(emitter_, /*relaxed=*/false);
+  } else {
+    emitter_.vendor->barrier();
+  }
   emitter_.when(emitter_.CreateIsNull(emitter_.warp()), [&] {
     fence_after_others(emitter_);
     Ptx ptx(emitter_);
-    ptx.run(absl::StrFormat("tcgen05.dealloc.cta_group::1.sync.aligned.b32 %s, %d;",
-                            ptx.input(base_), allocated_columns(emitter_)));
+    ptx.run(absl::StrFormat("tcgen05.dealloc.cta_group::%d.sync.aligned.b32 %s, %d;",
+                            group_size(emitter_), ptx.input(base_), allocated_columns(emitter_)));
   });
 }
 
@@ -182,16 +195,18 @@ void TensorMemory::multiply(const ir::Op& op) {
   const ir::Value* a = op.operand(0);
   const ir::Type sum = op.operand(2)->type;
   const OperandType& a_type = operand_type(a->type.dtype());
+  const int blocks = group_size(emitter_);
   const int step = 32 / a->type.element().bytes();
   emitter_.in_one_thread([&] {
     const PanelOperand b(emitter_, op.operand(1), 0, emitter_.getInt32(0));
     std::optional<PanelOperand> a_panels;
     if (!ir::is_in_tensor_memory(a)) a_panels.emplace(emitter_, a, 1, emitter_.getInt32(0));
-    const uint32_t fields =
-        (ir::is_float(sum.dtype()) ? 1 : 2) << kSumTypeShift | a_type.code << kATypeShift |
-        operand_type(op.operand(1)->type.dtype()).code << kBTypeShift |
-        uint32_t{a_panels && a_panels->is_transposed()} << kATransposedShift |
-        uint32_t{b.is_transposed()} << kBTransposedShift | ir::kTensorLanes / 16 << kRowsShift;
+    const uint32_t fields = (ir::is_float(sum.dtype()) ? 1 : 2) << kSumTypeShift |
+                            a_type.code << kATypeShift |
+                            operand_type(op.operand(1)->type.dtype()).code << kBTypeShift |
+                            uint32_t{a_panels && a_panels->is_transposed()} << kATransposedShift |
+                            uint32_t{b.is_transposed()} << kBTransposedShift |
+                            blocks * ir::kTensorLanes / 16 << kRowsShift;
     const auto multiply_one = [&](int row, int column, int k) {
       Ptx ptx(emitter_);
       const auto address = [&](const ir::Value* view, int at) {
@@ -205,7 +220,7 @@ void TensorMemory::multiply(const ir::Op& op) {
           ptx.input(b.descriptor(column, k)),
           ptx.input(emitter_.getInt32(fields | width / 8 << kColumnsShift)),
           ptx.input(k == 0 ? emitter_.scalar(op.operand(3)) : emitter_.getTrue())};
-      ptx.run(absl::StrFormat("tcgen05.mma.cta_group::1.kind::%s %s;", a_type.kind,
+      ptx.run(absl::StrFormat("tcgen05.mma.cta_group::%d.kind::%s %s;", blocks, a_type.kind,
                               absl::StrJoin(operands, ", ")));
     };
     fence_after_others(emitter_);
@@ -225,8 +240,8 @@ void arrive_after_products(Emitter& emitter, Value* mbarrier, int blocks) {
     if (blocks > 1)
       absl::StrAppend(&operands, ", ", ptx.input(emitter.getInt16((1 << blocks) - 1)));
     ptx.run(absl::StrFormat(
-        "tcgen05.commit.cta_group::1.mbarrier::arrive::one.shared::cluster%s.b64 %s;",
-        blocks > 1 ? ".multicast::cluster" : "", operands));
+        "tcgen05.commit.cta_group::%d.mbarrier::arrive::one.shared::cluster%s.b64 %s;",
+        group_size(emitter), blocks > 1 ? ".multicast::cluster" : "", operands));
   });
 }
 

@@ -59,9 +59,16 @@ ir::Dims copied_shape(const ir::Value* view, int blocks) {
                               *type.shared_layout()->as_panels(type.shape(), bytes), blocks);
 }
 
-// The blocks whose producers must know that a slot is free.
-int releasing_blocks(const ir::Op& channel, const ir::Function& function) {
-  return channel.attr<ir::ChannelAttr>().multicast != 0 ? function.attr.num_ctas : 1;
+// The blocks that take part in a channel.
+int blocks_of(const ir::Op& channel, const ir::Function& function) {
+  return channel.attr<ir::ChannelAttr>().spans_blocks() ? function.attr.num_ctas : 1;
+}
+
+// How many arrivals free a slot.
+int count_releases(const ir::Op& channel, const ir::Function& function) {
+  const auto& attr = channel.attr<ir::ChannelAttr>();
+  if (!attr.released_by_unit) return function.attr.num_warps * blocks_of(channel, function);
+  return attr.is_paired ? 1 : blocks_of(channel, function);
 }
 
 }  // namespace
@@ -107,16 +114,14 @@ void Tma::begin_kernel(llvm::Function& kernel) {
   if (channels.empty()) return;
   const ir::Function& function = emitter_.function;
   const bool is_shared_by_blocks = std::ranges::any_of(
-      channels, [&](const ir::Op* channel) { return releasing_blocks(*channel, function) > 1; });
+      channels, [&](const ir::Op* channel) { return blocks_of(*channel, function) > 1; });
   emitter_.in_one_thread([&] {
     for (Value* map : map_parameters_) {
       Ptx ptx(emitter_);
       ptx.run(absl::StrFormat("prefetch.tensormap %s;", ptx.address(map)));
     }
     for (const ir::Op* channel : channels) {
-      const int in_each_block =
-          channel->attr<ir::ChannelAttr>().released_by_unit ? 1 : function.attr.num_warps;
-      const int releases = in_each_block * releasing_blocks(*channel, function);
+      const int releases = count_releases(*channel, function);
       for (int slot = 0; slot < ir::channel_depth(channel); ++slot) {
         for (Signal which : {Signal::full, Signal::empty}) {
           Ptx ptx(emitter_);
@@ -158,7 +163,8 @@ void Tma::step_channel(const ir::Op& op, const Cursor& cursor) {
     wait_for_phase(emitter_, signal(channel, Signal::empty, cursor.slot),
                    emitter_.CreateXor(cursor.phase, 1));
   } else if (op.kind == OpKind::commit && is_computed) {
-    arrive_after_products(emitter_, signal(channel, Signal::full, cursor.slot), 1);
+    arrive_after_products(emitter_, signal(channel, Signal::full, cursor.slot),
+                          blocks_of(channel, emitter_.function));
   } else if (op.kind == OpKind::wait && attr.released_by_unit) {
     // Other warps do not hold up the ring, so they might miss a phase.
     emitter_.when(emitter_.CreateIsNull(emitter_.warp()), [&] {
@@ -166,7 +172,7 @@ void Tma::step_channel(const ir::Op& op, const Cursor& cursor) {
     });
   } else if (op.kind == OpKind::release && attr.released_by_unit) {
     arrive_after_products(emitter_, signal(channel, Signal::empty, cursor.slot),
-                          releasing_blocks(channel, emitter_.function));
+                          blocks_of(channel, emitter_.function));
   } else if (op.kind == OpKind::acquire) {
     filling_[&channel] = signal(channel, Signal::full, cursor.slot);
     // The first time round, this asks for the phase before the first, which counts as complete.
@@ -193,9 +199,9 @@ void Tma::step_channel(const ir::Op& op, const Cursor& cursor) {
                     {emitter_.getInt32(-1)});
     }
     // One lane tells each block that fills the slot.
-    const int blocks = releasing_blocks(channel, emitter_.function);
+    const int blocks = attr.is_paired ? 1 : blocks_of(channel, emitter_.function);
     Value* empty = signal(channel, Signal::empty, cursor.slot);
-    if (blocks > 1) {
+    if (attr.spans_blocks()) {
       empty = address_in_block(emitter_, empty, emitter_.CreateAnd(emitter_.lane(), blocks - 1));
     }
     Ptx ptx(emitter_);
@@ -203,7 +209,7 @@ void Tma::step_channel(const ir::Op& op, const Cursor& cursor) {
     ptx.run(absl::StrFormat(
         "%smbarrier.arrive.shared::%s.b64 _, %s;",
         ptx.when(emitter_.CreateICmpULT(emitter_.lane(), emitter_.getInt32(blocks))),
-        blocks > 1 ? "cluster" : "cta", address));
+        attr.spans_blocks() ? "cluster" : "cta", address));
   }
 }
 
@@ -251,9 +257,16 @@ void Tma::load_boxes(const ir::Op& op) {
   const ir::Value* view = op.operand(-1);
   const int blocks = emitter_.function.attr.num_ctas;
   Value* full = filling_[ir::channel_of(view)];
+  // A pair's copies all signal the first block.
+  const bool is_paired = ir::channel_of(view)->attr<ir::ChannelAttr>().is_paired;
+  const int64_t bytes = ir::element_count(view->type.shape()) * view->type.element().bytes();
   Ptx expect(emitter_);
-  expect.run(absl::StrFormat("mbarrier.expect_tx.shared::cta.b64 %s, %d;", expect.address(full),
-                             ir::element_count(view->type.shape()) * view->type.element().bytes()));
+  const std::string own = expect.address(full);
+  expect.run(absl::StrFormat(
+      "%smbarrier.expect_tx.shared::cta.b64 %s, %d;",
+      expect.when(is_paired ? emitter_.CreateIsNull(block_rank(emitter_)) : emitter_.getTrue()),
+      own, is_paired ? 2 * bytes : bytes));
+  if (is_paired) full = address_in_block(emitter_, full, emitter_.getInt32(0));
   Buffer share = Buffer::of(emitter_, view);
   Slots offsets = block_offsets(emitter_, op);
   share.shape = copied_shape(view, blocks);
@@ -276,8 +289,8 @@ void Tma::load_boxes(const ir::Op& op) {
     ptx.run(absl::StrFormat(
         "cp.async.bulk.tensor.%dd.shared::cluster.global.mbarrier::complete_tx::bytes%s "
         "%s, [%s, %s], %s%s;",
-        coordinates.size(), to_all ? ".multicast::cluster" : "", operands[0], operands[1],
-        operands[2], operands[3],
+        coordinates.size(), to_all ? ".multicast::cluster" : (is_paired ? ".cta_group::2" : ""),
+        operands[0], operands[1], operands[2], operands[3],
         to_all ? ", " + ptx.input(emitter_.getInt16((1 << blocks) - 1)) : ""));
   });
 }

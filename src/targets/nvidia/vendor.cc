@@ -199,8 +199,7 @@ class Nvidia : public Vendor {
       case OpKind::warp_copy_out: return tma_.copy_out_by_warps(op);
       case OpKind::block_rank: return emitter_.bind(op.result(), {block_rank(emitter_)});
       case OpKind::reduce_blocks: return lower_reduce_blocks(emitter_, op);
-      case OpKind::cluster_barrier:
-        return cluster_barrier(emitter_, op.attr<ir::RelaxedAttr>().relaxed);
+      case OpKind::cluster_barrier: return cluster_barrier(emitter_, /*relaxed=*/false);
       case OpKind::tmem_alloc:
       case OpKind::tmem_load:
       case OpKind::tmem_store:
