@@ -76,10 +76,6 @@ absl::Status check_partitions(const Function& function, const Op& op, const Targ
                              "all of the partitions' warps run what comes before them"));
     } else if (inner->kind == OpKind::tensor_load || inner->kind == OpKind::tensor_store) {
       status.Update(error_at(inner->location, "in a partition, use tma::make_tensor_descriptor"));
-    } else if (inner->kind == OpKind::dot &&
-               warp_count(function, inner->parent) != function.attr.num_warps) {
-      status.Update(error_at(inner->location, "a partition with tl::dot needs the kernel's ",
-                             "num_warps, which is ", function.attr.num_warps));
     }
   });
   return status;

@@ -5,6 +5,7 @@
 
 #include <absl/container/flat_hash_set.h>
 
+#include "ir/explicit.h"
 #include "ir/queries.h"
 #include "passes/plan.h"
 
@@ -29,13 +30,15 @@ Extents padded_extents(const Op& dot, const MatrixInstruction& instruction) {
 }
 
 const MatrixInstruction* choose_instruction(const Op& dot, int warps, const Target& target) {
+  // The asynchronous units count on the whole block's groups of warps, barriers and tensor memory.
+  const bool may_be_asynchronous = dot.result()->type.rank() == 2 && !partition_of(dot.parent);
   const MatrixInstruction* best = nullptr;
   for (const MatrixInstruction& candidate : target.matrix_instructions) {
     const bool usable = candidate.a_dtype == dot.operand(0)->type.dtype() &&
                         candidate.b_dtype == dot.operand(1)->type.dtype() &&
                         candidate.warps() <= warps &&
                         !(candidate.is_tf32 && dot.attr<DotAttr>().precision == Precision::ieee) &&
-                        !(candidate.asynchronous && dot.result()->type.rank() > 2);
+                        (may_be_asynchronous || !candidate.asynchronous);
     if (!usable || candidate.scales) continue;
     if (!best || padded_extents(dot, *best).volume() >
                      kTolerablePadding * padded_extents(dot, candidate).volume()) {
@@ -153,7 +156,7 @@ Value* multiply_with_scalars(Builder& builder, const Op& dot) {
 
 Value* lower_dot(Function& function, const Target& target, Op* dot, bool is_chained) {
   Builder builder = Builder::before(function, dot);
-  const int warp_count = function.attr.num_warps;
+  const int warp_count = ir::warp_count(function, dot->parent);
   const DType dtype = dot->operand(0)->type.dtype();
   const MatrixInstruction* instruction = choose_instruction(*dot, warp_count, target);
   if (!instruction && is_float8(dtype)) {
@@ -206,8 +209,9 @@ Value* lower_scaled_dot(Function& function, const Target& target, Op* dot) {
                            resized(builder, dot->operand(3), m, scales),
                            resized(builder, dot->operand(4), n, scales)};
   const Type type = operands[2]->type;
-  const MmaAttr attribute{instruction.name, share_among_warps(type.shape(), instruction,
-                                                              function.attr.num_warps, false)};
+  const MmaAttr attribute{
+      instruction.name,
+      share_among_warps(type.shape(), instruction, warp_count(function, dot->parent), false)};
   return resized(builder, builder.value(OpKind::mma_scaled, operands, type, attribute), rows,
                  shape.back());
 }

@@ -248,6 +248,33 @@ TEST(Explicit, PartitionsOfDifferentSizesPassTilesThroughAChannel) {
   }));
 }
 
+TEST(Explicit, EachPartitionPipelinesADotOfItsOwn) {
+  NEEDS_SM(80);
+  const auto products = kernel("products", [](tl::Ptr<const Float16> in, tl::Ptr<float> out) {
+    const auto square_into = [&](int first) {
+      return [&, first] {
+        const Tile lines = in + 256 * tl::arange(0, 64)(all, none) + tl::arange(0, 32)(none, all);
+        Tile sum = tl::zeros({64, 64}, tl::float32);
+        for (Tile k : tl::range(0, 256, 32)) {
+          sum = tl::dot(tl::load(lines + k), tl::trans(tl::load(lines + k)), {.acc = sum});
+        }
+        store_dense(out + first, sum);
+      };
+    };
+    warp_specialize(
+        {{.warps = 2, .body = square_into(0)}, {.warps = 8, .body = square_into(64 * 64)}});
+  });
+  const auto element = [](int row, int k) { return (row * 3 + k) % 7 - 3; };
+  const auto out = sentinels<float>(2 * 64 * 64);
+  ASSERT_OK(products.launch(device(), 1, upload<Float16>(tabulate(64, 256, element)), out));
+  EXPECT_TRUE(holds(out, tabulate(128, 64, [&](int row, int column) {
+                      int total = 0;
+                      for (int k = 0; k < 256; ++k)
+                        total += element(row % 64, k) * element(column, k);
+                      return total;
+                    })));
+}
+
 class MoverRanks : public testing::TestWithParam<int> {};
 
 // The tensor's rows have 12 of their 16 elements, and each further dimension has 2 entries.

@@ -188,7 +188,7 @@ TEST(Intrinsics, BranchesAndLoopsDiverge) {
     Tile total = 0;
     for (Tile index : tl::range(probe.thread)) total += index;
     probe.expect(total, [](int thread) { return thread * (thread - 1) / 2; });
-    Tile votes = 0U;
+    Tile votes = tl::cast(0, tl::uint32);
     tl::if_(probe.thread < 8, [&] { votes = cuda::ballot_sync(0xff, probe.thread > 3); });
     probe.expect(votes, [](int thread) { return thread < 8 ? 0xf0 : 0; });
     Tile steps = 0;
@@ -375,6 +375,8 @@ TEST(Intrinsics, WarpgroupsTradeRegisters) {
     // The first can have its registers only once the second has given them up.
     const auto role = [&](ptx::Change change, int registers) {
       return [&out, change, registers] {
+        // A warpgroup must meet between two changes, and its partition has made the first.
+        tl::debug_barrier();
         per_thread([&] {
           ptx::setmaxnreg(change, registers);
           ptx::st(out + cuda::thread_rank(), registers);
