@@ -80,6 +80,8 @@ MatmulConfig choose_tiles(const Chip& chip, const MatmulProblem& problem) {
   // Two stages fill the 64 KiB of the others. Waves of 32 lanes have registers for half as much.
   if (chip.target.starts_with("gfx"))
     return {{8, 2}, 128, 128, chip.target.starts_with("gfx9") ? line : line / 2};
+  // On four warps, ptxas spills for these two.
+  if (chip.target == "sm86" || chip.target == "sm89") return {{8, 3}, 128, 128, line / 2};
   return {{4, 3}, 128, 128, line / 2};
 }
 

@@ -109,7 +109,7 @@ TEST_F(Hip, GivesArgumentsInTheSizesThatTheCodeObjectDeclares) {
               kOk);
   EXPECT_EQ(state().last_launch.arguments.size(), 48);
   EXPECT_EQ(argument_at<int8_t>(0), -7);
-  EXPECT_EQ(argument_at<double*>(8), out.data());
+  EXPECT_EQ(argument_at<uintptr_t>(8), reinterpret_cast<uintptr_t>(out.data()));
   EXPECT_EQ(argument_at<uint8_t>(16), 1);
   EXPECT_EQ(argument_at<uint16_t>(18), 0x3e00);
   EXPECT_EQ(argument_at<int32_t>(20), -70000);

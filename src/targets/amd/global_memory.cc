@@ -71,7 +71,7 @@ class AddressTerms {
         return add(left, scale) && add(right, scale);
       }
       if (match(index, m_Mul(m_Value(left), m_ConstantInt(factor))) && factor != 0 &&
-          factor < kResourceBytes / scale) {
+          factor < kResourceBytes / static_cast<uint64_t>(scale)) {
         return add(left, scale * static_cast<int64_t>(factor));
       }
     }
