@@ -69,7 +69,10 @@ class FormsKernel {
 
 // docs/intrinsics.md has the same list.
 bool is_hardware_only(const Form& form) {
-  return form.first_version > 90 || form.row->name == "mma_sp" ||
+  for (const char* part : {".cp_mask", "tcgen05.shift", ".4x256b", ".b8x16"}) {
+    if (absl::StrContains(form.opcode, part)) return true;
+  }
+  return form.row->name == "mma_sp" ||
          (absl::StartsWith(form.opcode, "wgmma") && absl::StrContains(form.opcode, ".b1"));
 }
 
@@ -98,19 +101,23 @@ TEST(IntrinsicTable, EveryFormAssemblesAndIsSimulated) {
   constexpr size_t kMostInAKernel = 256;
   for (const Intrinsic& row : intrinsic_table()) {
     SCOPED_TRACE(row.opcodes);
-    std::map<int, std::vector<Form>> by_chip;
+    // A kernel may have only one .cta_group.
+    std::map<std::tuple<int, bool, bool>, std::vector<Form>> by_chip;
     for (const Form& form : all_forms(row)) {
-      std::vector<Form>& batch = by_chip[form.first_version];
+      std::vector<Form>& batch = by_chip[{form.first_version, is_hardware_only(form),
+                                          absl::StrContains(form.opcode, ".cta_group::2")}];
       if (batch.size() == kMostInAKernel) check_forms(std::exchange(batch, {}));
       batch.push_back(form);
     }
-    for (const auto& [version, batch] : by_chip) check_forms(batch);
+    for (const auto& [key, batch] : by_chip) check_forms(batch);
   }
 }
 
 std::string chips_of(const Intrinsic& row) {
-  return absl::StrCat("sm", row.first_version,
-                      row.last_version == row.first_version ? " only" : "");
+  const std::string first = absl::StrCat("sm", row.first_version);
+  if (row.last_version == kEveryLaterChip) return first;
+  if (row.last_version == row.first_version) return first + " only";
+  return absl::StrCat(first, " to sm", row.last_version);
 }
 
 const char* describe(Effects effects) {

@@ -48,8 +48,15 @@ int leading_number(string_view text) {
 }
 
 // V counts a vector, X matrices, D dimensions, and N/2 or N/4 a product's accumulators.
+// W counts the words that tcgen05 moves, and G those with a bit for each lane of its .cta_group.
 int count_of(string_view count, string_view opcode) {
   if (absl::ascii_isdigit(count[0])) return leading_number(count);
+  if (count == "G") return absl::StrContains(opcode, ".cta_group::2") ? 8 : 4;
+  if (count == "W") {
+    const int repetitions = leading_number(opcode.substr(opcode.find(".x") + 2));
+    if (absl::StrContains(opcode, ".16x256b")) return 4 * repetitions;
+    return absl::StrContains(opcode, ".16x128b") ? 2 * repetitions : repetitions;
+  }
   for (string_view word : absl::StrSplit(opcode, '.')) {
     if (word.size() == 2 && count == "D" && word[1] == 'd') return leading_number(word);
     if (word.size() == 2 && word[0] == absl::ascii_tolower(count[0])) return word[1] - '0';
@@ -89,7 +96,11 @@ Parameter parse_parameter(string_view text, string_view opcode) {
   parameter.is_result = !parameter.is_input || absl::ConsumePrefix(&text, "+");
   const std::vector<string_view> parts = absl::StrSplit(text, absl::ByAnyChar(":*"));
   parameter.name = std::string(parts[0]);
-  if (absl::ascii_isalpha(parts[1][0])) {
+  if (parts[1] == "b128") {
+    parameter.dtype = DType::uint64;
+    parameter.count = 2;
+    parameter.is_vector = parameter.is_wide = true;
+  } else if (absl::ascii_isalpha(parts[1][0])) {
     parameter.dtype = dtype_of_kind(parts[1], opcode);
   } else {
     parameter.constants = constants_of(parts[1]);
@@ -169,7 +180,8 @@ std::string values_problem(const Form& form, const ir::Values& values, bool Para
 std::vector<Parameter> Form::parameters() const {
   std::string text = row->operands;
   for (const Appendage& appendage : kAppendages) {
-    if (absl::StrContains(opcode, appendage.modifier)) text += appendage.operand;
+    if (absl::StrContains(opcode + ".", absl::StrCat(appendage.modifier, ".")))
+      text += appendage.operand;
   }
   // Text and parameters alternate.
   const std::vector<string_view> pieces = absl::StrSplit(text, absl::ByAnyChar("<>"));
@@ -208,8 +220,12 @@ absl::StatusOr<Form> find_form(const ir::Op& op, const std::string& chip, int ve
     if (!problem.empty()) continue;
     if (version >= form.first_version && version <= form.row->last_version) return form;
     problem = absl::StrCat(chip, " does not have this ", attr.opcode, ", which needs sm",
-                           form.first_version,
-                           form.row->last_version == form.first_version ? "" : " or later");
+                           form.first_version);
+    if (form.row->last_version == kEveryLaterChip) {
+      problem += " or later";
+    } else if (form.row->last_version != form.first_version) {
+      absl::StrAppend(&problem, " to sm", form.row->last_version);
+    }
     break;
   }
   return absl::InvalidArgumentError(

@@ -361,7 +361,7 @@ const std::vector<Intrinsic>& intrinsic_table() {
     auto* rows = new Rows();
     for (const Rows& family :
          {special_registers(), arithmetic(), threads_and_barriers(), loads_and_stores(), atomics(),
-          mbarriers(), copies(), warp_products(), warpgroup_products()}) {
+          mbarriers(), copies(), warp_products(), warpgroup_products(), blackwell_intrinsics()}) {
       rows->insert(rows->end(), family.begin(), family.end());
     }
     return rows;

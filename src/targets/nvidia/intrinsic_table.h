@@ -12,6 +12,8 @@
 
 namespace kiln::targets::nvidia {
 
+inline constexpr int kEveryLaterChip = 999;
+
 enum class Effects : uint8_t {
   none,
   volatile_value,  // its result changes by itself
@@ -30,12 +32,14 @@ struct Intrinsic {
   std::string operands;
   Effects effects = Effects::memory;
   int first_version = 80;
-  int last_version = 999;
+  int last_version = kEveryLaterChip;
   // LLVM's intrinsic, with * for the first choice; its operands are then in LLVM's order.
   std::string llvm_name;
 };
 
 const std::vector<Intrinsic>& intrinsic_table();
+// The part of it that needs sm100.
+std::vector<Intrinsic> blackwell_intrinsics();
 
 // One place in an instruction's operands.
 struct Parameter {
@@ -47,6 +51,7 @@ struct Parameter {
   std::vector<int64_t> constants;  // if it must be one of these
   int count = 1;
   bool is_vector = false;
+  bool is_wide = false;  // one register of 128 bits, given as its halves
 };
 
 // A row with all of its choices made.

@@ -49,6 +49,7 @@ Slots call_assembly(Emitter& emitter, const ir::Op& op, const Form& form) {
   const std::vector<Parameter> parameters = form.parameters();
   Ptx ptx(emitter);
   std::string operands;
+  std::string halves;  // of a wide input
   // The table has results before inputs, as Ptx needs them.
   int next_input = 0;
   int next_result = 0;
@@ -62,6 +63,11 @@ Slots call_assembly(Emitter& emitter, const ir::Op& op, const Form& form) {
     Slots inputs;
     for (int index = 0; parameter.is_input && index < parameter.count; ++index) {
       inputs.push_back(to_register(emitter, emitter.scalar(op.operand(next_input++))));
+    }
+    if (parameter.is_wide) {
+      halves = ptx.inputs(inputs);
+      operands += "wide";
+      continue;
     }
     if (!parameter.is_result) {
       operands += parameter.is_vector ? ptx.inputs(inputs) : ptx.input(inputs[0]);
@@ -78,6 +84,9 @@ Slots call_assembly(Emitter& emitter, const ir::Op& op, const Form& form) {
   }
   std::string text = absl::StrCat(form.opcode, operands.empty() ? "" : " ", operands, ";");
   if (form.opcode.empty()) text.clear();
+  if (!halves.empty()) {
+    text = absl::StrCat("{ .reg .b128 wide; mov.b128 wide, ", halves, "; ", text, " }");
+  }
   if (form.row->effects == Effects::retries) {
     text = absl::StrCat("{ .reg .pred done; again: ", text, " @!done bra again; }");
   }

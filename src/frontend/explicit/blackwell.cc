@@ -1,0 +1,410 @@
+// Blackwell's intrinsics, and its descriptors. Tables are those of the PTX ISA, version 9.1.
+#include <kiln/blackwell.h>
+#include <kiln/lang/arithmetic.h>
+#include <kiln/lang/control.h>
+
+#include <algorithm>
+
+#include "frontend/explicit/modifiers.h"
+
+namespace kiln::ptx {
+namespace {
+
+using namespace frontend;
+using absl::StrCat;
+using enum DType;
+
+constexpr int kMostWords = 128;
+
+std::string group(int cta_group) { return StrCat(".cta_group::", cta_group); }
+
+const char* kind_name(MmaKind kind) {
+  return pick(kind, {".kind::f16", ".kind::tf32", ".kind::f8f6f4", ".kind::i8", ".kind::mxf8f6f4",
+                     ".kind::mxf4", ".kind::mxf4nvf4"});
+}
+
+bool is_block_scaled(MmaKind kind) { return kind >= MmaKind::mxf8f6f4; }
+
+Operand mask_of(const Operand& bits) {
+  return is_given(bits) ? Operand(lang::cast(bits, uint16)) : bits;
+}
+
+Tile on_pairs(const char* name, FloatOptions options, const std::vector<Operand>& operands) {
+  const std::string opcode =
+      StrCat(std::string(name, 3), spell(options.rounding), spell(options.ftz, ".ftz"),
+             spell(options.sat, ".sat"), ".f32x2");
+  return invoke({name, line_of(operands[0]), opcode, operands, {uint64}})[0];
+}
+
+Tile of_three(const char* name, const char* opcode, const Operand& a, const Operand& b,
+              const Operand& c) {
+  const std::vector operands = {typed(a, float32), typed(b, float32), typed(c, float32)};
+  return invoke({name, line_of(a), opcode, operands, {float32}})[0];
+}
+
+// The opcode, the address and the offset of the second half.
+Invocation move(const char* name, const Operand& address, int words, const MoveOptions& options) {
+  const bool is_load = name == std::string("tcgen05_ld");
+  int words_in_shape = 1;
+  if (options.shape == MoveShape::s16x128b) words_in_shape = 2;
+  if (options.shape == MoveShape::s16x256b) words_in_shape = 4;
+  Invocation invocation{
+      name,
+      line_of(address),
+      StrCat(is_load ? "tcgen05.ld" : "tcgen05.st", ".sync.aligned",
+             pick(options.shape, {".32x32b", ".16x64b", ".16x128b", ".16x256b", ".16x32bx2"}), ".x",
+             words / words_in_shape, spell(options.pack, is_load ? ".pack::16b" : ".unpack::16b"),
+             ".b32"),
+      {address}};
+  if (options.shape == MoveShape::s16x32bx2 || options.half_offset) {
+    const int columns = std::clamp(words, 0, kMostWords) * (options.pack ? 2 : 1);
+    invocation.operands.emplace_back(options.half_offset.value_or(columns));
+  }
+  return invocation;
+}
+
+struct TypeCode {
+  MmaKind kind;
+  MmaType type;
+  uint32_t code;
+};
+
+// Tables 42 to 44. The other block-scaled kinds have the codes of the first with their types.
+constexpr TypeCode kTypeCodes[] = {
+    {MmaKind::f16, MmaType::f16, 0},     {MmaKind::f16, MmaType::bf16, 1},
+    {MmaKind::tf32, MmaType::tf32, 2},   {MmaKind::f8f6f4, MmaType::e4m3, 0},
+    {MmaKind::f8f6f4, MmaType::e5m2, 1}, {MmaKind::f8f6f4, MmaType::e2m3, 3},
+    {MmaKind::f8f6f4, MmaType::e3m2, 4}, {MmaKind::f8f6f4, MmaType::e2m1, 5},
+    {MmaKind::i8, MmaType::u8, 0},       {MmaKind::i8, MmaType::s8, 1},
+    {MmaKind::mxf4, MmaType::e2m1, 1},
+};
+
+std::optional<uint32_t> type_code(MmaKind kind, MmaType type) {
+  if (kind == MmaKind::mxf8f6f4) kind = MmaKind::f8f6f4;
+  if (kind == MmaKind::mxf4nvf4) kind = MmaKind::mxf4;
+  for (const TypeCode& row : kTypeCodes) {
+    if (row.kind == kind && row.type == type) return row.code;
+  }
+  return std::nullopt;
+}
+
+// What is wrong whatever the .cta_group, or null.
+const char* find_problem(const MmaDescription& form, bool scaled) {
+  const bool is_integer = form.kind == MmaKind::i8;
+  if (is_block_scaled(form.kind) != scaled) return "this kind has the other form of descriptor";
+  if (!type_code(form.kind, form.a) || !type_code(form.kind, form.b) ||
+      (form.kind == MmaKind::f16 && form.a != form.b)) {
+    return "this kind does not multiply these types";
+  }
+  const bool has_half_sums = form.a == MmaType::f16 || form.kind == MmaKind::f8f6f4;
+  if (form.d != (is_integer ? int32 : float32) && !(form.d == float16 && has_half_sums)) {
+    return "these types cannot be summed in that dtype";
+  }
+  if (form.m != 128 && form.m != 256 && (scaled || form.m != 64)) {
+    return "M must be 128 or 256, or without scales 64";
+  }
+  if (form.n < 8 || form.n > 256 || form.n % 8 != 0) return "N must be a multiple of 8 up to 256";
+  const auto is_narrow = [](MmaType type) {
+    return type == MmaType::e2m3 || type == MmaType::e3m2 || type == MmaType::e2m1;
+  };
+  if ((form.trans_a && is_narrow(form.a)) || (form.trans_b && is_narrow(form.b))) {
+    return "an operand of fewer than 8 bits cannot be transposed";
+  }
+  if (is_integer ? form.neg_a || form.neg_b : form.saturate) {
+    return "only floats are negated, and only integers saturate";
+  }
+  const int last_selector = form.sparse && form.kind <= MmaKind::tf32 ? 3 : 0;
+  if (form.sparsity_selector < 0 || form.sparsity_selector > last_selector) {
+    return "only sparse f16 and tf32 have a selector, from 0 to 3";
+  }
+  if (form.ue4m3_scales && form.kind != MmaKind::mxf4nvf4) return "only mxf4nvf4 has ue4m3 scales";
+  return nullptr;
+}
+
+Tile encode(const char* name, const MmaDescription& form, bool scaled, SourceLine line) {
+  const Call call(name, line);
+  if (const char* problem = find_problem(form, scaled)) {
+    fail(name, line, problem);
+    return {};
+  }
+  uint32_t sum_code = form.d == float16 ? 0 : 1;
+  if (form.d == int32) sum_code = 2;
+  const std::pair<int, uint32_t> fields[] = {{0, form.sparsity_selector},
+                                             {2, form.sparse},
+                                             {3, form.saturate},
+                                             {4, scaled ? 0 : sum_code},
+                                             {7, type_code(form.kind, form.a).value_or(0)},
+                                             {10, type_code(form.kind, form.b).value_or(0)},
+                                             {13, form.neg_a},
+                                             {14, form.neg_b},
+                                             {15, form.trans_a},
+                                             {16, form.trans_b},
+                                             {17, form.n / 8},
+                                             {23, scaled && !form.ue4m3_scales},
+                                             {24, form.m / 16}};
+  uint32_t bits = 0;
+  for (const auto& [first_bit, value] : fields) bits |= value << first_bit;
+  return lang::cast(bits, uint32);
+}
+
+// The metadata and the scales are left out where the instruction has none.
+void multiply(const char* name, const MmaOperands& operands, const Operand& metadata,
+              const Operand& a_scales, const Operand& b_scales, const MmaOptions& options) {
+  const SourceLine line = line_of(operands.d);
+  const Call call(name, line);
+  Invocation invocation{name,
+                        line,
+                        StrCat("tcgen05.mma", spell(is_given(metadata), ".sp"),
+                               group(options.cta_group), kind_name(options.kind)),
+                        {operands.d, operands.a, operands.b, metadata, operands.descriptor}};
+  std::vector<Operand>& all = invocation.operands;
+  all.insert(all.end(), options.disable_output_lane.begin(), options.disable_output_lane.end());
+  if (is_given(a_scales)) {
+    if (options.scale_block != 16 && options.scale_block != 32) {
+      return fail(name, line, "`scale_block` must be 16 or 32");
+    }
+    const int depth = options.kind == MmaKind::mxf8f6f4 ? 32 : 64;
+    absl::StrAppend(&invocation.opcode, ".block_scale.scale_vec::", depth / options.scale_block,
+                    "X");
+    all.insert(all.end(), {a_scales, b_scales});
+  } else if (options.disable_output_lane.size() == 0) {
+    all.insert(all.end(), options.cta_group == 2 ? 8 : 4, 0);
+  }
+  all.push_back(operands.enable_input_d);
+  if (options.kind <= MmaKind::tf32 || options.scale_input_d != 0) {
+    all.emplace_back(options.scale_input_d);
+  }
+  invoke(invocation);
+}
+
+}  // namespace
+
+Tile add_f32x2(const Operand& a, const Operand& b, FloatOptions options) {
+  return on_pairs("add_f32x2", options, {a, b});
+}
+
+Tile sub_f32x2(const Operand& a, const Operand& b, FloatOptions options) {
+  return on_pairs("sub_f32x2", options, {a, b});
+}
+
+Tile mul_f32x2(const Operand& a, const Operand& b, FloatOptions options) {
+  return on_pairs("mul_f32x2", options, {a, b});
+}
+
+Tile fma_f32x2(const Operand& a, const Operand& b, const Operand& c, FloatOptions options) {
+  return on_pairs("fma_f32x2", options, {a, b, c});
+}
+
+Tile reduce3_max_f32(const Operand& a, const Operand& b, const Operand& c) {
+  return of_three("reduce3_max_f32", "max.f32", a, b, c);
+}
+
+Tile reduce3_min_f32(const Operand& a, const Operand& b, const Operand& c) {
+  return of_three("reduce3_min_f32", "min.f32", a, b, c);
+}
+
+Tile add_rn_f32_bf16(const Operand& sum, const Operand& x) {
+  const std::vector operands = {typed(x, bfloat16), typed(sum, float32)};
+  return invoke({"add_rn_f32_bf16", line_of(sum), "add.rn.f32.bf16", operands, {float32}})[0];
+}
+
+void st_bulk(const Operand& address, const Operand& bytes) {
+  const Call call("st_bulk", line_of(address));
+  invoke({"st_bulk",
+          line_of(address),
+          "st.bulk.weak.shared::cta",
+          {address, lang::cast(bytes, uint64)}});
+}
+
+void cp_async_bulk_tensor_tile_gather4_global_to_cluster(
+    const Operand& destination, const Operand& mbarrier, const Operand& tensor_map,
+    const Coordinates& coordinates, const BulkOptions& options, int cta_group) {
+  const SourceLine line = line_of(destination);
+  const std::string opcode = StrCat(
+      "cp.async.bulk.tensor.2d.shared::cluster.global.tile::gather4.mbarrier::complete_tx::bytes",
+      spell(is_given(options.cta_mask), ".multicast::cluster"), group(cta_group),
+      spell(options.cache_hint), spell(is_given(options.byte_mask), ".cp_mask"));
+  std::vector operands = {destination, tensor_map};
+  operands.insert(operands.end(), coordinates.begin(), coordinates.end());
+  operands.insert(operands.end(),
+                  {mbarrier, mask_of(options.cta_mask), policy_of(options.cache_hint, line)});
+  invoke({"cp_async_bulk_tensor_tile_gather4_global_to_cluster", line, opcode, operands});
+}
+
+void clc_try_cancel(const Operand& response, const Operand& mbarrier, bool multicast) {
+  invoke({"clc_try_cancel",
+          line_of(response),
+          StrCat("clusterlaunchcontrol.try_cancel.async.shared::cta.mbarrier::complete_tx::bytes",
+                 spell(multicast, ".multicast::cluster::all"), ".b128"),
+          {response, mbarrier}});
+}
+
+Tile clc_query_cancel(const Operand& response) {
+  const Call call("clc_query_cancel", line_of(response));
+  const std::vector<Operand> halves = {ld(response, uint64), ld(response + 8, uint64)};
+  const auto query = [&](const char* what, DType dtype) {
+    return invoke({"clc_query_cancel",
+                   line_of(response),
+                   StrCat("clusterlaunchcontrol.query_cancel.", what, ".b128"),
+                   halves,
+                   {dtype}})[0];
+  };
+  Tile first(-1);
+  lang::if_(query("is_canceled.pred", int1),
+            [&] { first = query("get_first_ctaid::x.b32", int32); });
+  return first;
+}
+
+void tcgen05_alloc(const Operand& result, int columns, int cta_group) {
+  invoke({"tcgen05_alloc",
+          line_of(result),
+          StrCat("tcgen05.alloc", group(cta_group), ".sync.aligned.shared::cta.b32"),
+          {result, columns}});
+}
+
+void tcgen05_dealloc(const Operand& address, int columns, int cta_group) {
+  invoke({"tcgen05_dealloc",
+          line_of(address),
+          StrCat("tcgen05.dealloc", group(cta_group), ".sync.aligned.b32"),
+          {address, columns}});
+}
+
+void tcgen05_relinquish_alloc_permit(int cta_group, SourceLine line) {
+  invoke({"tcgen05_relinquish_alloc_permit", line,
+          StrCat("tcgen05.relinquish_alloc_permit", group(cta_group), ".sync.aligned")});
+}
+
+Fragment tcgen05_ld(const Operand& address, int words, const MoveOptions& options) {
+  Invocation load = move("tcgen05_ld", address, words, options);
+  load.results.assign(std::clamp(words, 1, kMostWords + 1), uint32);
+  return invoke(load);
+}
+
+void tcgen05_st(const Operand& address, const Fragment& values, const MoveOptions& options) {
+  const Call call("tcgen05_st", line_of(address));
+  const Fragment words = pack_words(values);
+  Invocation store = move("tcgen05_st", address, words.size(), options);
+  store.operands.insert(store.operands.end(), words.begin(), words.end());
+  invoke(store);
+}
+
+void tcgen05_wait_ld(SourceLine line) {
+  invoke({"tcgen05_wait_ld", line, "tcgen05.wait::ld.sync.aligned"});
+}
+
+void tcgen05_wait_st(SourceLine line) {
+  invoke({"tcgen05_wait_st", line, "tcgen05.wait::st.sync.aligned"});
+}
+
+Tile tcgen05_encode_instr_descriptor(const MmaDescription& description, SourceLine line) {
+  return encode("tcgen05_encode_instr_descriptor", description, /*scaled=*/false, line);
+}
+
+Tile tcgen05_encode_instr_descriptor_block_scaled(const MmaDescription& description,
+                                                  SourceLine line) {
+  return encode("tcgen05_encode_instr_descriptor_block_scaled", description, /*scaled=*/true, line);
+}
+
+// Table 40: wgmma's descriptor with a version at bit 46, and one more bit for the swizzle.
+Tile tcgen05_encode_matrix_descriptor(const Operand& address, const Operand& leading_offset,
+                                      const Operand& stride_offset, Swizzle swizzle,
+                                      bool atoms_of_32_bytes) {
+  constexpr const char* kName = "tcgen05_encode_matrix_descriptor";
+  const Call call(kName, line_of(address));
+  uint64_t bits = uint64_t{1} << 46;
+  if (atoms_of_32_bytes) {
+    if (swizzle != Swizzle::bytes128) {
+      fail(kName, line_of(address), "atoms of 32 bytes need the swizzle of 128");
+    }
+    swizzle = Swizzle::none;
+    bits |= uint64_t{1} << 61;
+  }
+  return wgmma_encode_matrix_descriptor(address, leading_offset, stride_offset, swizzle) | bits;
+}
+
+void tcgen05_mma(const MmaOperands& operands, const MmaOptions& options) {
+  multiply("tcgen05_mma", operands, {}, {}, {}, options);
+}
+
+void tcgen05_mma_sp(const MmaOperands& operands, const Operand& metadata,
+                    const MmaOptions& options) {
+  multiply("tcgen05_mma_sp", operands, metadata, {}, {}, options);
+}
+
+void tcgen05_mma_block_scale(const MmaOperands& operands, const Operand& a_scales,
+                             const Operand& b_scales, const MmaOptions& options) {
+  multiply("tcgen05_mma_block_scale", operands, {}, a_scales, b_scales, options);
+}
+
+void tcgen05_mma_sp_block_scale(const MmaOperands& operands, const Operand& metadata,
+                                const Operand& a_scales, const Operand& b_scales,
+                                const MmaOptions& options) {
+  multiply("tcgen05_mma_sp_block_scale", operands, metadata, a_scales, b_scales, options);
+}
+
+void tcgen05_cp(const Operand& address, const Operand& descriptor, CopyShape shape, int cta_group,
+                Decompress decompress) {
+  const std::string opcode =
+      StrCat("tcgen05.cp", group(cta_group),
+             pick(shape, {".128x256b", ".128x128b", ".64x128b.warpx2::02_13",
+                          ".64x128b.warpx2::01_23", ".32x128b.warpx4", ".4x256b"}),
+             pick(decompress, {"", ".b8x16.b4x16_p64", ".b8x16.b6x16_p32"}));
+  invoke({"tcgen05_cp", line_of(address), opcode, {address, descriptor}});
+}
+
+void tcgen05_shift(const Operand& address, int cta_group) {
+  invoke({"tcgen05_shift",
+          line_of(address),
+          StrCat("tcgen05.shift", group(cta_group), ".down"),
+          {address}});
+}
+
+void tcgen05_commit(const Operand& mbarrier, int cta_group, const Operand& cta_mask) {
+  invoke({"tcgen05_commit",
+          line_of(mbarrier),
+          StrCat("tcgen05.commit", group(cta_group), ".mbarrier::arrive::one.shared::cluster",
+                 spell(is_given(cta_mask), ".multicast::cluster"), ".b64"),
+          {mbarrier, mask_of(cta_mask)}});
+}
+
+void tcgen05_fence_before_thread_sync(SourceLine line) {
+  invoke({"tcgen05_fence_before_thread_sync", line, "tcgen05.fence::before_thread_sync"});
+}
+
+void tcgen05_fence_after_thread_sync(SourceLine line) {
+  invoke({"tcgen05_fence_after_thread_sync", line, "tcgen05.fence::after_thread_sync"});
+}
+
+}  // namespace kiln::ptx
+
+namespace kiln::cuda {
+
+using frontend::Call;
+using frontend::line_of;
+using lang::Operand;
+using lang::Tile;
+
+Tile fadd2_rn(const Operand& a, const Operand& b) { return ptx::add_f32x2(a, b); }
+
+Tile fmul2_rn(const Operand& a, const Operand& b) { return ptx::mul_f32x2(a, b); }
+
+Tile get_tmem_addr(const Operand& address, const Operand& lanes, const Operand& columns) {
+  const Call call("get_tmem_addr", line_of(address));
+  const auto word = [](const Operand& value) { return lang::cast(value, DType::uint32); };
+  return word(address) + (word(lanes) << 16) + word(columns);
+}
+
+// Table 43 has the two IDs at bits 4 and 29.
+Tile runtime_instr_desc(const Operand& descriptor, const Operand& scale_id) {
+  const Call call("runtime_instr_desc", line_of(descriptor));
+  constexpr uint32_t kOneInBoth = 1 << 4 | 1 << 29;
+  const Tile rest = lang::cast(descriptor, DType::uint32) & ~(3 * kOneInBoth);
+  return rest | (lang::cast(scale_id, DType::uint32) & 3) * kOneInBoth;
+}
+
+Tile sm100_tma_2sm_mbarrier_addr(const Operand& mbarrier) {
+  const Call call("sm100_tma_2sm_mbarrier_addr", line_of(mbarrier));
+  return ptx::mapa(mbarrier, ptx::fetch_register(ptx::Register::cluster_ctarank) & ~1);
+}
+
+}  // namespace kiln::cuda
