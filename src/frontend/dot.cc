@@ -101,13 +101,18 @@ Value* scaled_operand(Trace& trace, const Operand& operand, ScaledFormat format,
   return builder.cast(ir::unpack_e2m1(builder, value, type.rank() - outer_from_end), float8e4nv);
 }
 
-Value* scales_or_ones(Trace& trace, const Operand& scales, ir::Type values, int k_from_end) {
+DType scale_dtype(Trace& trace, const Operand& lhs_scale, const Operand& rhs_scale) {
+  const Operand& given = is_given(lhs_scale) ? lhs_scale : rhs_scale;
+  return is_given(given) && value_of(trace, given)->type.dtype() == float8e4nv ? float8e4nv : uint8;
+}
+
+Value* scales_or_ones(Trace& trace, const Operand& scales, DType dtype, ir::Type values, int k_from_end) {
   if (is_given(scales) || values.rank() < 2) return value_of(trace, scales);
   const int depth = values.shape()[values.rank() - k_from_end] * (values.dtype() == uint8 ? 2 : 1);
   ir::Dims shape = values.shape();
   shape.erase(shape.end() - k_from_end);
-  shape.push_back(ir::ceil_div(depth, ir::kScaleGroup));
-  return trace.builder().integer(ir::Type::tile(uint8, shape), ir::kScaleBias);
+  shape.push_back(ir::ceil_div(depth, ir::scale_group(dtype)));
+  return trace.builder().constant(ir::Type::tile(dtype, shape), dtype == uint8 ? ir::kScaleBias : ir::encode_float(dtype, 1));
 }
 
 }  // namespace
@@ -135,9 +140,10 @@ Tile dot_scaled(const Operand& lhs, const Operand& lhs_scale, ScaledFormat lhs_f
     Value* a = scaled_operand(trace, lhs, lhs_format, options.lhs_k_pack, 2);
     Value* b = scaled_operand(trace, rhs, rhs_format, options.rhs_k_pack, 1);
     Value* sum = accumulator(trace, options.acc, a, b, float32);
+    const DType scale = scale_dtype(trace, lhs_scale, rhs_scale);
     return trace.builder().value(ir::OpKind::dot_scaled,
-                                 {a, b, sum, scales_or_ones(trace, lhs_scale, a->type, 1),
-                                  scales_or_ones(trace, rhs_scale, b->type, 2)},
+                                 {a, b, sum, scales_or_ones(trace, lhs_scale, scale, a->type, 1),
+                                  scales_or_ones(trace, rhs_scale, scale, b->type, 2)},
                                  sum->type, ir::ScaledDotAttr{options.fast_math});
   });
 }

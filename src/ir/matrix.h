@@ -30,6 +30,7 @@ struct MatrixInstruction {
   // For an instruction that does a dot_scaled: where it keeps the scales of a, and likewise those
   // of b. Its a and b are counted in bytes, which for e2m1 makes them half as deep as k.
   std::optional<Layout> scales;
+  DType scale_dtype = DType::uint8;
 };
 
 // Reads a fragment such as "k0 m3 | k1 k2 m0 m1 m2 | m4 m5": the register, lane and warp bases,

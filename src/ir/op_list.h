@@ -149,7 +149,8 @@
   /* (buffer, value) */ \
   OP(tmem_store, NoAttr,    2, 0, tmem_access, none,  elementwise, kWritesShared) \
   /* (a, b, accumulator, whether to add it), all buffers. The channel's commit signals its end. */ \
-  OP(tmem_mma,   NoAttr,    4, 0, tmem_mma,    none,  none,        kMatrixUnitWrites) \
+  /* A scaled one also has a's and b's scales, and room in tensor memory for copies of them. */ \
+  OP(tmem_mma,   NoAttr,   -1, 0, tmem_mma,    none,  none,        kMatrixUnitWrites) \
   /* Gives up the block's tensor memory, once all warps are done with it. */ \
   OP(tmem_free,  NoAttr,    0, 0, no_values,   none,  none,        kPinned) \
   \

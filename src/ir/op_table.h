@@ -51,7 +51,7 @@ enum class Proxy : uint8_t { generic, async };
 struct Effect {
   Space space;
   bool writes;
-  int operand;  // the pointer or buffer; -1 is the last operand
+  int operand;  // the pointer or buffer, if the op has so many; -1 is the last operand
   Proxy proxy = Proxy::generic;
   bool asynchronous = false;  // it may happen at any time until a matching wait
 };

@@ -34,8 +34,11 @@ Value* merged(Builder& builder, Value* tile, int dim) {
   return builder.reshape(tile, shape);
 }
 
-// A scale is a bfloat16's exponent field, but for 0, which is subnormal there, and for NaN.
+// An e8m0 scale is a bfloat16's exponent field, but for 0, which is subnormal there, and for NaN.
 Value* decode_scales(Builder& builder, Value* bytes, bool fast_math) {
+  if (bytes->type.dtype() != DType::uint8) {
+    return builder.value(OpKind::abs, {builder.cast(bytes, DType::bfloat16)});
+  }
   Value* exponent = builder.cast(bytes, DType::uint16);
   Value* bits = with_number(builder, OpKind::shl, exponent, kBFloat16Mantissa);
   bits = with_number(builder, OpKind::max, bits, 1 << (kBFloat16Mantissa - 1));
@@ -52,7 +55,8 @@ Value* decode_operand(Builder& builder, const Op& op, int side, DType dtype) {
   const int k_dim = rank - 1 - side;
   if (values->type.dtype() == DType::uint8) values = unpack_e2m1(builder, values, k_dim);
   values = builder.cast(values, dtype);
-  if (constant_bits(op.operand(3 + side)) == kScaleBias) return values;
+  const DType scale = op.operand(3 + side)->type.dtype();
+  if (scale == DType::uint8 && constant_bits(op.operand(3 + side)) == kScaleBias) return values;
 
   Value* scales = builder.cast(
       decode_scales(builder, op.operand(3 + side), op.attr<ScaledDotAttr>().fast_math), dtype);
@@ -60,7 +64,7 @@ Value* decode_operand(Builder& builder, const Op& op, int side, DType dtype) {
     scales =
         builder.value(OpKind::permute, {scales}, OrderAttr{rank == 2 ? Dims{1, 0} : Dims{0, 2, 1}});
   }
-  scales = merged(builder, repeated(builder, scales, k_dim, kScaleGroup), k_dim);
+  scales = merged(builder, repeated(builder, scales, k_dim, scale_group(scale)), k_dim);
   return builder.value(OpKind::mul, {values, scales});
 }
 

@@ -16,7 +16,20 @@ bool is_in_tensor_memory(const Value* view);
 // The columns that 128 rows of a matrix take, and that all of them do.
 int tensor_row_columns(Type matrix);
 int tensor_columns(Type matrix);
+// Which of those an element lies in.
+int tensor_column(Type matrix, int row, int column);
 // The layout in which warps load and store a matrix: a row to a thread.
 Layout tensor_memory_layout(Type matrix, int warp_count);
+
+// The operands of a tmem_mma that it multiplies: a, b, and their scales if it has them.
+Values factors_of(const Op* product);
+
+// Scales reach tensor memory from shared memory in blocks of 128 rows by 4 groups, each of which
+// takes 4 columns there. In a block, rows r, r + 32, r + 64 and r + 96 are neighbours.
+inline constexpr int kScaleBlockGroups = 4;
+inline constexpr int kScaleBlockColumns = 4;
+Dims whole_scale_blocks(const Dims& scales);
+SharedLayout scale_block_layout(const Dims& scales);
+int scale_columns(Type scales);
 
 }  // namespace kiln::ir

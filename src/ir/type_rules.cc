@@ -451,8 +451,10 @@ std::string tmem_access(const Op& op) {
 }
 
 std::string tmem_mma(const Op& op) {
-  for (int index : {0, 1, 2}) {
-    KILN_REQUIRE(type_of(op, index).is_shared() && type_of(op, index).rank() == 2,
+  const int count = std::ssize(op.operands());
+  KILN_REQUIRE(count == 4 || count == 7, "it takes 4 operands, or 7 with scales");
+  for (int index = 0; index < count; ++index) {
+    KILN_REQUIRE(index == 3 || (type_of(op, index).is_shared() && type_of(op, index).rank() == 2),
                  "it takes matrices in buffers");
   }
   KILN_REQUIRE(is_in_tensor_memory(op.operand(2)) && channel_of(op.operand(2)),

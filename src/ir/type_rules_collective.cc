@@ -58,17 +58,19 @@ std::string combines(const Op& op, std::optional<int> axis, bool keeps_axis) {
 }
 
 // Checks one side of a scaled dot, whose other dimension is `outer`, and finds its K.
-std::string scaled_operand(Type values, Type scales, int k_dim, int outer, int& depth) {
+std::string scaled_operand(Type values, Type scales, DType scale, int k_dim, int outer, int& depth) {
   const DType dtype = values.dtype();
   const bool is_packed = dtype == DType::uint8;
   const bool is_known = is_packed || dtype == DType::float8e4nv || dtype == DType::float8e5 ||
                         dtype == DType::float16 || dtype == DType::bfloat16;
   KILN_REQUIRE(values.is_number() && is_known, "it cannot take ", values.text());
   depth = values.shape()[k_dim] * (is_packed ? 2 : 1);
-  KILN_REQUIRE(depth % kScaleGroup == 0, "K is ", depth, ", not a multiple of ", kScaleGroup);
+  KILN_REQUIRE(is_packed || scale == DType::uint8, "e4m3 scales are for e2m1 operands only");
+  const int group = scale_group(scale);
+  KILN_REQUIRE(depth % group == 0, "K is ", depth, ", not a multiple of ", group);
   Dims shape(values.shape().begin(), values.shape().end() - 2);
-  shape.insert(shape.end(), {values.shape()[outer], depth / kScaleGroup});
-  return expect("a scale", scales, Type::tile(DType::uint8, shape));
+  shape.insert(shape.end(), {values.shape()[outer], depth / group});
+  return expect("a scale", scales, Type::tile(scale, shape));
 }
 
 }  // namespace
@@ -87,10 +89,11 @@ std::string dot_scaled(const Op& op) {
       (rank == 2 || rank == 3) && b.rank() == rank && (rank == 2 || a.shape()[0] == b.shape()[0]),
       "the operands must be matrices, or equal batches of them, but are ", a.text(), " and ",
       b.text());
+  const DType scale = type_of(op, 3).dtype() == DType::float8e4nv ? DType::float8e4nv : DType::uint8;
   int a_depth = 0;
   int b_depth = 0;
-  KILN_PASS_ON(scaled_operand(a, type_of(op, 3), rank - 1, rank - 2, a_depth));
-  KILN_PASS_ON(scaled_operand(b, type_of(op, 4), rank - 2, rank - 1, b_depth));
+  KILN_PASS_ON(scaled_operand(a, type_of(op, 3), scale, rank - 1, rank - 2, a_depth));
+  KILN_PASS_ON(scaled_operand(b, type_of(op, 4), scale, rank - 2, rank - 1, b_depth));
   KILN_REQUIRE(a_depth == b_depth, "the inner extents ", a_depth, " and ", b_depth, " differ");
   Dims shape = a.shape();
   shape.back() = b.shape().back();

@@ -78,6 +78,7 @@ std::vector<Access> Accesses::list(const Op* op, bool (*orders_all)(Ordering)) c
     }
   }
   for (const Effect& effect : op->info().effects.accesses) {
+    if (effect.operand >= std::ssize(op->operands())) continue;
     const Value* operand = op->operand(effect.operand);
     if (effect.space == Space::global) {
       const auto* atomic = std::get_if<AtomicAttr>(&op->attribute);

@@ -67,6 +67,12 @@ int name_dim(const Op& op, int operand, int dim) {
           (operand == 0 && dim == type.rank() - 1) || (operand == 1 && dim == type.rank() - 2);
       return is_depth ? type.rank() : dim;
     }
+    case OpKind::dot_scaled: {
+      // Packing and groups give K different extents in the operands, so it is never followed.
+      const int depth = operand == 1 ? type.rank() - 2 : type.rank() - 1;
+      if (operand != kResults && operand != 2 && dim == depth) return kNoDim;
+      return operand == 4 && dim == type.rank() - 2 ? dim + 1 : dim;
+    }
     default: return kNoDim;
   }
 }

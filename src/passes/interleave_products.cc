@@ -65,6 +65,7 @@ class Dependences {
       for (const Value* buffer : part->operand(0)->op->operands()) touch(op, buffer, true);
     }
     for (const Effect& effect : part->info().effects.accesses) {
+      if (effect.operand >= std::ssize(part->operands())) continue;
       const Value* operand = part->operand(effect.operand);
       if (operand->type.is_shared()) touch(op, operand, effect.writes);
     }

@@ -1,9 +1,9 @@
 // Keeps a loop's accumulator in tensor memory from its first trip to its last.
 //
 // As planned, every product is a whole use of its channel: the warps store the accumulator, wait
-// for the matrix unit and load the result. Where nothing else touches it, the loop becomes one use.
-// No warp then knows when a trip's product is done, so the unit itself releases the operands'
-// slots.
+// for the matrix unit and load the result. Where nothing else touches it, the store and the load
+// leave the loop. If the warps have no part in the operands either, the loop becomes one use. No
+// warp then knows when a trip's product is done, so the unit itself releases the operands' slots.
 #include <algorithm>
 
 #include "ir/builder.h"
@@ -21,7 +21,7 @@ using namespace ir;
 // The rings that the product reads, if the copy engine fills them and nothing else reads them.
 std::optional<std::vector<Op*>> private_rings(const Op* product) {
   std::vector<Op*> rings;
-  for (const Value* operand : {product->operand(0), product->operand(1)}) {
+  for (const Value* operand : factors_of(product)) {
     Op* ring = channel_of(operand);
     if (!ring || ring->attr<ChannelAttr>().transport != Transport::engine ||
         find_stages(ring).loop != product->parent_op()) {
@@ -53,19 +53,27 @@ void keep(Function& function, Op* product) {
   Op* load = user_of_kind(step(OpKind::wait)->results[0], OpKind::tmem_load);
   if (!loop || loop->kind != OpKind::for_ || !store || !load) return;
   const std::optional<Carry> sum = carry_of(store->operand(1));
-  const std::optional<std::vector<Op*>> rings = private_rings(product);
-  if (!rings || !sum || sum->op != loop || sum->argument()->uses.size() != 1 ||
+  if (!sum || sum->op != loop || sum->argument()->uses.size() != 1 ||
       sum->next() != load->result() || load->result()->uses.size() != 1) {
     return;
   }
 
   guard_loop(function, loop);
-  for (Op* op : {channel->operand(0)->op, channel, step(OpKind::acquire), store})
-    op->move_before(loop);
+  for (const Value* buffer : channel->operands()) buffer->op->move_before(loop);
+  channel->move_before(loop);
   Op* after = loop->next;
-  for (Op* op : {step(OpKind::commit), step(OpKind::wait), load, step(OpKind::release)})
-    op->move_before(after);
-  step(OpKind::commit)->set_operand(1, Builder::before(function, loop).boolean(true));
+  if (const std::optional<std::vector<Op*>> rings = private_rings(product)) {
+    for (Op* op : {step(OpKind::acquire), store}) op->move_before(loop);
+    for (Op* op : {step(OpKind::commit), step(OpKind::wait), load, step(OpKind::release)})
+      op->move_before(after);
+    step(OpKind::commit)->set_operand(1, Builder::before(function, loop).boolean(true));
+    for (Op* ring : *rings) ring->attr<ChannelAttr>().released_by_unit = true;
+  } else {
+    // The channel keeps its one slot, so every trip finds the last one's result there.
+    store->move_before(loop);
+    load->move_before(after);
+    for (Op* access : {store, load}) access->set_operand(0, channel->operand(0));
+  }
   store->set_operand(1, sum->initial());
   if (constant_bits(sum->initial()) == 0) {
     Builder builder = Builder::before(function, product);
@@ -75,7 +83,6 @@ void keep(Function& function, Op* product) {
   }
   sum->result()->replace_uses_with(load->result());
   sum->erase();
-  for (Op* ring : *rings) ring->attr<ChannelAttr>().released_by_unit = true;
 }
 
 }  // namespace

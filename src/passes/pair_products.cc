@@ -27,6 +27,8 @@ std::pair<Value*, int> right_slot(const Op* product) {
 }
 
 bool can_pair(const Op* product) {
+  // Each block would need all of the right operand's scales.
+  if (factors_of(product).size() > 2) return false;
   const Region* partition = partition_of(product->parent);
   const Dims& sum = product->operand(2)->type.shape();
   const Value* slot = right_slot(product).first;

@@ -14,6 +14,9 @@ void stage_loads(ir::Function& function, const ir::Target& target);
 // Gives each dot a matrix instruction, or scalar arithmetic.
 void plan_dots(ir::Function& function, const ir::Target& target);
 
+// Takes the operands of a dot or a dot_scaled, padded to whole instructions, and gives its result.
+ir::Value* multiply_in_tensor_memory(ir::Builder& builder, const ir::Values& operands,
+                                     const ir::MatrixInstruction& instruction);
 // Whether an op only reshapes a block such as 1x64x128 to 64x128, which its buffer can be seen as.
 bool drops_leading_ones(const ir::Op& op);
 // How many groups of the instruction's warps share each dimension of a dot's result.

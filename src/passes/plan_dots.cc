@@ -7,6 +7,7 @@
 
 #include "ir/explicit.h"
 #include "ir/queries.h"
+#include "passes/dot_operands.h"
 #include "passes/plan.h"
 
 namespace kiln::passes {
@@ -67,46 +68,6 @@ absl::flat_hash_set<const Op*> find_chained_dots(const Function& function) {
   return chained;
 }
 
-Value* resized(Builder& builder, Value* tile, int rows, int columns) {
-  Dims shape = tile->type.shape();
-  shape[shape.size() - 2] = rows;
-  shape.back() = columns;
-  if (shape == tile->type.shape()) return tile;
-  if (constant_bits(tile) == 0) return builder.constant(tile->type.with_shape(shape), 0);
-  return builder.value(OpKind::window, {tile}, tile->type.with_shape(shape));
-}
-
-// The view that `tile` is a plain copy of, if there is one.
-Value* view_behind(Builder& builder, const Value* tile) {
-  if (const Op* permute = tile->defined_by(OpKind::permute)) {
-    Value* view = view_behind(builder, permute->operand(0));
-    return view ? builder.value(OpKind::shared_permute, {view}, permute->attribute) : nullptr;
-  }
-  if (tile->op && drops_leading_ones(*tile->op)) {
-    Value* view = view_behind(builder, tile->op->operand(0));
-    if (!view || !view->type.shared_layout()) return nullptr;
-    SharedLayout layout = *view->type.shared_layout();
-    const int dropped = view->type.rank() - tile->type.rank();
-    for (Dims* dims : {&layout.atom, &layout.strides})
-      dims->erase(dims->begin(), dims->begin() + dropped);
-    return builder.value(OpKind::shared_reshape, {view},
-                         Type::shared(tile->type.element(), tile->type.shape(), layout));
-  }
-  const Op* load = tile->defined_by(OpKind::shared_load);
-  return load && channel_of(load->operand(0)) ? load->operand(0) : nullptr;
-}
-
-Value* view_for_instruction(Builder& builder, const Value* tile, int k_dim,
-                            const MatrixInstruction& instruction) {
-  Value* view = view_behind(builder, tile);
-  if (!view || !view->type.shared_layout()) return nullptr;
-  const std::optional<Panels> panels =
-      view->type.shared_layout()->as_panels(view->type.shape(), view->type.element().bytes());
-  const bool readable =
-      panels && panels->swizzled && (panels->inner_dim == k_dim || instruction.transposes);
-  return readable ? view : nullptr;
-}
-
 Value* multiply_asynchronously(Builder& builder, Value* a, Value* b, Value* sum,
                                const MatrixInstruction& instruction, const MmaAttr& attribute) {
   if (Value* view = view_for_instruction(builder, a, 1, instruction)) a = view;
@@ -115,32 +76,6 @@ Value* multiply_asynchronously(Builder& builder, Value* a, Value* b, Value* sum,
   Value* adds = builder.boolean(constant_bits(sum) != 0);
   Value* pending = builder.value(OpKind::mma_async, {a, b_view, sum, adds}, sum->type, attribute);
   return builder.value(OpKind::mma_wait, {pending});
-}
-
-// One use of a channel whose slot holds the accumulator, and a too if that comes from registers.
-Value* multiply_in_tensor_memory(Builder& builder, Value* a, Value* b, Value* sum,
-                                 const MatrixInstruction& instruction) {
-  Value* a_view = view_for_instruction(builder, a, 1, instruction);
-  Value* b_view = view_for_instruction(builder, b, 0, instruction);
-  if (!b_view) b_view = store_in_shared(builder, b, panel_layout(b->type, 0));
-  Values buffers;
-  Types types;
-  for (const Value* tile : a_view ? Values{sum} : Values{sum, a}) {
-    types.push_back(Type::shared(tile->type.element(), tile->type.shape(),
-                                 SharedLayout::dense(tile->type.shape())));
-    buffers.push_back(builder.value(OpKind::tmem_alloc, {}, types.back()));
-  }
-  Value* channel =
-      builder.value(OpKind::channel, buffers, Type::channel(), ChannelAttr{Transport::matrix_unit});
-  const Values slot = builder.op(OpKind::acquire, {channel}, types)->results;
-  const bool adds = constant_bits(sum) != 0;
-  if (adds) builder.effect(OpKind::tmem_store, {slot[0], sum});
-  if (!a_view) builder.effect(OpKind::tmem_store, {slot[1], a});
-  builder.effect(OpKind::tmem_mma,
-                 {a_view ? a_view : slot[1], b_view, slot[0], builder.boolean(adds)});
-  builder.effect(OpKind::commit, {channel, builder.boolean(true)});
-  return builder.value(OpKind::tmem_load, {builder.op(OpKind::wait, {channel}, types)->results[0]},
-                       sum->type);
 }
 
 Value* multiply_with_scalars(Builder& builder, const Op& dot) {
@@ -184,7 +119,7 @@ Value* lower_dot(Function& function, const Target& target, Op* dot, bool is_chai
   if (!instruction->asynchronous) {
     sum = builder.value(OpKind::mma, {a, b, sum}, attribute);
   } else if (target.tensor_memory_columns != 0) {
-    sum = multiply_in_tensor_memory(builder, a, b, sum, *instruction);
+    sum = multiply_in_tensor_memory(builder, {a, b, sum}, *instruction);
   } else {
     sum = multiply_asynchronously(builder, a, b, sum, *instruction, attribute);
   }
@@ -196,7 +131,7 @@ Value* lower_dot(Function& function, const Target& target, Op* dot, bool is_chai
 Value* lower_scaled_dot(Function& function, const Target& target, Op* dot) {
   Builder builder = Builder::before(function, dot);
   const MatrixInstruction& instruction =
-      *target.find_scaled_instruction(dot->operand(0)->type.dtype(), dot->operand(1)->type.dtype());
+      *target.find_scaled_instruction(dot->operand(0)->type.dtype(), dot->operand(1)->type.dtype(), dot->operand(3)->type.dtype());
   const Dims& shape = dot->result()->type.shape();
   const int rows = shape[shape.size() - 2];
   const int m = round_up(rows, instruction.m);
@@ -208,6 +143,9 @@ Value* lower_scaled_dot(Function& function, const Target& target, Op* dot) {
                            resized(builder, dot->operand(2), m, n),
                            resized(builder, dot->operand(3), m, scales),
                            resized(builder, dot->operand(4), n, scales)};
+  if (instruction.asynchronous) {
+    return resized(builder, multiply_in_tensor_memory(builder, operands, instruction), rows, shape.back());
+  }
   const Type type = operands[2]->type;
   const MmaAttr attribute{
       instruction.name,

@@ -11,6 +11,7 @@
 #include "ir/builder.h"
 #include "ir/explicit.h"
 #include "ir/queries.h"
+#include "ir/tensor_memory.h"
 #include "passes/accesses.h"
 #include "passes/passes.h"
 #include "passes/registers.h"
@@ -144,16 +145,17 @@ Role multiplying_role(const Function& function, const Role& loading) {
       return std::ranges::count(loading.channels, ring) != 0 &&
              ring->attr<ChannelAttr>().released_by_unit;
     };
-    if (product->operand(2)->uses.size() != 1 || !is_handed_over(product->operand(0)) ||
-        !is_handed_over(product->operand(1)))
-      continue;
-    role.channels.push_back(channel_of(product->operand(2)));
+    Values buffers = factors_of(product);
+    Value* sum = product->operand(2);
+    if (sum->uses.size() != 1 || !std::ranges::all_of(buffers, is_handed_over)) continue;
+    role.channels.push_back(channel_of(sum));
     role.ops.push_back(product);
-    for (int index : {0, 1, 2}) {
-      for (const Use& step : channel_of(product->operand(index))->result()->uses) {
+    buffers.push_back(sum);
+    for (const Value* buffer : buffers) {
+      for (const Use& step : channel_of(buffer)->result()->uses) {
         const bool produces =
             step.user->kind == OpKind::acquire || step.user->kind == OpKind::commit;
-        if (produces == (index == 2)) role.ops.push_back(step.user);
+        if (produces == (buffer == sum)) role.ops.push_back(step.user);
       }
     }
   }
@@ -171,10 +173,14 @@ void double_accumulators(const Function& function, const Target& target) {
       ++loops;
       is_allowed &= !outer->attr<LoopAttr>().disallow_acc_multi_buffer;
     }
-    int& slots = allocation_of(product->operand(2))->attr<AllocAttr>().slots;
-    slots = is_allowed && loops > 1 ? 2 : 1;
-    if (place_buffers(function, Memory::tensor).total_bytes > target.tensor_memory_columns)
-      slots = 1;
+    if (!is_allowed || loops == 1) continue;
+    const auto fits_with = [&](int slots) {
+      for (const Value* buffer : channel_of(product->operand(2))->operands()) {
+        buffer->op->attr<AllocAttr>().slots = slots;
+      }
+      return place_buffers(function, Memory::tensor).total_bytes <= target.tensor_memory_columns;
+    };
+    if (!fits_with(2)) fits_with(1);
   }
 }
 

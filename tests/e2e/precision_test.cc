@@ -61,24 +61,27 @@ struct Scaled {
   int warps = 4;
   int batch = 0;
   bool k_pack = true;
+  int group = 32;  // 16 is NVFP4's, whose scales are e4m3
 };
 void PrintTo(const Scaled& scaled, std::ostream* out) { *out << scaled.name; }
 
 // One side of a scaled product, with K as its last dimension.
 class Side {
  public:
-  Side(tl::ScaledFormat format, int outer, const Scaled& test, unsigned seed) : format_(format) {
+  Side(tl::ScaledFormat format, int outer, const Scaled& test, unsigned seed) : format_(format), group_(test.group) {
     Shape shape = {outer, test.depth};
     if (test.batch != 0) shape.insert(shape.begin(), test.batch);
     codes_ = random_integers(shape, seed, 0, 15);
-    shape.back() /= 32;
+    shape.back() /= group_;
     scales_ = format == bf16 ? filled(shape, 127) : random_integers(shape, seed + 1, 126, 128);
+    if (group_ == 16) scales_ = scaled(random_integers(shape, seed + 1, 1, 7), 0.25);
   }
 
   Array values() const {
     return tabulate(codes_.shape, [&](Index at) {
       const double element = value_of(codes_.at(at));
-      at.back() /= 32;
+      at.back() /= group_;
+      if (group_ == 16) return element * scales_.at(at);
       return std::ldexp(element, static_cast<int>(scales_.at(at)) - 127);
     });
   }
@@ -105,7 +108,7 @@ class Side {
   }
 
   tl::Operand scales(Probe& probe) const {
-    return format_ == bf16 ? tl::Operand() : probe.input(scales_, tl::uint8);
+    return format_ == bf16 ? tl::Operand() : probe.input(scales_, group_ == 16 ? tl::float8e4nv : tl::uint8);
   }
 
  private:
@@ -118,6 +121,7 @@ class Side {
   }
 
   tl::ScaledFormat format_;
+  int group_;
   Array codes_;
   Array scales_;
 };
@@ -132,7 +136,10 @@ INSTANTIATE_TEST_SUITE_P(, ScaledDot,
                                          Scaled{"bf16_e2m1", bf16, e2m1, 16, 32, 64},
                                          Scaled{"e4m3_fp16", e4m3, fp16, 16, 16, 32},
                                          Scaled{"e5m2_padded", e5m2, e5m2, 5, 40, 384},
-                                         Scaled{"batched", e2m1, e4m3, 16, 16, 128, 4, 3},
+                                         Scaled{"e4m3_e5m2_wide", e4m3, e5m2, 130, 48, 160},
+ Scaled{"e2m1_wide", e2m1, e2m1, 128, 272, 96},
+ Scaled{"nvfp4", e2m1, e2m1, 100, 24, 80, 4, 0, true, 16},
+ Scaled{"batched", e2m1, e4m3, 16, 16, 128, 4, 3},
                                          Scaled{"packed_along_m_and_n", e2m1, e2m1, 32, 20, 128, 4,
                                                 0, false}),
                          testing::PrintToStringParamName());
@@ -151,6 +158,70 @@ TEST_P(ScaledDot, MultipliesWhatItsOperandsStandFor) {
                         .rhs_k_pack = test.k_pack});
     probe.expect(sum, plus(expected, filled(expected.shape, 3)));
   });
+}
+
+// Scales in the order that NVIDIA's libraries keep them: blocks of 128 rows by 4 groups, in which
+// rows 32 apart are neighbours.
+Array in_blocks(const Array& scales) {
+  const int groups = scales.shape[1];
+  Array blocks = scales;
+  for (int at = 0; at < scales.size(); ++at) {
+    const int row = at / groups;
+    const int group = at % groups;
+    const int block = row / 128 * (groups / 4) + group / 4;
+    blocks.values[block * 512 + row % 32 * 16 + row % 128 / 32 * 4 + group % 4] = scales.values[at];
+  }
+  return blocks;
+}
+
+class ScaledLoop : public testing::TestWithParam<bool> {};
+INSTANTIATE_TEST_SUITE_P(, ScaledLoop, testing::Bool());
+
+TEST_P(ScaledLoop, SumsEachTripsScaledProduct) {
+  constexpr int kSide = 128, kRows = 256, kDepth = 128, kGroups = 4, kTrips = 5;
+  constexpr int kLength = kTrips * kDepth;
+  const bool scales_in_blocks = GetParam();
+  using Bytes = tl::Ptr<const uint8_t>;
+  const auto kernel = kiln::kernel("scaled_loop", [=](Bytes a, Bytes a_scales, Bytes b, Bytes b_scales, tl::Ptr<float> c, tl::I32 rows, tl::I32 trips) {
+    for (const Tile& block : tl::range(rows / kSide)) {
+      Tile sum = tl::zeros({kSide, kSide}, tl::float32);
+      for (const Tile& trip : tl::range(trips)) {
+        const auto load = [&](const Tile& base, const Tile& first, int width) {
+          return tl::make_tensor_descriptor(base, {kRows, kTrips * width}, {kTrips * width, 1}, {kSide, width})
+              .load({first * kSide, trip * width});
+        };
+        const auto load_scales = [&](const Tile& base, const Tile& first) {
+          if (!scales_in_blocks) return load(base, first, kGroups);
+          const Tile bytes = tl::make_tensor_descriptor(base, {kRows / kSide, 2 * kTrips, 256}, {512 * kTrips, 256, 1}, {1, 2, 256}).load({first, 2 * trip, 0});
+          return tl::reshape(tl::permute(tl::reshape(bytes, {32, 4, kGroups}), {1, 0, 2}), {kSide, kGroups});
+        };
+        const Tile zero = tl::zeros({}, tl::int32);
+        const Tile lhs = load(a, block, kDepth);
+        const Tile rhs = load(b, zero, kDepth);
+        const Tile lhs_scales = load_scales(a_scales, block);
+        const Tile rhs_scales = load_scales(b_scales, zero);
+        sum = tl::dot_scaled(lhs, lhs_scales, e4m3, tl::trans(rhs), rhs_scales, e4m3, {.acc = sum});
+      }
+      tl::make_tensor_descriptor(c, {kRows, kSide}, {kSide, 1}, {kSide, kSide}).store({block * kSide, 0}, sum);
+    }
+  });
+
+  // In e4m3, the powers of two from 1/2 to 4 are 0x30 to 0x48.
+  const Array exponents = random_integers({kRows, kLength}, 0, -1, 2);
+  const Array scales = random_integers({kRows, kTrips * kGroups}, 1, 126, 128);
+  const auto matrix = upload<uint8_t>(map(exponents, [](double power) { return 0x38 + 8 * power; }));
+  const auto factors = upload<uint8_t>(scales_in_blocks ? in_blocks(scales) : scales);
+  const auto first_rows = [&](int rows) {
+    return tabulate({rows, kLength}, [&](Index at) {
+      return std::exp2(exponents.at(at) + scales.at({at[0], at[1] / 32}) - 127);
+    });
+  };
+  const Array expected = product(first_rows(kRows), transposed(first_rows(kSide)));
+  for (int trips : {0, kTrips}) {
+    const auto c = sentinels<float>(kRows * kSide);
+    ASSERT_OK(kernel.launch(device(), {1}, matrix, factors, matrix, factors, c, kRows, trips));
+    EXPECT_TRUE(holds(c, scaled(expected, trips == 0 ? 0 : 1)));
+  }
 }
 
 TEST(ScaledDots, TakeTheWholeRangeOfScalesAndNan) {

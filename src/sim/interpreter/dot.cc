@@ -67,7 +67,8 @@ double decode_e2m1(uint64_t nibble) {
   return (nibble & 8) != 0 ? -kMagnitudes[nibble & 7] : kMagnitudes[nibble & 7];
 }
 
-double decode_e8m0(uint64_t byte) {
+double decode_scale(DType dtype, uint64_t byte) {
+  if (dtype != DType::uint8) return std::abs(ir::decode_float(dtype, byte));
   return byte == 0xFF ? NAN : std::ldexp(1, static_cast<int>(byte) - 127);
 }
 
@@ -94,7 +95,7 @@ std::vector<float> decode_scaled(const ir::Op& op, int side, Frame& frame) {
     const int line = (type.rank() == 3 ? at[0] : 0) * shape[outer_dim] + at[outer_dim];
     const Cell& scale =
         frame[op.operand(3 + side)][line * groups + at[k_dim] * groups / shape[k_dim]];
-    number = static_cast<float>(value * decode_e8m0(scale.bits));
+    number = static_cast<float>(value * decode_scale(op.operand(3 + side)->type.dtype(), scale.bits));
     advance(at, shape);
   }
   return numbers;

@@ -33,6 +33,9 @@ void lower_mma_async(Emitter& emitter, const ir::Op& op);
 void lower_mma_wait(Emitter& emitter, const ir::Op& op);
 void lower_turn(Emitter& emitter, const ir::Op& op);
 
+// tcgen05_mma.cc. One thread issues a tmem_mma for `blocks` blocks.
+void issue_product(Emitter& emitter, const ir::Op& op, int blocks);
+
 // tcgen05.cc
 class TensorMemory {
  public:
@@ -45,7 +48,6 @@ class TensorMemory {
  private:
   void load(const ir::Op& op);
   void store(const ir::Op& op);
-  void multiply(const ir::Op& op);
 
   Emitter& emitter_;
   llvm::Value* base_ = nullptr;

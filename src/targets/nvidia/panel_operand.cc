@@ -17,7 +17,20 @@ constexpr int kSwizzleShift = 62;
 // In a cluster, an address also has its block's rank, in bits that are other fields here.
 constexpr uint32_t kAddressMask = 0x3FFFF;
 
+Value* start_field(Emitter& emitter, Value* pointer) {
+  Value* address = emitter.CreatePtrToInt(pointer, emitter.getInt32Ty());
+  if (emitter.function.attr.num_ctas > 1 || emitter.function.attr.cluster_size > 1)
+    address = emitter.CreateAnd(address, kAddressMask);
+  return emitter.CreateLShr(address, kUnitBits);
+}
+
 }  // namespace
+
+Value* dense_descriptor(Emitter& emitter, Value* address) {
+  constexpr uint64_t kEightRows = 8;
+  return emitter.CreateOr(emitter.CreateZExt(start_field(emitter, address), emitter.getInt64Ty()),
+                          kBlackwellVersion | kEightRows << kStrideOffsetShift);
+}
 
 PanelOperand::PanelOperand(Emitter& emitter, const ir::Value* view, int k_dim, Value* first)
     : emitter_(emitter), buffer_(Buffer::of(emitter, view)), k_dim_(k_dim) {
@@ -38,11 +51,7 @@ PanelOperand::PanelOperand(Emitter& emitter, const ir::Value* view, int k_dim, V
 
   Slots corner(2, emitter.getInt32(0));
   corner[outer_dim] = first;
-  Value* address =
-      emitter.CreatePtrToInt(buffer_.address_of(emitter, corner), emitter.getInt32Ty());
-  if (emitter.function.attr.num_ctas > 1 || emitter.function.attr.cluster_size > 1)
-    address = emitter.CreateAnd(address, kAddressMask);
-  start_ = emitter.CreateLShr(address, kUnitBits);
+  start_ = start_field(emitter, buffer_.address_of(emitter, corner));
 }
 
 Value* PanelOperand::descriptor(int outer, int k) const {

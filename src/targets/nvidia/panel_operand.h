@@ -5,6 +5,9 @@
 
 namespace kiln::targets::nvidia {
 
+// The descriptor of 16-byte rows that follow each other with no swizzle, from `address` on.
+llvm::Value* dense_descriptor(Emitter& emitter, llvm::Value* address);
+
 // A matrix in swizzled panels.
 class PanelOperand {
  public:

@@ -1,6 +1,7 @@
 // Blackwell, for the data centre.
 #include <absl/strings/str_cat.h>
 
+#include "ir/scaled_dot.h"
 #include "ir/tensor_memory.h"
 #include "targets/nvidia/chips.h"
 #include "targets/nvidia/toolchain.h"
@@ -23,6 +24,22 @@ ir::MatrixInstruction make_tcgen05(const ir::MatrixInstruction& per_warp) {
   return mma;
 }
 
+// One instruction takes 32 bytes of each row.
+ir::MatrixInstruction make_scaled(DType a, DType b, DType scale) {
+  constexpr int kBytes = 32;
+  const int depth = a == DType::uint8 ? 2 * kBytes : kBytes;
+  const auto rows_of = [](int columns) {
+    return ir::tensor_memory_layout(ir::Type::tile(DType::uint8, {ir::kTensorLanes, columns}), ir::kTensorWarps);
+  };
+  ir::MatrixInstruction mma = make_tcgen05({.k = depth, .a_dtype = a, .b_dtype = b, .accumulator = DType::float32});
+  absl::StrAppend(&mma.name, ".scaled.", ir::name_of(scale));
+  mma.a = rows_of(kBytes);
+  mma.b.shape = {kBytes, mma.n};
+  mma.scales = rows_of(depth / ir::scale_group(scale));
+  mma.scale_dtype = scale;
+  return mma;
+}
+
 Chip make_sm100_chip(int version, bool multiplies_integers) {
   Chip chip = make_sm90_chip(version, "+ptx88");
   chip.tensor_memory_columns = 512;
@@ -33,6 +50,10 @@ Chip make_sm100_chip(int version, bool multiplies_integers) {
     if (sum == DType::float32 || (sum == DType::int32 && multiplies_integers))
       tcgen05.push_back(make_tcgen05(per_warp));
   }
+  for (DType a : {DType::float8e4nv, DType::float8e5}) {
+    for (DType b : {DType::float8e4nv, DType::float8e5}) tcgen05.push_back(make_scaled(a, b, DType::uint8));
+  }
+  for (DType scale : {DType::uint8, DType::float8e4nv}) tcgen05.push_back(make_scaled(DType::uint8, DType::uint8, scale));
   chip.matrix_instructions.insert(chip.matrix_instructions.begin(), tcgen05.begin(), tcgen05.end());
   return chip;
 }

@@ -1,4 +1,4 @@
-// Blackwell's tensor memory, and the matrix unit that accumulates in it (PTX ISA 9.7.16).
+// Blackwell's tensor memory: its allocation, and the warps' loads and stores (PTX ISA 9.7.16).
 //
 // An address is a lane in its high half and a column in its low one. Each access is fenced on both
 // sides, so that the barriers and mbarriers that order other memory order this too.
@@ -6,12 +6,10 @@
 #include <bit>
 
 #include <absl/strings/str_format.h>
-#include <absl/strings/str_join.h>
 
 #include "ir/queries.h"
 #include "ir/tensor_memory.h"
 #include "targets/nvidia/families.h"
-#include "targets/nvidia/panel_operand.h"
 #include "targets/nvidia/ptx.h"
 
 namespace kiln::targets::nvidia {
@@ -22,41 +20,11 @@ using llvm::Value;
 
 constexpr int kLaneShift = 16;
 constexpr int kFewestColumns = 32;
-constexpr int kWidestProduct = 256;
 constexpr int kLongestAccess = 64;
-
-// The fields of an instruction descriptor (9.7.16.4.2).
-constexpr int kSumTypeShift = 4;
-constexpr int kATypeShift = 7;
-constexpr int kBTypeShift = 10;
-constexpr int kATransposedShift = 15;
-constexpr int kBTransposedShift = 16;
-constexpr int kColumnsShift = 17;  // in eights
-constexpr int kRowsShift = 24;     // in sixteens
-
-struct OperandType {
-  DType dtype;
-  const char* kind;
-  uint32_t code;
-};
-constexpr OperandType kOperandTypes[] = {
-    {DType::float16, "f16", 0},       {DType::bfloat16, "f16", 1},    {DType::float32, "tf32", 2},
-    {DType::float8e4nv, "f8f6f4", 0}, {DType::float8e5, "f8f6f4", 1}, {DType::uint8, "i8", 0},
-    {DType::int8, "i8", 1},
-};
-
-const OperandType& operand_type(DType dtype) {
-  return *std::ranges::find(kOperandTypes, dtype, &OperandType::dtype);
-}
 
 void fence_after_others(Emitter& emitter) { Ptx(emitter).run("tcgen05.fence::after_thread_sync;"); }
 void fence_before_others(Emitter& emitter) {
   Ptx(emitter).run("tcgen05.fence::before_thread_sync;");
-}
-
-int column_of(ir::Type matrix, int row, int column) {
-  return row / ir::kTensorLanes * ir::tensor_row_columns(matrix) +
-         column * matrix.element().bytes() / 4;
 }
 
 // Calls move(address, slots) for each run of a thread's elements that one instruction moves.
@@ -65,7 +33,7 @@ void for_each_run(Emitter& emitter, const ir::Value* view, const ir::Layout& lay
   const ir::Cover cover = layout.cover();
   const auto address_of = [&](uint32_t position) {
     const ir::Dims at = cover.coordinates(position);
-    return (at[0] % ir::kTensorLanes << kLaneShift) + column_of(view->type, at[0], at[1]);
+    return (at[0] % ir::kTensorLanes << kLaneShift) + ir::tensor_column(view->type, at[0], at[1]);
   };
   // The offsets are no powers of two, so each bit of the warp's number adds its own.
   Value* start = emitter.scalar(view);
@@ -137,7 +105,11 @@ void TensorMemory::emit(const ir::Op& op) {
           {emitter_.CreateAdd(base_, emitter_.getInt32(op.attr<ir::AllocAttr>().offset))});
     case OpKind::tmem_load: return load(op);
     case OpKind::tmem_store: return store(op);
-    case OpKind::tmem_mma: return multiply(op);
+    case OpKind::tmem_mma:
+      return emitter_.in_one_thread([&] {
+        fence_after_others(emitter_);
+        issue_product(emitter_, op, group_size(emitter_));
+      });
     default: break;
   }
   if (group_size(emitter_) > 1) {
@@ -189,48 +161,6 @@ void TensorMemory::store(const ir::Op& op) {
         Ptx(emitter_).run("tcgen05.wait::st.sync.aligned;");
         fence_before_others(emitter_);
       });
-}
-
-void TensorMemory::multiply(const ir::Op& op) {
-  const ir::Value* a = op.operand(0);
-  const ir::Type sum = op.operand(2)->type;
-  const OperandType& a_type = operand_type(a->type.dtype());
-  const int blocks = group_size(emitter_);
-  const int step = 32 / a->type.element().bytes();
-  emitter_.in_one_thread([&] {
-    const PanelOperand b(emitter_, op.operand(1), 0, emitter_.getInt32(0));
-    std::optional<PanelOperand> a_panels;
-    if (!ir::is_in_tensor_memory(a)) a_panels.emplace(emitter_, a, 1, emitter_.getInt32(0));
-    const uint32_t fields = (ir::is_float(sum.dtype()) ? 1 : 2) << kSumTypeShift |
-                            a_type.code << kATypeShift |
-                            operand_type(op.operand(1)->type.dtype()).code << kBTypeShift |
-                            uint32_t{a_panels && a_panels->is_transposed()} << kATransposedShift |
-                            uint32_t{b.is_transposed()} << kBTransposedShift |
-                            blocks * ir::kTensorLanes / 16 << kRowsShift;
-    const auto multiply_one = [&](int row, int column, int k) {
-      Ptx ptx(emitter_);
-      const auto address = [&](const ir::Value* view, int at) {
-        return ptx.address(emitter_.CreateAdd(emitter_.scalar(view),
-                                              emitter_.getInt32(column_of(view->type, row, at))));
-      };
-      const int width = std::min(sum.shape()[1] - column, kWidestProduct);
-      const std::array operands = {
-          address(op.operand(2), column),
-          a_panels ? ptx.input(a_panels->descriptor(row, k)) : address(a, k),
-          ptx.input(b.descriptor(column, k)),
-          ptx.input(emitter_.getInt32(fields | width / 8 << kColumnsShift)),
-          ptx.input(k == 0 ? emitter_.scalar(op.operand(3)) : emitter_.getTrue())};
-      ptx.run(absl::StrFormat("tcgen05.mma.cta_group::%d.kind::%s %s;", blocks, a_type.kind,
-                              absl::StrJoin(operands, ", ")));
-    };
-    fence_after_others(emitter_);
-    for (int k = 0; k < a->type.shape()[1]; k += step) {
-      for (int row = 0; row < sum.shape()[0]; row += ir::kTensorLanes) {
-        for (int column = 0; column < sum.shape()[1]; column += kWidestProduct)
-          multiply_one(row, column, k);
-      }
-    }
-  });
 }
 
 void arrive_after_products(Emitter& emitter, Value* mbarrier, int blocks) {
