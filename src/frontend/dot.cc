@@ -106,13 +106,15 @@ DType scale_dtype(Trace& trace, const Operand& lhs_scale, const Operand& rhs_sca
   return is_given(given) && value_of(trace, given)->type.dtype() == float8e4nv ? float8e4nv : uint8;
 }
 
-Value* scales_or_ones(Trace& trace, const Operand& scales, DType dtype, ir::Type values, int k_from_end) {
+Value* scales_or_ones(Trace& trace, const Operand& scales, DType dtype, ir::Type values,
+                      int k_from_end) {
   if (is_given(scales) || values.rank() < 2) return value_of(trace, scales);
   const int depth = values.shape()[values.rank() - k_from_end] * (values.dtype() == uint8 ? 2 : 1);
   ir::Dims shape = values.shape();
   shape.erase(shape.end() - k_from_end);
   shape.push_back(ir::ceil_div(depth, ir::scale_group(dtype)));
-  return trace.builder().constant(ir::Type::tile(dtype, shape), dtype == uint8 ? ir::kScaleBias : ir::encode_float(dtype, 1));
+  return trace.builder().constant(ir::Type::tile(dtype, shape),
+                                  dtype == uint8 ? ir::kScaleBias : ir::encode_float(dtype, 1));
 }
 
 }  // namespace

@@ -35,7 +35,9 @@ std::vector<OpInfo> make_table() {
       {{global, kWrite, 0, Proxy::async, kAsync}, {shared, kWrite, -1, Proxy::async, kAsync}}};
   const Effects kMatrixUnitWrites{{{shared, kRead, 0, Proxy::async, kAsync},
                                    {shared, kRead, 1, Proxy::async, kAsync},
-                                   {shared, kWrite, 2, Proxy::async, kAsync}, {shared, kRead, 4, Proxy::async, kAsync}, {shared, kRead, 5, Proxy::async, kAsync}}};
+                                   {shared, kWrite, 2, Proxy::async, kAsync},
+                                   {shared, kRead, 4, Proxy::async, kAsync},
+                                   {shared, kRead, 5, Proxy::async, kAsync}}};
   const Effects kMatrixUnitReads{
       {{shared, kRead, 0, Proxy::async, kAsync}, {shared, kRead, 1, Proxy::async, kAsync}}, true};
 

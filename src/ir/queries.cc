@@ -123,6 +123,16 @@ Values TensorOperands::all() const {
   return values;
 }
 
+Values TensorOperands::descriptor() const {
+  Values values = all();
+  values.resize(values.size() - rank);
+  return values;
+}
+
+bool is_described_at_launch(const Op& op) {
+  return std::ranges::all_of(TensorOperands(op).descriptor(), is_known_at_launch);
+}
+
 bool is_known_at_launch(const Value* value) {
   absl::flat_hash_set<const Value*> seen;
   std::vector<const Value*> pending = {value};

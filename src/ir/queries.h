@@ -42,10 +42,14 @@ struct TensorOperands {
   std::span<Value* const> offsets;
 
   Values all() const;
+  // All but the offsets.
+  Values descriptor() const;
   int offset_index(int dim) const { return 1 + 2 * rank + dim; }
 };
 
 // Whether a launch can compute this scalar from the kernel's arguments.
 bool is_known_at_launch(const Value* value);
+// Whether that holds for the whole descriptor of a tensor access.
+bool is_described_at_launch(const Op& op);
 
 }  // namespace kiln::ir

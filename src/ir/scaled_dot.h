@@ -9,7 +9,9 @@ namespace kiln::ir {
 inline constexpr int kScaleGroup = 32;
 inline constexpr int kScaleBias = 127;
 // NVFP4 has e4m3 scales in place of those, for groups half as long.
-inline int scale_group(DType scale) { return scale == DType::uint8 ? kScaleGroup : kScaleGroup / 2; }
+inline int scale_group(DType scale) {
+  return scale == DType::uint8 ? kScaleGroup : kScaleGroup / 2;
+}
 
 // The bfloat16 values of bytes that each hold two e2m1 neighbours along `dim`.
 Value* unpack_e2m1(Builder& builder, Value* bytes, int dim);

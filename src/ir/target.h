@@ -81,7 +81,9 @@ struct Target {
   // The instruction for a dot_scaled of these dtypes, or null.
   const MatrixInstruction* find_scaled_instruction(DType a, DType b, DType scale) const {
     for (const MatrixInstruction& candidate : matrix_instructions) {
-      if (candidate.scales && candidate.a_dtype == a && candidate.b_dtype == b && candidate.scale_dtype == scale) return &candidate;
+      if (candidate.scales && candidate.a_dtype == a && candidate.b_dtype == b &&
+          candidate.scale_dtype == scale)
+        return &candidate;
     }
     return nullptr;
   }

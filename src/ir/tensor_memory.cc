@@ -59,7 +59,8 @@ SharedLayout scale_block_layout(const Dims& scales) {
 }
 
 int scale_columns(Type scales) {
-  return scales.shape()[0] / kTensorLanes * scales.shape()[1] / kScaleBlockGroups * kScaleBlockColumns;
+  return scales.shape()[0] / kTensorLanes * scales.shape()[1] / kScaleBlockGroups *
+         kScaleBlockColumns;
 }
 
 }  // namespace kiln::ir

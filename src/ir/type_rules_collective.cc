@@ -58,7 +58,8 @@ std::string combines(const Op& op, std::optional<int> axis, bool keeps_axis) {
 }
 
 // Checks one side of a scaled dot, whose other dimension is `outer`, and finds its K.
-std::string scaled_operand(Type values, Type scales, DType scale, int k_dim, int outer, int& depth) {
+std::string scaled_operand(Type values, Type scales, DType scale, int k_dim, int outer,
+                           int& depth) {
   const DType dtype = values.dtype();
   const bool is_packed = dtype == DType::uint8;
   const bool is_known = is_packed || dtype == DType::float8e4nv || dtype == DType::float8e5 ||
@@ -89,7 +90,8 @@ std::string dot_scaled(const Op& op) {
       (rank == 2 || rank == 3) && b.rank() == rank && (rank == 2 || a.shape()[0] == b.shape()[0]),
       "the operands must be matrices, or equal batches of them, but are ", a.text(), " and ",
       b.text());
-  const DType scale = type_of(op, 3).dtype() == DType::float8e4nv ? DType::float8e4nv : DType::uint8;
+  const DType scale =
+      type_of(op, 3).dtype() == DType::float8e4nv ? DType::float8e4nv : DType::uint8;
   int a_depth = 0;
   int b_depth = 0;
   KILN_PASS_ON(scaled_operand(a, type_of(op, 3), scale, rank - 1, rank - 2, a_depth));

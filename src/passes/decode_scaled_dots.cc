@@ -31,7 +31,8 @@ absl::Status decode_scaled_dots(Function& function, const Target& target) {
     Builder builder = Builder::before(function, dot);
     if (is_native(*dot, widened(a), widened(b), function, target)) {
       const int side = a == DType::uint8 ? 0 : 1;
-      Value* values = unpack_e2m1(builder, dot->operand(side), dot->result()->type.rank() - 1 - side);
+      Value* values =
+          unpack_e2m1(builder, dot->operand(side), dot->result()->type.rank() - 1 - side);
       dot->set_operand(side, builder.cast(values, DType::float8e4nv));
       continue;
     }

@@ -85,9 +85,11 @@ Value* view_with_layout(Builder& builder, const Value* tile, const SharedLayout&
   const Dims& shape = tile->type.shape();
   for (int64_t number = 0; number < element_count(shape); ++number) {
     const Dims at = coordinates_of(number, shape);
-    if (view->type.shared_layout()->offset(source_of(tile, at)) != layout.offset(at)) return nullptr;
+    if (view->type.shared_layout()->offset(source_of(tile, at)) != layout.offset(at))
+      return nullptr;
   }
-  return builder.value(OpKind::shared_reshape, {view}, Type::shared(tile->type.element(), shape, layout));
+  return builder.value(OpKind::shared_reshape, {view},
+                       Type::shared(tile->type.element(), shape, layout));
 }
 
 }  // namespace kiln::passes

@@ -1,4 +1,5 @@
-// Finds the buffers that a dot's operands already lie in, so that a matrix unit can read them there.
+// Finds the buffers that a dot's operands already lie in, so that a matrix unit can read them
+// there.
 #pragma once
 
 #include "ir/builder.h"

@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include <absl/container/flat_hash_set.h>
+
 #include "ir/builder.h"
 #include "ir/queries.h"
 #include "passes/passes.h"
@@ -25,6 +27,22 @@ bool can_merge(Merge merge, DType dtype, const CopyEngine& engine) {
   if (merge == Merge::none) return true;
   if (!engine.merges) return false;
   return is_float(dtype) ? merge == Merge::add && dtype != DType::float64 : bit_width(dtype) == 32;
+}
+
+bool serves_a_loop(const Op& op) {
+  const Op* loop = op.parent_op();
+  while (loop && !loop->is_loop()) loop = loop->parent_op();
+  if (op.kind != OpKind::tensor_load || !loop) return false;
+  Values pending = TensorOperands(op).descriptor();
+  absl::flat_hash_set<const Value*> seen;
+  while (!pending.empty()) {
+    const Value* value = pending.back();
+    pending.pop_back();
+    if (!seen.insert(value).second || !is_defined_inside(value, loop)) continue;
+    if (!value->op || !is_pure(value->op) || !value->op->regions.empty()) return false;
+    pending.insert(pending.end(), value->op->operands().begin(), value->op->operands().end());
+  }
+  return true;
 }
 
 void rewrite_with_pointers(Function& function, Op* op) {
@@ -98,11 +116,8 @@ const char* engine_objection(const Op& op, const IndexAnalysis& analysis, const 
   if (op.kind == OpKind::tensor_store && !is_aligned(tensor.extents.back())) {
     return "the last extent may not be a multiple of 16 bytes";
   }
-  const bool known = is_known_at_launch(tensor.base) &&
-                     std::ranges::all_of(tensor.extents, is_known_at_launch) &&
-                     std::ranges::all_of(tensor.strides, is_known_at_launch);
-  if (target.copy_engine->takes_tensor_maps && !known) {
-    return "the descriptor depends on more than the kernel's arguments";
+  if (target.copy_engine->takes_tensor_maps && !is_described_at_launch(op) && !serves_a_loop(op)) {
+    return "the kernel would have to build the descriptor, which pays only for a loop's loads";
   }
   return nullptr;
 }

@@ -39,7 +39,8 @@ bool can_pair(const Op* product) {
   Op* ring = channel_of(slot);
   // A copy that may fall back to a thread's own stores cannot signal the other block.
   const auto is_plain = [](const Op* op) {
-    return op->kind != OpKind::tensor_copy_in || op->attr<TensorAttr>().open == 0;
+    return op->kind != OpKind::tensor_copy_in ||
+           (op->attr<TensorAttr>().open == 0 && is_described_at_launch(*op));
   };
   return ring == channel_of(product->operand(0)) &&
          ring->attr<ChannelAttr>().multicast == 1 << slot->index() &&

@@ -130,8 +130,8 @@ Value* lower_dot(Function& function, const Target& target, Op* dot, bool is_chai
 // Padding has the value zero, whatever its scale.
 Value* lower_scaled_dot(Function& function, const Target& target, Op* dot) {
   Builder builder = Builder::before(function, dot);
-  const MatrixInstruction& instruction =
-      *target.find_scaled_instruction(dot->operand(0)->type.dtype(), dot->operand(1)->type.dtype(), dot->operand(3)->type.dtype());
+  const MatrixInstruction& instruction = *target.find_scaled_instruction(
+      dot->operand(0)->type.dtype(), dot->operand(1)->type.dtype(), dot->operand(3)->type.dtype());
   const Dims& shape = dot->result()->type.shape();
   const int rows = shape[shape.size() - 2];
   const int m = round_up(rows, instruction.m);
@@ -144,7 +144,8 @@ Value* lower_scaled_dot(Function& function, const Target& target, Op* dot) {
                            resized(builder, dot->operand(3), m, scales),
                            resized(builder, dot->operand(4), n, scales)};
   if (instruction.asynchronous) {
-    return resized(builder, multiply_in_tensor_memory(builder, operands, instruction), rows, shape.back());
+    return resized(builder, multiply_in_tensor_memory(builder, operands, instruction), rows,
+                   shape.back());
   }
   const Type type = operands[2]->type;
   const MmaAttr attribute{

@@ -1,5 +1,5 @@
-// Plans a product in tensor memory as one use of a channel. Its slot holds the accumulator, a too if
-// that comes from registers, and the matrix unit's copy of any scales.
+// Plans a product in tensor memory as one use of a channel. Its slot holds the accumulator, a too
+// if that comes from registers, and the matrix unit's copy of any scales.
 #include "ir/queries.h"
 #include "ir/tensor_memory.h"
 #include "passes/dot_operands.h"

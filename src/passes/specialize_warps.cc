@@ -32,10 +32,16 @@ constexpr int kRegisterStep = 8;
 // With more groups than this, the producer's would leave the others too few registers.
 constexpr int kMaxConsumerGroups = 2;
 
+// A producer that runs on across a nest of loops is what `flatten` is for.
+Wish own_wish(const Op* loop) {
+  const auto& attr = loop->attr<LoopAttr>();
+  return attr.flatten && attr.warp_specialize == Wish::none ? Wish::yes : attr.warp_specialize;
+}
+
 // What the user asks of a loop, by its option or by pinning its ops to partitions.
 Wish wish_for(const Op* loop) {
   for (const Op* outer = loop; outer; outer = outer->parent_op()) {
-    const Wish wish = outer->is_loop() ? outer->attr<LoopAttr>().warp_specialize : Wish::none;
+    const Wish wish = outer->is_loop() ? own_wish(outer) : Wish::none;
     if (wish != Wish::none) return wish;
   }
   std::set<Dims> tasks;
@@ -75,7 +81,7 @@ bool rings_fit(const std::vector<Stages>& channels, const Function& function,
 
 void remark_on_wishes(Function& function, const char* objection) {
   for (const Op* loop : find_ops(function.body(), OpKind::for_)) {
-    if (loop->attr<LoopAttr>().warp_specialize != Wish::yes) continue;
+    if (own_wish(loop) != Wish::yes) continue;
     function.remarks.push_back(
         {loop->location, absl::StrCat("warps are not specialized: ", objection)});
   }
@@ -102,7 +108,10 @@ int producer_registers(const Function& function) {
   int results = 0;
   for (const Op* product : find_ops(function.body(), OpKind::mma_async))
     results += registers_of(product->result());
-  return results >= kManyResults ? kLeanProducerRegisters : kProducerRegisters;
+  const bool builds_maps =
+      !std::ranges::all_of(find_ops(function.body(), OpKind::tensor_copy_in),
+                           [](const Op* copy) { return is_described_at_launch(*copy); });
+  return results >= kManyResults && !builds_maps ? kLeanProducerRegisters : kProducerRegisters;
 }
 
 PartitionAttr partition_sizes(const Function& function, const Target& target) {

@@ -185,7 +185,8 @@ absl::flat_hash_map<const Op*, const Op*> dots_fed_by_loads(const Function& func
       if (!op || !seen.insert(op).second) continue;
       if (op->kind == OpKind::load || op->kind == OpKind::tensor_load) fed[op] = dot;
       // Scales are often stored in the order that a matrix unit wants, and reshaped from that.
-      const bool is_reshaped = op->kind == OpKind::reshape && (dot->kind == OpKind::dot_scaled || drops_leading_ones(*op));
+      const bool is_reshaped = op->kind == OpKind::reshape &&
+                               (dot->kind == OpKind::dot_scaled || drops_leading_ones(*op));
       if (is_elementwise(op->kind) || op->kind == OpKind::permute || is_reshaped) {
         pending.insert(pending.end(), op->operands().begin(), op->operands().end());
       }

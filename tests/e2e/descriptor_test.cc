@@ -187,6 +187,47 @@ TEST(Descriptors, AreMadeFromValuesThatOnlyTheKernelKnows) {
   });
 }
 
+// Each program sums the blocks of several tensors, which a table describes.
+TEST(Descriptors, ThatChangeWhileTheKernelRunsStillLoadThroughTheEngine) {
+  constexpr int kRows = 16, kColumns = 32, kTrips = 3, kPrograms = 40, kSize = 128 * 64;
+  // The start, rows, columns and stride. Some are empty, and some run backwards or stand still.
+  const Array table = reshaped({0,  48, 32,   64, 64, 41,  24, 32, 64, 41, 24,  32, 8,  0,
+                                32, 64, 8000, 20, 32, -64, 16, 48, 20, 0,  512, 30, 32, 128},
+                               {7, 4});
+  const Array data = random_integers({kSize}, 0);
+  for (bool specialize : {false, true}) {
+    const auto sum = kernel(
+        "sum", [=](tl::Ptr<const float> x, tl::Ptr<const int32_t> fields, tl::Ptr<float> out) {
+          Tile total = tl::zeros({kRows, kColumns}, tl::float32);
+          for (const Tile& tensor : tl::range(tl::program_id(0) % 7, 7)) {
+            const auto field = [&](int which) { return tl::load(fields + tensor * 4 + which); };
+            const auto blocks =
+                tl::make_tensor_descriptor(x + tl::multiple_of(field(0), 4), {field(1), field(2)},
+                                           {tl::multiple_of(field(3), 4), 1}, {kRows, kColumns});
+            for (const Tile& trip : tl::range(kTrips, {.warp_specialize = specialize}))
+              total += blocks.load({trip * kRows, 0});
+          }
+          store_dense(out + tl::program_id(0) * kRows * kColumns, total);
+        });
+    const Array expected = tabulate({kPrograms, kRows, kColumns}, [&](Index at) {
+      double total = 0;
+      for (int tensor = at[0] % 7; tensor < 7; ++tensor) {
+        const auto field = [&](int which) { return static_cast<int>(table.at({tensor, which})); };
+        for (int row = at[1]; row < field(1) && at[2] < field(2); row += kRows)
+          total += data.values[field(0) + row * field(3) + at[2]];
+      }
+      return total;
+    });
+    const auto out = sentinels<float>(expected.size());
+    ASSERT_OK(sum.launch(device(), {kPrograms}, upload<float>(data), upload<int32_t>(table), out));
+    EXPECT_TRUE(holds(out, expected));
+    EXPECT_NE(must(sum.compile("sm90", nullptr, nullptr, nullptr))
+                  .assembly()
+                  .find("cp.async.bulk.tensor"),
+              std::string::npos);
+  }
+}
+
 TEST(Descriptors, AreCarriedByLoopsAndBranches) {
   run_probe([](Probe& probe) {
     const auto describe = [&](double value, int extent) {

@@ -212,12 +212,11 @@ CompiledKernel compile_loop(tl::RangeOptions options) {
   return must(loop.compile("sm90", nullptr, 7, 1.0));
 }
 
-TEST(LoopOptions, DisableLicmLeavesInvariantWorkInTheLoopThatTheBackEndGets) {
+TEST(LoopOptions, DisableLicmLeavesInvariantWorkInTheLoopOfTheAssembly) {
+  // The loop starts at the last label before its atomic.
   const auto is_in_loop = [](const CompiledKernel& compiled) {
-    const auto stages = must(compiled.stages());
-    const std::string& text =
-        std::ranges::find(stages, "llvm-optimized", &CompiledKernel::Stage::name)->text;
-    return text.find(" = phi ") < text.find("ex2.approx");
+    const std::string text = compiled.assembly();
+    return text.rfind("\n$L__BB", text.find("atom.")) < text.find("ex2.approx");
   };
   EXPECT_FALSE(is_in_loop(compile_loop({})));
   EXPECT_TRUE(is_in_loop(compile_loop({.disable_licm = true})));

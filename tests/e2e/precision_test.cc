@@ -68,7 +68,8 @@ void PrintTo(const Scaled& scaled, std::ostream* out) { *out << scaled.name; }
 // One side of a scaled product, with K as its last dimension.
 class Side {
  public:
-  Side(tl::ScaledFormat format, int outer, const Scaled& test, unsigned seed) : format_(format), group_(test.group) {
+  Side(tl::ScaledFormat format, int outer, const Scaled& test, unsigned seed)
+      : format_(format), group_(test.group) {
     Shape shape = {outer, test.depth};
     if (test.batch != 0) shape.insert(shape.begin(), test.batch);
     codes_ = random_integers(shape, seed, 0, 15);
@@ -108,7 +109,8 @@ class Side {
   }
 
   tl::Operand scales(Probe& probe) const {
-    return format_ == bf16 ? tl::Operand() : probe.input(scales_, group_ == 16 ? tl::float8e4nv : tl::uint8);
+    return format_ == bf16 ? tl::Operand()
+                           : probe.input(scales_, group_ == 16 ? tl::float8e4nv : tl::uint8);
   }
 
  private:
@@ -137,9 +139,9 @@ INSTANTIATE_TEST_SUITE_P(, ScaledDot,
                                          Scaled{"e4m3_fp16", e4m3, fp16, 16, 16, 32},
                                          Scaled{"e5m2_padded", e5m2, e5m2, 5, 40, 384},
                                          Scaled{"e4m3_e5m2_wide", e4m3, e5m2, 130, 48, 160},
- Scaled{"e2m1_wide", e2m1, e2m1, 128, 272, 96},
- Scaled{"nvfp4", e2m1, e2m1, 100, 24, 80, 4, 0, true, 16},
- Scaled{"batched", e2m1, e4m3, 16, 16, 128, 4, 3},
+                                         Scaled{"e2m1_wide", e2m1, e2m1, 128, 272, 96},
+                                         Scaled{"nvfp4", e2m1, e2m1, 100, 24, 80, 4, 0, true, 16},
+                                         Scaled{"batched", e2m1, e4m3, 16, 16, 128, 4, 3},
                                          Scaled{"packed_along_m_and_n", e2m1, e2m1, 32, 20, 128, 4,
                                                 0, false}),
                          testing::PrintToStringParamName());
@@ -182,18 +184,24 @@ TEST_P(ScaledLoop, SumsEachTripsScaledProduct) {
   constexpr int kLength = kTrips * kDepth;
   const bool scales_in_blocks = GetParam();
   using Bytes = tl::Ptr<const uint8_t>;
-  const auto kernel = kiln::kernel("scaled_loop", [=](Bytes a, Bytes a_scales, Bytes b, Bytes b_scales, tl::Ptr<float> c, tl::I32 rows, tl::I32 trips) {
+  const auto kernel = kiln::kernel("scaled_loop", [=](Bytes a, Bytes a_scales, Bytes b,
+                                                      Bytes b_scales, tl::Ptr<float> c,
+                                                      tl::I32 rows, tl::I32 trips) {
     for (const Tile& block : tl::range(rows / kSide)) {
       Tile sum = tl::zeros({kSide, kSide}, tl::float32);
       for (const Tile& trip : tl::range(trips)) {
         const auto load = [&](const Tile& base, const Tile& first, int width) {
-          return tl::make_tensor_descriptor(base, {kRows, kTrips * width}, {kTrips * width, 1}, {kSide, width})
+          return tl::make_tensor_descriptor(base, {kRows, kTrips * width}, {kTrips * width, 1},
+                                            {kSide, width})
               .load({first * kSide, trip * width});
         };
         const auto load_scales = [&](const Tile& base, const Tile& first) {
           if (!scales_in_blocks) return load(base, first, kGroups);
-          const Tile bytes = tl::make_tensor_descriptor(base, {kRows / kSide, 2 * kTrips, 256}, {512 * kTrips, 256, 1}, {1, 2, 256}).load({first, 2 * trip, 0});
-          return tl::reshape(tl::permute(tl::reshape(bytes, {32, 4, kGroups}), {1, 0, 2}), {kSide, kGroups});
+          const Tile bytes = tl::make_tensor_descriptor(base, {kRows / kSide, 2 * kTrips, 256},
+                                                        {512 * kTrips, 256, 1}, {1, 2, 256})
+                                 .load({first, 2 * trip, 0});
+          return tl::reshape(tl::permute(tl::reshape(bytes, {32, 4, kGroups}), {1, 0, 2}),
+                             {kSide, kGroups});
         };
         const Tile zero = tl::zeros({}, tl::int32);
         const Tile lhs = load(a, block, kDepth);
@@ -202,14 +210,16 @@ TEST_P(ScaledLoop, SumsEachTripsScaledProduct) {
         const Tile rhs_scales = load_scales(b_scales, zero);
         sum = tl::dot_scaled(lhs, lhs_scales, e4m3, tl::trans(rhs), rhs_scales, e4m3, {.acc = sum});
       }
-      tl::make_tensor_descriptor(c, {kRows, kSide}, {kSide, 1}, {kSide, kSide}).store({block * kSide, 0}, sum);
+      tl::make_tensor_descriptor(c, {kRows, kSide}, {kSide, 1}, {kSide, kSide})
+          .store({block * kSide, 0}, sum);
     }
   });
 
   // In e4m3, the powers of two from 1/2 to 4 are 0x30 to 0x48.
   const Array exponents = random_integers({kRows, kLength}, 0, -1, 2);
   const Array scales = random_integers({kRows, kTrips * kGroups}, 1, 126, 128);
-  const auto matrix = upload<uint8_t>(map(exponents, [](double power) { return 0x38 + 8 * power; }));
+  const auto matrix =
+      upload<uint8_t>(map(exponents, [](double power) { return 0x38 + 8 * power; }));
   const auto factors = upload<uint8_t>(scales_in_blocks ? in_blocks(scales) : scales);
   const auto first_rows = [&](int rows) {
     return tabulate({rows, kLength}, [&](Index at) {

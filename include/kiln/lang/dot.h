@@ -35,7 +35,8 @@ struct DotScaledOptions {
 };
 // The product of matrices in the OCP microscaling formats. Each 32 elements along K share a scale
 // of 2^(byte - 127), in uint8 tiles of M x K/32 and N x K/32. `{}` stands for no scales.
-// Two e2m1 operands may instead have a float8e4nv scale, whose sign is ignored, for each 16 (NVFP4).
+// Two e2m1 operands may instead have a float8e4nv scale, whose sign is ignored, for each 16
+// (NVFP4).
 KILN_API Tile dot_scaled(const Operand& lhs, const Operand& lhs_scale, ScaledFormat lhs_format,
                          const Operand& rhs, const Operand& rhs_scale, ScaledFormat rhs_format,
                          const DotScaledOptions& options = {});

@@ -95,7 +95,8 @@ std::vector<float> decode_scaled(const ir::Op& op, int side, Frame& frame) {
     const int line = (type.rank() == 3 ? at[0] : 0) * shape[outer_dim] + at[outer_dim];
     const Cell& scale =
         frame[op.operand(3 + side)][line * groups + at[k_dim] * groups / shape[k_dim]];
-    number = static_cast<float>(value * decode_scale(op.operand(3 + side)->type.dtype(), scale.bits));
+    number =
+        static_cast<float>(value * decode_scale(op.operand(3 + side)->type.dtype(), scale.bits));
     advance(at, shape);
   }
   return numbers;

@@ -108,6 +108,8 @@ uint8_t* resolve(Step& step, Space space, uint64_t address, uint64_t bytes, cons
   if (in_window(kConstantWindow, address) && !is_write(access.kind)) {
     return slice(grid.constant_memory, address - kConstantWindow, bytes);
   }
+  if (in_window(kVariableWindow, address))
+    return slice(grid.constant_memory, address - kVariableWindow, bytes);
   return is_allocated(grid, address, bytes) ? reinterpret_cast<uint8_t*>(address) : nullptr;
 }
 

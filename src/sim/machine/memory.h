@@ -15,6 +15,8 @@ inline constexpr uint64_t kWindowBytes = uint64_t{1} << 32;
 inline constexpr uint64_t kSharedWindow = uint64_t{1} << 62;
 inline constexpr uint64_t kLocalWindow = kSharedWindow + 2 * kWindowBytes;
 inline constexpr uint64_t kConstantWindow = kSharedWindow + 4 * kWindowBytes;
+// The same bytes, for a module's variables, which may be written. Each launch has its own.
+inline constexpr uint64_t kVariableWindow = kConstantWindow + kWindowBytes;
 
 constexpr uint64_t to_generic(Space space, uint64_t address) {
   if (is_shared(space)) return kSharedWindow + address % kWindowBytes;

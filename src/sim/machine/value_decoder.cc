@@ -115,6 +115,11 @@ absl::StatusOr<Register> ValueDecoder::place_global(const llvm::GlobalVariable& 
     return not_modelled("statically sized shared memory: @" + global.getName().str());
   }
   if (!global.hasInitializer()) return not_modelled("the external @" + global.getName().str());
+  if (!global.isConstant() && global.getInitializer()->isNullValue()) {
+    const uint64_t alignment = global.getAlign().valueOrOne().value();
+    const uint64_t room = builder_.reserve_constant_memory(bytes + alignment);
+    return builder_.constant(kVariableWindow + llvm::alignTo(room, alignment));
+  }
   // libdevice's tables are not marked constant. A store to one is out of bounds here.
   const uint64_t offset = builder_.reserve_constant_memory(bytes);
   auto* initializer = const_cast<llvm::Constant*>(global.getInitializer());

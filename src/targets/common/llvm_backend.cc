@@ -3,12 +3,14 @@
 
 #include <mutex>
 
+#include <llvm/Analysis/LoopInfo.h>
 #include <llvm/IR/DebugInfoMetadata.h>
 #include <llvm/IR/DiagnosticInfo.h>
 #include <llvm/IR/DiagnosticPrinter.h>
 #include <llvm/IR/Instructions.h>
 #include <llvm/IR/LegacyPassManager.h>
 #include <llvm/IR/Module.h>
+#include <llvm/IR/OptBisect.h>
 #include <llvm/IRReader/IRReader.h>
 #include <llvm/Linker/Linker.h>
 #include <llvm/MC/TargetRegistry.h>
@@ -85,6 +87,33 @@ const llvm::Function* first_undefined(const llvm::Module& module) {
   return nullptr;
 }
 
+// The back end's own hoisting knows of no loop's wishes. It is left out for a kernel that has a
+// loop with disable_licm; the other loops were hoisted from earlier.
+class HoistingGate : public llvm::OptPassGate {
+ public:
+  explicit HoistingGate(llvm::Module& module)
+      : context_(module.getContext()), previous_(context_.getOptPassGate()) {
+    for (const llvm::Function& function : module) {
+      for (const llvm::BasicBlock& block : function) {
+        llvm::MDNode* loop = block.getTerminator()->getMetadata(llvm::LLVMContext::MD_loop);
+        if (llvm::findOptionMDForLoopID(loop, "llvm.licm.disable")) context_.setOptPassGate(*this);
+      }
+    }
+  }
+  HoistingGate(const HoistingGate&) = delete;
+  HoistingGate& operator=(const HoistingGate&) = delete;
+  ~HoistingGate() override { context_.setOptPassGate(previous_); }
+
+  bool isEnabled() const override { return true; }
+  bool shouldRunPass(llvm::StringRef pass, llvm::StringRef /*function*/) const override {
+    return !pass.contains("Machine Loop Invariant Code Motion");
+  }
+
+ private:
+  llvm::LLVMContext& context_;
+  llvm::OptPassGate& previous_;
+};
+
 }  // namespace
 
 std::shared_lock<std::shared_mutex> keep_llvm_options() { return std::shared_lock(options_mutex); }
@@ -117,6 +146,7 @@ absl::StatusOr<std::unique_ptr<llvm::TargetMachine>> make_target_machine(const C
 
 absl::StatusOr<std::string> emit_assembly(llvm::Module& module, llvm::TargetMachine& machine) {
   const ErrorCollector errors(module.getContext());
+  const HoistingGate gate(module);
   llvm::SmallString<0> text;
   llvm::raw_svector_ostream stream(text);
   {

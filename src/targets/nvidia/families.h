@@ -63,6 +63,34 @@ llvm::Value* block_rank(Emitter& emitter);
 // The 32-bit address, in the cluster's window, of the same place in another block's shared memory.
 llvm::Value* address_in_block(Emitter& emitter, llvm::Value* address, llvm::Value* rank);
 
+// built_maps.cc: the tensor maps that depend on more than the kernel's arguments.
+class BuiltMaps {
+ public:
+  explicit BuiltMaps(Emitter& emitter) : emitter_(emitter) {}
+
+  void add(TensorMapRequest request);
+  bool has(const TensorMapRequest& request) const;
+  // Whether a map can describe the op's tensor as it is now.
+  llvm::Value* can_describe(const ir::Op& op);
+  // Brings this thread's map up to date, and gives its generic address.
+  llvm::Value* use(const TensorMapRequest& request);
+  void end_kernel(llvm::Function& kernel);
+
+ private:
+  struct Map {
+    TensorMapRequest request;
+    std::vector<llvm::AllocaInst*> written;  // the values that it was last built from
+  };
+  llvm::Value* claim_room();
+  llvm::Value* lock_of(llvm::Value* room);
+  int room_count() const;
+
+  Emitter& emitter_;
+  std::vector<Map> maps_;
+  llvm::AllocaInst* room_ = nullptr;  // counts from 1
+  llvm::GlobalVariable* pool_ = nullptr;
+};
+
 // tma.cc
 void wait_for_phase(Emitter& emitter, llvm::Value* mbarrier, llvm::Value* parity);
 
@@ -74,6 +102,7 @@ class Tma {
 
   const std::vector<TensorMapRequest>& maps() const { return maps_; }
   void begin_kernel(llvm::Function& kernel);
+  void end_kernel(llvm::Function& kernel) { built_.end_kernel(kernel); }
   void step_channel(const ir::Op& op, const Cursor& cursor);
   // Of a tensor_map op, as an integer.
   llvm::Value* address_of_map(const ir::Op& op);
@@ -94,6 +123,7 @@ class Tma {
   void store_boxes(const ir::Op& op, const Buffer& buffer, const Slots& offsets);
 
   Emitter& emitter_;
+  BuiltMaps built_;
   std::vector<TensorMapRequest> maps_;
   std::vector<llvm::Value*> map_parameters_;
   // The full mbarrier of the slot that each channel's producer has acquired.

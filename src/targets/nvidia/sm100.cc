@@ -29,9 +29,11 @@ ir::MatrixInstruction make_scaled(DType a, DType b, DType scale) {
   constexpr int kBytes = 32;
   const int depth = a == DType::uint8 ? 2 * kBytes : kBytes;
   const auto rows_of = [](int columns) {
-    return ir::tensor_memory_layout(ir::Type::tile(DType::uint8, {ir::kTensorLanes, columns}), ir::kTensorWarps);
+    return ir::tensor_memory_layout(ir::Type::tile(DType::uint8, {ir::kTensorLanes, columns}),
+                                    ir::kTensorWarps);
   };
-  ir::MatrixInstruction mma = make_tcgen05({.k = depth, .a_dtype = a, .b_dtype = b, .accumulator = DType::float32});
+  ir::MatrixInstruction mma =
+      make_tcgen05({.k = depth, .a_dtype = a, .b_dtype = b, .accumulator = DType::float32});
   absl::StrAppend(&mma.name, ".scaled.", ir::name_of(scale));
   mma.a = rows_of(kBytes);
   mma.b.shape = {kBytes, mma.n};
@@ -51,9 +53,11 @@ Chip make_sm100_chip(int version, bool multiplies_integers) {
       tcgen05.push_back(make_tcgen05(per_warp));
   }
   for (DType a : {DType::float8e4nv, DType::float8e5}) {
-    for (DType b : {DType::float8e4nv, DType::float8e5}) tcgen05.push_back(make_scaled(a, b, DType::uint8));
+    for (DType b : {DType::float8e4nv, DType::float8e5})
+      tcgen05.push_back(make_scaled(a, b, DType::uint8));
   }
-  for (DType scale : {DType::uint8, DType::float8e4nv}) tcgen05.push_back(make_scaled(DType::uint8, DType::uint8, scale));
+  for (DType scale : {DType::uint8, DType::float8e4nv})
+    tcgen05.push_back(make_scaled(DType::uint8, DType::uint8, scale));
   chip.matrix_instructions.insert(chip.matrix_instructions.begin(), tcgen05.begin(), tcgen05.end());
   return chip;
 }

@@ -45,7 +45,8 @@ Chip make_sm90_chip(int version, const char* ptx_version) {
 }
 
 std::vector<Chip> sm90_chips() {
-  Chip chip = make_sm90_chip(90, "+ptx84");
+  // Earlier assemblers take the strides of a tensor map that a kernel builds in other units.
+  Chip chip = make_sm90_chip(90, "+ptx86");
   std::vector<ir::MatrixInstruction> wgmma;
   for (const ir::MatrixInstruction& per_warp : chip.matrix_instructions) {
     if (per_warp.accumulator != DType::float64) wgmma.push_back(make_wgmma(per_warp));

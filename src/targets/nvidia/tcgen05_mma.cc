@@ -56,8 +56,12 @@ constexpr OperandType kOperandTypes[] = {
 class Product {
  public:
   Product(Emitter& emitter, const ir::Op& op, int blocks)
-      : emitter_(emitter), op_(op), blocks_(blocks), b_(emitter, op.operand(1), 0, emitter.getInt32(0)) {
-    if (!ir::is_in_tensor_memory(op.operand(0))) a_.emplace(emitter, op.operand(0), 1, emitter.getInt32(0));
+      : emitter_(emitter),
+        op_(op),
+        blocks_(blocks),
+        b_(emitter, op.operand(1), 0, emitter.getInt32(0)) {
+    if (!ir::is_in_tensor_memory(op.operand(0)))
+      a_.emplace(emitter, op.operand(0), 1, emitter.getInt32(0));
     if (ir::factors_of(&op).size() > 2) scale_ = op.operand(4)->type.dtype();
   }
 
@@ -91,18 +95,20 @@ class Product {
   Value* scale_address(int side, int row, int group) {
     const int rows = op_.operand(4 + side)->type.shape()[0];
     const int first = side == 0 ? 0 : ir::scale_columns(op_.operand(4)->type);
-    return address_in(op_.operand(6), first + (group / ir::kScaleBlockGroups * rows + row) / kRowsPerScaleColumn);
+    return address_in(op_.operand(6),
+                      first + (group / ir::kScaleBlockGroups * rows + row) / kRowsPerScaleColumn);
   }
 
   void copy_scales(int side) {
     const Buffer scales = Buffer::of(emitter_, op_.operand(4 + side));
     for (int row = 0; row < scales.shape[0]; row += ir::kTensorLanes) {
       for (int group = 0; group < scales.shape[1]; group += ir::kScaleBlockGroups) {
-        Value* block = emitter_.CreatePtrAdd(scales.address, emitter_.getInt32(scales.layout.offset({row, group})));
+        Value* block = emitter_.CreatePtrAdd(scales.address,
+                                             emitter_.getInt32(scales.layout.offset({row, group})));
         Ptx ptx(emitter_);
         const std::string destination = ptx.address(scale_address(side, row, group));
-        ptx.run(absl::StrFormat("tcgen05.cp.cta_group::%d.32x128b.warpx4 %s, %s;", blocks_, destination,
-                                ptx.input(dense_descriptor(emitter_, block))));
+        ptx.run(absl::StrFormat("tcgen05.cp.cta_group::%d.32x128b.warpx4 %s, %s;", blocks_,
+                                destination, ptx.input(dense_descriptor(emitter_, block))));
       }
     }
   }
@@ -113,7 +119,8 @@ class Product {
                             uint32_t{b_.is_transposed()} << kBTransposedShift |
                             width / 8 << kColumnsShift |
                             blocks_ * ir::kTensorLanes / 16 << kRowsShift;
-    if (!scale_) return fields | (ir::is_float(op_.operand(2)->type.dtype()) ? 1 : 2) << kSumTypeShift;
+    if (!scale_)
+      return fields | (ir::is_float(op_.operand(2)->type.dtype()) ? 1 : 2) << kSumTypeShift;
     const uint32_t byte = group % ir::kScaleBlockGroups;
     return fields | byte << kAScaleByteShift | byte << kBScaleByteShift |
            uint32_t{scale_ == DType::uint8} << kScalesAreE8m0Shift;
@@ -128,8 +135,10 @@ class Product {
     Ptx ptx(emitter_);
     std::vector<std::string> operands = {
         ptx.address(address_in(sum, ir::tensor_column(sum->type, row, column))),
-        a_ ? ptx.input(a_->descriptor(row, k)) : ptx.address(address_in(a, ir::tensor_column(a->type, row, k))),
-        ptx.input(b_.descriptor(column, k)), ptx.input(emitter_.getInt32(descriptor(width, group)))};
+        a_ ? ptx.input(a_->descriptor(row, k))
+           : ptx.address(address_in(a, ir::tensor_column(a->type, row, k))),
+        ptx.input(b_.descriptor(column, k)),
+        ptx.input(emitter_.getInt32(descriptor(width, group)))};
     if (scale_) {
       operands.push_back(ptx.address(scale_address(0, row, group)));
       operands.push_back(ptx.address(scale_address(1, column, group)));
@@ -149,6 +158,8 @@ class Product {
 
 }  // namespace
 
-void issue_product(Emitter& emitter, const ir::Op& op, int blocks) { Product(emitter, op, blocks).issue(); }
+void issue_product(Emitter& emitter, const ir::Op& op, int blocks) {
+  Product(emitter, op, blocks).issue();
+}
 
 }  // namespace kiln::targets::nvidia

@@ -73,10 +73,11 @@ int count_releases(const ir::Op& channel, const ir::Function& function) {
 
 }  // namespace
 
-Tma::Tma(Emitter& emitter) : emitter_(emitter) {
+Tma::Tma(Emitter& emitter) : emitter_(emitter), built_(emitter) {
   ir::walk(emitter.function.body(), [&](const ir::Op* op) {
     const auto request = [&](const ir::Dims& shape, ir::Type buffer) {
       TensorMapRequest map = map_for(*op, shape, *buffer.shared_layout(), buffer.shape());
+      if (!ir::is_described_at_launch(*op)) return built_.add(std::move(map));
       if (!llvm::is_contained(maps_, map)) maps_.push_back(std::move(map));
     };
     if (op->kind == OpKind::tensor_copy_in || op->kind == OpKind::tensor_copy_out) {
@@ -218,7 +219,9 @@ void Tma::for_each_box(const ir::Op& op, const Buffer& buffer, const Slots& offs
   const ir::Dims& whole =
       op.kind == OpKind::warp_copy_out ? buffer.shape : op.operand(-1)->type.shape();
   const TensorMapRequest request = map_for(op, buffer.shape, buffer.layout, whole);
-  Value* map = map_parameters_[std::ranges::find(maps_, request) - maps_.begin()];
+  Value* map = built_.has(request)
+                   ? built_.use(request)
+                   : map_parameters_[std::ranges::find(maps_, request) - maps_.begin()];
   const int rank = std::ssize(offsets);
   for (int box = 0; box < ir::element_count(buffer.shape) / ir::element_count(request.box); ++box) {
     ir::Dims corner(rank);
@@ -238,13 +241,14 @@ void Tma::for_each_box(const ir::Op& op, const Buffer& buffer, const Slots& offs
 void Tma::copy_in(const ir::Op& op) {
   emitter_.in_one_thread([&] {
     const Slots offsets = block_offsets(emitter_, op);
-    Value* is_plain = emitter_.getTrue();
+    Value* is_plain = ir::is_described_at_launch(op) ? emitter_.getTrue() : built_.can_describe(op);
     for (const auto& [dim, offset] : llvm::enumerate(offsets)) {
       if ((op.attr<ir::TensorAttr>().open >> dim & 1) == 0) continue;
       is_plain = emitter_.both(is_plain, emitter_.CreateIsNotNeg(offset));
     }
     emitter_.when(is_plain, [&] { load_boxes(op); });
-    // The engine would give zeros where the pointers reached below the tensor's start.
+    // The engine has no map for this tensor, or would give zeros where the pointers reached below
+    // its start.
     emitter_.when(emitter_.CreateNot(is_plain), [&] {
       copy_block_by_elements(emitter_, op, Buffer::of(emitter_, op.operand(-1)), offsets,
                              emitter_.getInt32(0), 1);

@@ -39,6 +39,8 @@ class Nvidia : public Vendor {
     tensor_memory_.allocate();
   }
 
+  void end_kernel(llvm::Function& kernel) override { tma_.end_kernel(kernel); }
+
   absl::Status link_libraries(llvm::Module& module) override {
     return link_math_library(module, toolkit_paths(kLibdevice),
                              "libdevice, which was not found: install the CUDA toolkit (its nvvm "

@@ -39,6 +39,8 @@ constexpr Family kFamilies[] = {
     {"prefetch", decode_prefetch},
     {"createpolicy", decode_createpolicy},
     {"fence.proxy.async", decode_proxy_fence, 90},
+    {"fence.proxy.tensormap::generic", decode_map_fence, 90},
+    {"tensormap.replace.tile", decode_map_replace, 90},
     {"fence.mbarrier_init", decode_initialization_fence, 90},
     {"fence", decode_fence},
     {"bar.warp.sync", decode_warp_barrier},

@@ -77,6 +77,8 @@ absl::Status decode_bulk_wait(Builder& builder, Statement& statement);
 // tma.cc
 absl::Status decode_tensor_copy(Builder& builder, Statement& statement);
 absl::Status decode_tensor_prefetch(Builder& builder, Statement& statement);
+absl::Status decode_map_replace(Builder& builder, Statement& statement);
+absl::Status decode_map_fence(Builder& builder, Statement& statement);
 
 // mma.cc
 absl::Status decode_mma(Builder& builder, Statement& statement);

@@ -13,6 +13,7 @@ namespace {
 
 // An encoded map is the spec with this in place of the innermost stride, which is redundant.
 constexpr uint64_t kMark = 0x7061'6d72'6f73'6e65;
+constexpr uint64_t kEditedMark = ~kMark;
 constexpr uint64_t kMaxExtent = uint64_t{1} << 32;
 constexpr uint64_t kStrideLimit = uint64_t{1} << 40;
 constexpr uint32_t kMaxBoxExtent = 256;
@@ -52,6 +53,12 @@ absl::Status check(const runtime::TensorMapSpec& spec) {
                  row_bytes);
 }
 
+runtime::TensorMapSpec stored_in(const uint8_t* bytes) {
+  runtime::TensorMapSpec spec;
+  std::memcpy(static_cast<void*>(&spec), bytes, sizeof(spec));
+  return spec;
+}
+
 }  // namespace
 
 absl::Status encode_tensor_map(const runtime::TensorMapSpec& spec, runtime::TensorMap& map) {
@@ -63,11 +70,26 @@ absl::Status encode_tensor_map(const runtime::TensorMapSpec& spec, runtime::Tens
 }
 
 std::optional<runtime::TensorMapSpec> decode_tensor_map(const uint8_t* bytes) {
-  runtime::TensorMapSpec spec;
-  std::memcpy(static_cast<void*>(&spec), bytes, sizeof(spec));
+  runtime::TensorMapSpec spec = stored_in(bytes);
   if (spec.stride_bytes[0] != kMark || !check(spec).ok()) return std::nullopt;
   spec.stride_bytes[0] = spec.element_bytes;
   return spec;
+}
+
+void edit_tensor_map(uint8_t* bytes, absl::FunctionRef<void(runtime::TensorMapSpec&)> edit) {
+  runtime::TensorMapSpec spec = stored_in(bytes);
+  spec.stride_bytes[0] = kEditedMark;
+  edit(spec);
+  std::memcpy(bytes, &spec, sizeof(spec));
+}
+
+void publish_tensor_map(uint8_t* bytes) {
+  if (!awaits_publishing(bytes)) return;
+  edit_tensor_map(bytes, [](runtime::TensorMapSpec& spec) { spec.stride_bytes[0] = kMark; });
+}
+
+bool awaits_publishing(const uint8_t* bytes) {
+  return stored_in(bytes).stride_bytes[0] == kEditedMark;
 }
 
 }  // namespace kiln::sim::nvidia

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <optional>
 
+#include <absl/functional/function_ref.h>
 #include <absl/status/status.h>
 
 #include "runtime/tensor_map.h"
@@ -14,6 +15,11 @@ namespace kiln::sim::nvidia {
 absl::Status encode_tensor_map(const runtime::TensorMapSpec& spec, runtime::TensorMap& map);
 // Empty unless the bytes came from `encode_tensor_map`.
 std::optional<runtime::TensorMapSpec> decode_tensor_map(const uint8_t* bytes);
+
+// A kernel's change to a map leaves it unfit for the engine until it is published.
+void edit_tensor_map(uint8_t* bytes, absl::FunctionRef<void(runtime::TensorMapSpec&)> edit);
+void publish_tensor_map(uint8_t* bytes);
+bool awaits_publishing(const uint8_t* bytes);
 
 // A swizzle moves shared memory in chunks of this size.
 inline constexpr uint64_t kChunkBytes = 16;

@@ -126,6 +126,10 @@ std::optional<BoxCopy> read_operands(Step& step, int lane, bool is_store, bool b
                   kMapAlignment};
   const uint8_t* bytes = touch(step, map, access_by(step, lane_bit(lane), AccessKind::read));
   if (bytes == nullptr) return std::nullopt;
+  if (awaits_publishing(bytes)) {
+    return fail(Finding::missing_proxy_fence,
+                "the tensor map has changed since its last fence.proxy.tensormap");
+  }
   const std::optional<TensorMapSpec> tensor = decode_tensor_map(bytes);
   if (!tensor) return fail(Finding::invalid_operand, "the operand is not a tensor map");
   const int coordinates = static_cast<int>(step.input_count()) - kFirstCoordinate;
