@@ -70,7 +70,7 @@ def forward(features: int, length: int, causal: bool) -> Problem:
     out = torch.empty_like(qkv[0])
     contenders: dict[str, Configurations] = {
         "kiln": {"library": kiln_kernels.attention(qkv, out, None, causal)},
-        "cudnn": {"sdpa": partial(cudnn, *qkv, causal=causal)},
+        "cudnn": {"sdpa": partial(cudnn, qkv[0], qkv[1], qkv[2], causal)},
         "triton": triton_attention.attention(qkv, out, causal),
     }
     reference = exact(qkv, visible(length, causal))

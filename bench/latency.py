@@ -14,6 +14,7 @@ from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
 import kiln_kernels
+import triton_attention
 import triton_kernels
 import triton_rows
 from problem import Launch
@@ -37,39 +38,6 @@ def medians(samples: Mapping[str, Sample], rounds: int) -> dict[str, float]:
     """The contenders take turns. A first round, which loads and warms them, does not count."""
     taken = [{name: sample() for name, sample in samples.items()} for _ in range(rounds + 1)]
     return {name: statistics.median(turn[name] for turn in taken[1:]) for name in samples}
-
-
-@triton.jit
-def attention_kernel(
-    q: tl.tensor_descriptor,
-    k: tl.tensor_descriptor,
-    v: tl.tensor_descriptor,
-    out: tl.tensor_descriptor,
-    length: tl.tensor,
-    scale: tl.tensor,
-    head: tl.constexpr,
-    tile_q: tl.constexpr,
-    tile_k: tl.constexpr,
-) -> None:
-    first = (tl.num_programs(0) - 1 - tl.program_id(0)) * tile_q
-    start = tl.program_id(1) * length
-    queries = q.load([start + first, 0])
-    rows = first + tl.arange(0, tile_q)
-    sums = tl.zeros((tile_q, head), tl.float32)
-    total = tl.zeros((tile_q,), tl.float32)
-    top = tl.full((tile_q,), float("-inf"), tl.float32)
-    for on_diagonal in tl.static_range(2):
-        for at in range(first * on_diagonal, first + tile_q * on_diagonal, tile_k):
-            scores = tl.dot(queries, k.load([start + at, 0]).T)
-            if on_diagonal:
-                scores = tl.where(rows[:, None] >= at + tl.arange(0, tile_k), scores, -1e9)
-            new_top = tl.maximum(top, tl.max(scores, 1) * scale)
-            weights = tl.exp2(scores * scale - new_top[:, None])
-            decay = tl.exp2(top - new_top)
-            total = total * decay + tl.sum(weights, 1)
-            top = new_top
-            sums = tl.dot(weights.to(tl.bfloat16), v.load([start + at, 0]), sums * decay[:, None])
-    out.store([start + first, 0], (sums / total[:, None]).to(tl.bfloat16))
 
 
 class TritonTwin(NamedTuple):
@@ -100,9 +68,9 @@ TWINS = {
         4,
     ),
     "causal_attention": TritonTwin(
-        attention_kernel,
+        triton_attention.attention_kernel,
         (blocks(128, 128), blocks(64, 128), blocks(64, 128), blocks(128, 128), "i32", "fp32"),
-        (128, 128, 64),
+        (128, 128, 64, True),
         8,
     ),
 }

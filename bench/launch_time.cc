@@ -74,7 +74,8 @@ absl::Status time_bare(const Stream& stream, float* x, float* out, double* micro
   const auto launch = driver_function<void*, unsigned, unsigned, unsigned, unsigned, unsigned,
                                       unsigned, unsigned, void*, void**, void**>("cuLaunchKernel");
   int side = kSide;
-  std::array<void*, 4> arguments = {&x, &x, &out, &side};
+  std::array<void*, 4> arguments = {static_cast<void*>(&x), static_cast<void*>(&x),
+                                    static_cast<void*>(&out), &side};
   return time_batch(stream, microseconds, [&] {
     const int result =
         launch(*function, 1, 1, 1, 128, 1, 1, 0, stream.native_handle(), arguments.data(), nullptr);
