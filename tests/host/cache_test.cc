@@ -224,7 +224,7 @@ TEST_F(Cache, IsOffWithNoRoomAndIsBypassedForADump) {
   EXPECT_FALSE(fs::is_empty(folder_ / "dump"));
 
   set_variable("KILN_CACHE_BYTES", "1G");
-  EXPECT_THAT(DiskCache::from_environment().status(), FailsWith("KILN_CACHE_BYTES is `1G`"));
+  EXPECT_THAT(DiskCache::from_environment().status(), fails_with("KILN_CACHE_BYTES is `1G`"));
 }
 
 using Simulator = Sandbox;
@@ -232,7 +232,7 @@ using Simulator = Sandbox;
 TEST_F(Simulator, RefusesCodeThatDoesNotAssemble) {
   install_ptxas("echo line 7 is wrong; exit 1");
   const Device device = must(Device::open("sim:sm90"));
-  EXPECT_THAT(kernel("empty", [] {}).launch(device, 1), FailsWith("line 7 is wrong"));
+  EXPECT_THAT(kernel("empty", [] {}).launch(device, 1), fails_with("line 7 is wrong"));
 }
 
 }  // namespace

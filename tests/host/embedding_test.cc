@@ -90,7 +90,7 @@ TEST_F(Embedding, LoadsOneKernelOnEachOfSeveralGpus) {
     EXPECT_EQ(state().last_launch.device, ordinal);
   }
   EXPECT_EQ(state().modules_loaded, 2);
-  EXPECT_THAT(shared.launch(gpus[1], 1, out_, 5), FailsWith("is a buffer of cuda:0"));
+  EXPECT_THAT(shared.launch(gpus[1], 1, out_, 5), fails_with("is a buffer of cuda:0"));
   EXPECT_EQ(fake_cuda::current_context(), nullptr);
 }
 
@@ -157,7 +157,7 @@ TEST_F(Embedding, SixteenThreadsCompileEachVariantOnce) {
 TEST_F(Embedding, GoesOnAfterRunningOutOfMemoryAndAFailedLaunch) {
   EXPECT_TRUE(absl::IsResourceExhausted(gpu_.allocate<char>(size_t{1} << 40).status()));
   state().launch_result = 1;
-  EXPECT_THAT(fill().launch(gpu_, 1, out_, 5), FailsWith("cannot launch the kernel"));
+  EXPECT_THAT(fill().launch(gpu_, 1, out_, 5), fails_with("cannot launch the kernel"));
   state().launch_result = 0;
   EXPECT_THAT(fill().launch(gpu_, 1, must(gpu_.allocate<int>(1)), 5), kOk);
 }
@@ -219,15 +219,15 @@ TEST_F(Tuning, SkipsWhatDoesNotTraceCompileOrLaunch) {
   state().most_threads = 128;
   EXPECT_EQ(must(choose(make_tuner({3, 64, 8, 4, 1}), 8)), 4);
   const absl::Status none = choose(make_tuner({64, 8}), 8).status();
-  EXPECT_THAT(none, FailsWith("no configuration works on cuda:0"));
-  EXPECT_THAT(none, FailsWith("num_warps is 64"));
-  EXPECT_THAT(none, FailsWith("configuration 1: CUDA cannot launch"));
+  EXPECT_THAT(none, fails_with("no configuration works on cuda:0"));
+  EXPECT_THAT(none, fails_with("num_warps is 64"));
+  EXPECT_THAT(none, fails_with("configuration 1: CUDA cannot launch"));
 }
 
 TEST_F(Tuning, RefusesBadKeysAndAnEmptyList) {
-  EXPECT_THAT(choose(make_tuner({}), 1).status(), FailsWith("no configurations"));
+  EXPECT_THAT(choose(make_tuner({}), 1).status(), fails_with("no configurations"));
   for (const int position : {-1, 0, 2}) {
-    EXPECT_THAT(choose(make_tuner({1}, {position}), 1).status(), FailsWith("is no scalar"));
+    EXPECT_THAT(choose(make_tuner({1}, {position}), 1).status(), fails_with("is no scalar"));
   }
 }
 
@@ -243,7 +243,7 @@ TEST_F(Tuning, DoesNotDisturbAGraphCapture) {
   state().is_capturing = true;
   const int waits = state().waits;
   EXPECT_EQ(must(choose(tuner, 2)), 2);
-  EXPECT_THAT(choose(tuner, 4).status(), FailsWith("call `choose`"));
+  EXPECT_THAT(choose(tuner, 4).status(), fails_with("call `choose`"));
   EXPECT_EQ(state().waits, waits);
 }
 
@@ -262,7 +262,7 @@ TEST_F(Tuning, CopiesAllMappingsOfAnArrayAndKeepsTheOffset) {
                   .choose(
                       gpu_, [](int) { return 1; }, &on_host, 5)
                   .status(),
-              FailsWith("argument 0 is not memory of cuda:0"));
+              fails_with("argument 0 is not memory of cuda:0"));
 }
 
 TEST_F(Tuning, GuardsAgainstAssemblyAndRefusesPointersFromNowhere) {
@@ -282,7 +282,7 @@ TEST_F(Tuning, GuardsAgainstAssemblyAndRefusesPointersFromNowhere) {
                   [](tl::U64 address) { tl::store(address.to(tl::pointer_type(tl::int32)), 1); });
   };
   EXPECT_THAT(autotune<int>(by_address, {0}).choose(gpu_, grid, uint64_t{64}).status(),
-              FailsWith("not derived from an argument"));
+              fails_with("not derived from an argument"));
 }
 
 TEST_F(Tuning, ShowsProgressOnlyOnATerminal) {

@@ -24,27 +24,27 @@ absl::Status status_of(const ExportOptions& options, const Kernels&... kernels) 
 TEST_F(Exports, NeedNamesThatCCanSpell) {
   for (const char* name : {"", "two words", "9lives", "a*/b", "größe", "preload"}) {
     EXPECT_THAT(status_of({"library", {"sm80"}}, store(name)),
-                FailsWith("cannot name a C function"));
+                fails_with("cannot name a C function"));
   }
   for (const char* name : {"", "../up", "kiln"}) {
-    EXPECT_THAT(status_of({name, {"sm80"}}, store("fine")), FailsWith("cannot name an export"));
+    EXPECT_THAT(status_of({name, {"sm80"}}, store("fine")), fails_with("cannot name an export"));
   }
 }
 
 TEST_F(Exports, NeedKernelsAndTargetsThatCompile) {
-  EXPECT_THAT(status_of({"library", {}}, store("fine")), FailsWith("needs a target"));
-  EXPECT_THAT(status_of({"library", {"sm80"}}), FailsWith("needs a kernel"));
-  EXPECT_THAT(status_of({"library", {"sm80", "sm12"}}, store("fine")), FailsWith("`sm12`"));
+  EXPECT_THAT(status_of({"library", {}}, store("fine")), fails_with("needs a target"));
+  EXPECT_THAT(status_of({"library", {"sm80"}}), fails_with("needs a kernel"));
+  EXPECT_THAT(status_of({"library", {"sm80", "sm12"}}, store("fine")), fails_with("`sm12`"));
   EXPECT_THAT(status_of({"library", {"sm80"}}, store("twin", 1), store("twin", 2)),
-              FailsWith("is also named `twin`"));
+              fails_with("is also named `twin`"));
   EXPECT_THAT(status_of({"library", {"sm80"}}, kernel("wrong", [] { tl::arange(4, 0); })),
-              FailsWith("export_test.cc:"));
+              fails_with("export_test.cc:"));
 }
 
 TEST_F(Exports, AssumeOnlyWhatALaunchChecks) {
   Export library;
   library.add_ir(absl::StrReplaceAll(must(store("a").ir()), {{"i32)", "i32 <divisor=64>)"}}));
-  EXPECT_THAT(library.build({"library", {"sm80"}}).status(), FailsWith("facts of parameter 1"));
+  EXPECT_THAT(library.build({"library", {"sm80"}}).status(), fails_with("facts of parameter 1"));
 }
 
 TEST_F(Exports, CompileEachVariantOnceAndComeOutTheSameEveryTime) {
@@ -98,7 +98,7 @@ TEST(Formats, RefuseOtherVersionsAndAnyOtherLength) {
   }
   EXPECT_EQ(bytes.substr(0, 4), "KILN");
   bytes[4] = 99;
-  EXPECT_THAT(runtime::decode_package(bytes).status(), FailsWith("has format 99"));
+  EXPECT_THAT(runtime::decode_package(bytes).status(), fails_with("has format 99"));
 }
 
 }  // namespace

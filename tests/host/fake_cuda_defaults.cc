@@ -7,4 +7,5 @@ constexpr Result kNotSupported = 801;
 
 #define KILN_UNSUPPORTED(name, symbol, ...) \
   extern "C" __attribute__((weak)) Result symbol(__VA_ARGS__) { return kNotSupported; }
+// NOLINTNEXTLINE(readability-identifier-naming): the names are NVIDIA's.
 KILN_CUDA_FUNCTIONS(KILN_UNSUPPORTED)

@@ -29,7 +29,7 @@ T must(absl::StatusOr<T> result) {
   return *std::move(result);
 }
 
-MATCHER_P(FailsWith, phrase, "") {
+MATCHER_P(fails_with, phrase, "") {
   return !arg.ok() && std::string(arg.message()).find(phrase) != std::string::npos;
 }
 inline const auto kOk = testing::Eq(absl::OkStatus());

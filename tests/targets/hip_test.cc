@@ -28,7 +28,7 @@ auto sum_rows() {
 template <class T>
 T argument_at(size_t offset) {
   T value;
-  std::memcpy(&value, &state().last_launch.arguments.at(offset), sizeof value);
+  std::memcpy(static_cast<void*>(&value), &state().last_launch.arguments.at(offset), sizeof value);
   return value;
 }
 
