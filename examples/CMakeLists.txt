@@ -27,7 +27,7 @@ foreach(source IN LISTS lessons)
   endforeach()
 endforeach()
 
-foreach(example explicit_matmul intrinsics_matmul tdm_matmul)
+foreach(example explicit_matmul intrinsics_matmul tdm_matmul tensor_memory_matmul)
   add_executable(${example} ${example}.cc)
   target_link_libraries(${example} PRIVATE Kiln::kiln)
 endforeach()

@@ -6,5 +6,6 @@
 #include <kiln/explicit/async.h>
 #include <kiln/explicit/layouts.h>
 #include <kiln/explicit/shared.h>
+#include <kiln/explicit/tensor_memory.h>
 #include <kiln/explicit/threads.h>
 #include <kiln/kiln.h>

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "frontend/branches.h"
+#include "frontend/explicit/tensor_memory.h"
 #include "ir/verifier.h"
 #include "status_macros.h"
 
@@ -148,6 +149,7 @@ Traced trace_kernel(const Definition& definition, const TargetInfo& target) {
   Body body(trace, Body::Kind::kernel);
   definition.body(tiles);
   body.close();
+  finish_tensor_memory(trace);
   return trace.finish();
 }
 

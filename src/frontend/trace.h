@@ -43,6 +43,14 @@ Traced trace_kernel(const Definition& definition, const TargetInfo& target);
 
 class Body;
 
+// The kernel's buffers in tensor memory so far.
+struct TensorMemoryUse {
+  int columns = 0;
+  SourceLine line;                    // of the first
+  ir::Op* allocation = nullptr;       // the intrinsic, which gets its size last
+  ir::Value* address_word = nullptr;  // where it puts the address, in shared memory
+};
+
 // The serial numbers of live Tile objects, oldest first.
 using Variables = std::vector<uint64_t>;
 
@@ -92,6 +100,7 @@ class Trace {
 
   Body* body = nullptr;  // the innermost
   ir::Dims tasks;        // of the innermost async_task
+  TensorMemoryUse tensor_memory;
 
  private:
   friend class Call;

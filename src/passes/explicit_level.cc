@@ -153,7 +153,7 @@ absl::Status plan_product(const Function& function, Op& op, const Target& target
       });
   if (instruction == target.matrix_instructions.end()) {
     return error_at(op.location, target.name, " has no asynchronous dot of ", name_of(a.dtype()),
-                    ": use tl::dot");
+                    ": use tl::dot", target.tensor_memory_columns == 0 ? "" : " or tcgen05::mma");
   }
   const Dims& shape = op.result()->type.shape();
   if (a.rank() != 2 || shape[0] % instruction->m != 0 || shape[1] % instruction->n != 0 ||
@@ -227,6 +227,17 @@ absl::Status check_conversion(const Op& op) {
   return absl::OkStatus();
 }
 
+// A block's second allocation could wait for ever for its first, or find the permit given up.
+absl::Status check_one_owner_of_tensor_memory(const Function& function) {
+  const std::vector<Op*> planned = find_ops(function.body(), OpKind::tmem_alloc);
+  for (const Op* intrinsic : find_ops(function.body(), OpKind::intrinsic)) {
+    if (planned.empty() || intrinsic->attr<IntrinsicAttr>().name != "tcgen05_alloc") continue;
+    return error_at(planned[0]->location, "this dot needs tensor memory, which the kernel ",
+                    "allocates itself at ", intrinsic->location.text(), ": use tcgen05::mma");
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 absl::Status plan_explicit(Function& function, const Target& target) {
@@ -259,6 +270,7 @@ absl::Status plan_explicit(Function& function, const Target& target) {
 }
 
 absl::Status finish_explicit(Function& function, const Target& /*target*/) {
+  KILN_RETURN_IF_ERROR(check_one_owner_of_tensor_memory(function));
   if (function.attr.strict_layouts) {
     for (const Op* conversion : find_ops(function.body(), OpKind::convert_layout)) {
       KILN_RETURN_IF_ERROR(check_conversion(*conversion));

@@ -90,6 +90,10 @@ class KILN_API Channel {
   // For a consumer: waits until the next slot is filled; frees the oldest one that it holds.
   Slot wait(lang::SourceLine line = lang::SourceLine::current());
   void release(lang::SourceLine line = lang::SourceLine::current());
+  // As `commit` and `release`, but once the partition's tcgen05::mma so far are done. The first is
+  // for slots that stand for accumulators, and the second counts as one consumer warp.
+  void commit_after_products(lang::SourceLine line = lang::SourceLine::current());
+  void release_after_products(lang::SourceLine line = lang::SourceLine::current());
 
  private:
   struct Cursor {

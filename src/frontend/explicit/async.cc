@@ -1,5 +1,5 @@
 // Copies, dots, mbarriers and channels for a whole partition, built from per-thread intrinsics.
-#include <kiln/cuda.h>
+#include <kiln/blackwell.h>
 #include <kiln/lang/arithmetic.h>
 #include <kiln/lang/control.h>
 
@@ -255,6 +255,20 @@ void Channel::release(SourceLine line) {
       ptx::mbarrier_arrive(freed, {.pred = lane == 0});
     }
   });
+  releasing_.advance(options_.slots);
+}
+
+void Channel::commit_after_products(SourceLine line) {
+  const Call call("commit_after_products", line);
+  one_thread([&] { ptx::tcgen05_commit(filled_[producing_.slot].address()); });
+  producing_.advance(options_.slots);
+}
+
+void Channel::release_after_products(SourceLine line) {
+  const Call call("release_after_products", line);
+  const bool to_all = options_.multicast && cluster_size() > 1;
+  const Operand blocks = to_all ? Operand((1 << cluster_size()) - 1) : Operand();
+  one_thread([&] { ptx::tcgen05_commit(freed_[releasing_.slot].address(), 1, blocks); });
   releasing_.advance(options_.slots);
 }
 
