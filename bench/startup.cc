@@ -38,6 +38,15 @@ absl::Status run(double spawned) {
   return status;
 }
 
+bool run_to_its_end(const char* path, std::string argument) {
+  std::string name = path;
+  const std::array<char*, 3> arguments = {name.data(), argument.data(), nullptr};
+  pid_t child = 0;
+  int status = 0;
+  return posix_spawnp(&child, path, nullptr, nullptr, arguments.data(), environ) == 0 &&
+         waitpid(child, &status, 0) == child && status == 0;
+}
+
 }  // namespace
 
 int main(int argc, char** argv) {
@@ -50,16 +59,13 @@ int main(int argc, char** argv) {
     std::fputs("there is no GPU\n", stderr);
     return EXIT_FAILURE;
   }
-  std::puts("ms: up to main  driver's start  first launch, with its module load");
-  std::fflush(stdout);
+  std::puts("ms: all of `true`    up to main  driver's start  first launch, with its module load");
   for (int index = 0; index < kRuns; ++index) {
-    std::string now = std::to_string(milliseconds());
-    const std::array<char*, 3> arguments = {argv[0], now.data(), nullptr};
-    pid_t child = 0;
-    int status = 0;
-    if (posix_spawn(&child, "/proc/self/exe", nullptr, nullptr, arguments.data(), environ) != 0 ||
-        waitpid(child, &status, 0) != child || status != 0) {
-      return EXIT_FAILURE;
-    }
+    // What any program pays to start on this machine.
+    const double start = milliseconds();
+    if (!run_to_its_end("true", "")) return EXIT_FAILURE;
+    std::printf("%17.2f ", milliseconds() - start);
+    std::fflush(stdout);
+    if (!run_to_its_end("/proc/self/exe", std::to_string(milliseconds()))) return EXIT_FAILURE;
   }
 }
