@@ -143,6 +143,12 @@ std::string reshape(const Op& op) {
   const Dims& to = op.result()->type.shape();
   KILN_REQUIRE(!from.empty() && element_count(from) == element_count(to), "cannot reshape ",
                shape_text(from), " to ", shape_text(to), ": the element counts differ");
+  // A view of a buffer may also read its bits as another dtype.
+  const Type result = op.result()->type;
+  if (op.kind == OpKind::shared_reshape && type_of(op, 0).is_shared() && result.is_shared() &&
+      type_of(op, 0).element().bytes() == result.element().bytes()) {
+    return "";
+  }
   return rearranges(op);
 }
 

@@ -62,6 +62,13 @@ Value* view_behind(Builder& builder, const Value* tile) {
     return builder.value(OpKind::shared_reshape, {view},
                          Type::shared(tile->type.element(), tile->type.shape(), layout));
   }
+  if (const Op* bitcast = tile->defined_by(OpKind::bitcast)) {
+    Value* view = view_behind(builder, bitcast->operand(0));
+    if (!view || !view->type.shared_layout()) return nullptr;
+    return builder.value(
+        OpKind::shared_reshape, {view},
+        Type::shared(tile->type.element(), tile->type.shape(), *view->type.shared_layout()));
+  }
   const Op* load = tile->defined_by(OpKind::shared_load);
   return load && channel_of(load->operand(0)) ? load->operand(0) : nullptr;
 }

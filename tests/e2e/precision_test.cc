@@ -232,6 +232,10 @@ TEST_P(ScaledLoop, SumsEachTripsScaledProduct) {
     ASSERT_OK(kernel.launch(device(), {1}, matrix, factors, matrix, factors, c, kRows, trips));
     EXPECT_TRUE(holds(c, scaled(expected, trips == 0 ? 0 : 1)));
   }
+  // With nothing left for the warps to do in the loop, the products get a warp of their own.
+  const auto compiled =
+      kernel.compile("sm100", nullptr, nullptr, nullptr, nullptr, nullptr, kRows, kTrips);
+  EXPECT_EQ(must(compiled).assembly().find(".reqntid 192") != std::string::npos, scales_in_blocks);
 }
 
 TEST(ScaledDots, TakeTheWholeRangeOfScalesAndNan) {

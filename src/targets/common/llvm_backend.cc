@@ -106,7 +106,7 @@ class HoistingGate : public llvm::OptPassGate {
 
   bool isEnabled() const override { return true; }
   bool shouldRunPass(llvm::StringRef pass, llvm::StringRef /*function*/) const override {
-    return !pass.contains("Machine Loop Invariant Code Motion");
+    return !pass.ends_with("machinelicm");
   }
 
  private:

@@ -72,6 +72,11 @@ int group_size(const Emitter& emitter) {
   return std::ranges::any_of(find_ops(emitter.function.body(), OpKind::channel), is_paired) ? 2 : 1;
 }
 
+void meet_group(Emitter& emitter) {
+  if (group_size(emitter) > 1) return cluster_barrier(emitter, /*relaxed=*/false);
+  emitter.vendor->barrier();
+}
+
 int allocated_columns(const Emitter& emitter) {
   int end = kFewestColumns;
   for (const ir::Op* alloc : find_ops(emitter.function.body(), OpKind::tmem_alloc)) {
@@ -93,7 +98,7 @@ void TensorMemory::allocate() {
     Ptx(emitter_).run(absl::StrFormat("tcgen05.relinquish_alloc_permit.cta_group::%d.sync.aligned;",
                                       group_size(emitter_)));
   });
-  emitter_.vendor->barrier();
+  meet_group(emitter_);
   base_ = emitter_.CreateLoad(emitter_.getInt32Ty(), word);
 }
 
@@ -112,11 +117,7 @@ void TensorMemory::emit(const ir::Op& op) {
       });
     default: break;
   }
-  if (group_size(emitter_) > 1) {
-    cluster_barrier(emitter_, /*relaxed=*/false);
-  } else {
-    emitter_.vendor->barrier();
-  }
+  meet_group(emitter_);
   emitter_.when(emitter_.CreateIsNull(emitter_.warp()), [&] {
     fence_after_others(emitter_);
     Ptx ptx(emitter_);
