@@ -14,12 +14,13 @@ namespace {
 thread_local int allocations = 0;
 }
 
-void* operator new(size_t bytes) {
+// Weak, because a sanitizer brings its own.
+[[gnu::weak]] void* operator new(size_t bytes) {
   ++allocations;
   return std::malloc(bytes);
 }
-void operator delete(void* address) noexcept { std::free(address); }
-void operator delete(void* address, size_t /*bytes*/) noexcept { std::free(address); }
+[[gnu::weak]] void operator delete(void* address) noexcept { std::free(address); }
+[[gnu::weak]] void operator delete(void* address, size_t /*bytes*/) noexcept { std::free(address); }
 
 namespace kiln::host {
 namespace {
@@ -112,6 +113,7 @@ TEST_F(Embedding, APreloadedLaunchAllocatesLoadsAndWaitsForNothing) {
                   described.launch(gpu_, 1, tensor, tensor, tensor, 16, 64).ok() &&
                   tuner.launch(gpu_, grid, out_, 5).ok();
   EXPECT_EQ(allocations, allocations_before);
+  EXPECT_GT(allocations_before, 0) << "nothing is counting";
   EXPECT_TRUE(ok);
   EXPECT_EQ(state().launches, before.launches + 3);
   EXPECT_GT(state().maps_encoded, before.maps_encoded);
