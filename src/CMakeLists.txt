@@ -51,6 +51,7 @@ target_compile_options(kiln INTERFACE $<$<COMPILE_LANGUAGE:CXX>:-Wno-missing-fie
 target_link_options(kiln PRIVATE
   LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map LINKER:--gc-sections
   LINKER:--as-needed LINKER:-Bsymbolic-functions LINKER:--no-undefined)
+target_link_options(kiln PRIVATE LINKER:-T,${CMAKE_CURRENT_SOURCE_DIR}/start_llvm.ld)
 set_target_properties(kiln PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
 
 # The runtime once more, behind a C interface and with stand-ins for the little it uses of Abseil's

@@ -22,7 +22,7 @@ struct Room {
 
 std::vector<Room> rooms() {
   const auto source_room = [](const std::string& name, Prefixes allowed) {
-    allowed.insert(allowed.end(), {name + "/", "absl/", "status_macros.h"});
+    allowed.insert(allowed.end(), {name + "/", "absl/", "start_llvm.h", "status_macros.h"});
     return Room{"src/" + name, allowed};
   };
   return {

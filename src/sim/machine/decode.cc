@@ -18,6 +18,7 @@
 
 #include "sim/machine/arithmetic.h"
 #include "sim/machine/value_decoder.h"
+#include "start_llvm.h"
 #include "status_macros.h"
 
 namespace kiln::sim {
@@ -199,6 +200,7 @@ class FlowDecoder {
 
 absl::StatusOr<Program> decode_kernel(const std::string& code, const std::string& entry,
                                       const Chip& chip) {
+  start_llvm();
   llvm::LLVMContext context;
   llvm::SMDiagnostic diagnostic;
   const std::unique_ptr<llvm::Module> module =

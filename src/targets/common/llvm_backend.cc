@@ -20,6 +20,7 @@
 #include <llvm/Support/TargetSelect.h>
 #include <llvm/Target/TargetMachine.h>
 
+#include "start_llvm.h"
 #include "status_macros.h"
 
 namespace kiln::targets {
@@ -40,6 +41,7 @@ void set_llvm_options() {
 }
 
 void initialize_llvm() {
+  start_llvm();
   LLVMInitializeNVPTXTargetInfo();
   LLVMInitializeNVPTXTarget();
   LLVMInitializeNVPTXTargetMC();
