@@ -5,6 +5,7 @@ add_compile_options(-O0)
 
 add_subdirectory(compiler)
 add_subdirectory(e2e)
+add_subdirectory(fuzz)
 add_subdirectory(host)
 add_subdirectory(examples)
 add_subdirectory(intrinsics)

@@ -1,0 +1,66 @@
+// What the parts of the generator share while one kernel is traced.
+#pragma once
+
+#include <vector>
+
+#include "case.h"
+#include "exact.h"
+
+namespace kiln::fuzz {
+
+// An int32 scalar or tile, and the range of its elements.
+struct Index {
+  Tile tile;
+  int low = 0;
+  int high = 0;
+};
+
+// A kernel's signature is known only once it has been generated, so that is done twice: first with
+// no parameters, which collects the arguments, and then with them.
+class Draft {
+ public:
+  Draft(Choices& choices, const std::vector<Tile>& parameters)
+      : choices(choices), parameters_(parameters), oddness_(choices.one_of({0, 0, 1, 1, 3})) {}
+
+  Choices& choices;
+
+  // A chance for something that takes a kernel off the fast paths. Some kernels get none, since
+  // any one may be enough.
+  bool odd(int percent) { return choices.chance(percent * oddness_); }
+
+  // A constant or an argument.
+  Tile number(int value) {
+    if (!choices.chance(50)) return value;
+    return add({.number = value}, value);
+  }
+
+  // A new argument that may be accessed from element `low` to element `high`.
+  Tile pointer(DType dtype, int low, int high) {
+    // The margins show stray stores on a GPU too.
+    constexpr int kMargin = 32;
+    const int start = cdiv(std::max(-low, 1), kMargin) * kMargin + (odd(6) ? 1 : 0);
+    return add({start, dtype, start + std::max(high, 0) + kMargin},
+               tl::full({}, 0, tl::int64).to(tl::pointer_type(dtype)));
+  }
+
+  const std::vector<Argument>& arguments() const { return arguments_; }
+
+ private:
+  Tile add(const Argument& argument, const Tile& stand_in) {
+    arguments_.push_back(argument);
+    return parameters_.empty() ? stand_in : parameters_[arguments_.size() - 1];
+  }
+
+  const std::vector<Tile>& parameters_;
+  std::vector<Argument> arguments_;
+  int oddness_;
+};
+
+// Each element's coordinate along `dim`, in a tile whose other extents are 1.
+inline Tile coordinates(const Shape& shape, int dim) {
+  Shape thin(shape.size(), 1);
+  thin[dim] = shape[dim];
+  return tl::arange(0, shape[dim]).reshape(thin);
+}
+
+}  // namespace kiln::fuzz
