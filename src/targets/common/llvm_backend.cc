@@ -18,6 +18,7 @@
 #include <llvm/Support/FileSystem.h>
 #include <llvm/Support/SourceMgr.h>
 #include <llvm/Support/TargetSelect.h>
+#include <llvm/Support/VirtualFileSystem.h>
 #include <llvm/Target/TargetMachine.h>
 
 #include "status_macros.h"
@@ -51,6 +52,8 @@ void initialize_llvm() {
   LLVMInitializeAMDGPUAsmParser();
   llvm::InitializeNativeTarget();
   llvm::InitializeNativeTargetAsmPrinter();
+  // ThreadSanitizer cannot see the guard under which LLVM makes this, but it sees our call_once.
+  llvm::vfs::getRealFileSystem();
   set_llvm_options();
 }
 
