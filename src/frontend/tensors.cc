@@ -74,6 +74,23 @@ Tiles checked_offsets(const StridedTensor& tensor, const std::vector<Operand>& o
   return tiles;
 }
 
+// The rows as a vector of int32, and the column. Empty after a mistake.
+Tiles offsets_of_rows(const StridedTensor& tensor, const Operand& rows, const Operand& column) {
+  const Tile indices(rows);
+  if (!require(tensor.block_shape.size() == 2 && tensor.block_shape[0] == 1,
+               "it needs a descriptor of a matrix, with a block of one row") ||
+      !require(indices.rank() == 1 && indices.type().is_int(), "the rows are ",
+               indices.type().name(), ", not a vector of integers")) {
+    return {};
+  }
+  Tile narrow = indices.to(int32);
+  // An index that does not fit is outside any tensor.
+  if (ir::bit_width(indices.dtype()) > 32) {
+    narrow = where(narrow.to(indices.dtype()) == indices, narrow, -1);
+  }
+  return {narrow, scalar_integer("an offset", column, int32)};
+}
+
 bool pads_floats(const StridedTensor& tensor, Padding padding) {
   return padding == Padding::nan &&
          require(ir::is_float(tensor.base.dtype()), "only floats can be padded with NaN, not ",
@@ -91,15 +108,10 @@ class Elements {
       within_.push_back(coordinates(tensor.block_shape, dim));
   }
 
-  // The block at `column` of each of `rows`.
-  static Elements of_rows(const StridedTensor& tensor, const Operand& rows, const Operand& column) {
-    const Tile indices(rows);
-    require(tensor.block_shape.size() == 2 && tensor.block_shape[0] == 1,
-            "it needs a descriptor of a matrix, with a block of one row");
-    require(indices.rank() == 1 && indices.type().is_int(), "the rows are ", indices.type().name(),
-            ", not a vector of integers");
-    Elements elements(tensor, checked_offsets(tensor, {0, column}));
-    if (!elements.within_.empty()) elements.within_[0] = expand_dims(indices, 1);
+  // `corner` is from `offsets_of_rows`.
+  static Elements of_rows(const StridedTensor& tensor, const Tiles& corner) {
+    Elements elements(tensor, Tiles{0, corner[1]});
+    elements.within_[0] = expand_dims(corner[0], 1);
     return elements;
   }
 
@@ -159,15 +171,29 @@ Tile with_padding(const Tile& loaded, const Tile& pads_with_nan,
   return where(are_inside() | ~pads_with_nan, loaded, kNan);
 }
 
-void store_block(const char* name, ir::Merge merge, const StridedTensor& tensor,
-                 const std::vector<Operand>& offsets, const Operand& value) {
-  traced(name, line_of(value), [&](Trace& trace) {
-    ir::Values operands = tensor_operands(trace, tensor, checked_offsets(tensor, offsets));
+Tile load_block(const StridedTensor& tensor, const Tiles& corner, const Shape& shape,
+                SourceLine line) {
+  return traced("load", line, [&](Trace& trace) {
+    return trace.builder().value(ir::OpKind::tensor_load, tensor_operands(trace, tensor, corner),
+                                 ir::Type::tile(tensor.base.dtype(), checked_shape(trace, shape)));
+  });
+}
+
+void store_at(ir::Merge merge, const StridedTensor& tensor, const Tiles& corner, const Shape& shape,
+              const Operand& value) {
+  traced("store", line_of(value), [&](Trace& trace) {
+    ir::Values operands = tensor_operands(trace, tensor, corner);
     operands.push_back(frontend::broadcast_to(trace, value_as(trace, value, tensor.base.dtype()),
-                                              checked_shape(trace, tensor.block_shape)));
+                                              checked_shape(trace, shape)));
     trace.builder().effect(ir::OpKind::tensor_store, operands, ir::TensorAttr{merge});
     return nullptr;
   });
+}
+
+void store_block(const char* name, ir::Merge merge, const StridedTensor& tensor,
+                 const std::vector<Operand>& offsets, const Operand& value) {
+  const Call call(name, line_of(value));
+  store_at(merge, tensor, checked_offsets(tensor, offsets), tensor.block_shape, value);
 }
 
 }  // namespace
@@ -232,11 +258,7 @@ TensorDescriptor make_tensor_descriptor(const Operand& base, const std::vector<O
 Tile TensorDescriptor::load(const std::vector<Operand>& offsets, SourceLine line) const {
   const Call call("load", line);
   const Tiles corner = checked_offsets(tensor_, offsets);
-  const Tile block = traced("load", line, [&](Trace& trace) {
-    return trace.builder().value(ir::OpKind::tensor_load, tensor_operands(trace, tensor_, corner),
-                                 ir::Type::tile(dtype(), checked_shape(trace, block_shape())));
-  });
-  return with_padding(block, pads_with_nan_,
+  return with_padding(load_block(tensor_, corner, block_shape(), line), pads_with_nan_,
                       [&] { return Elements(tensor_, corner).are_inside(); });
 }
 
@@ -270,17 +292,19 @@ void TensorDescriptor::atomic_xor(const std::vector<Operand>& offsets, const Ope
 
 Tile TensorDescriptor::gather(const Operand& rows, const Operand& column) const {
   const Call call("gather", line_of(rows));
-  const Elements elements = Elements::of_rows(tensor_, rows, column);
-  const Tile inside = elements.are_inside();
-  return with_padding(lang::load(elements.pointers(), {.mask = inside}), pads_with_nan_,
-                      [&] { return inside; });
+  const Tiles corner = offsets_of_rows(tensor_, rows, column);
+  if (corner.empty()) return poison();
+  const Shape shape = {corner[0].shape()[0], block_shape()[1]};
+  return with_padding(load_block(tensor_, corner, shape, line_of(rows)), pads_with_nan_,
+                      [&] { return Elements::of_rows(tensor_, corner).are_inside(); });
 }
 
 void TensorDescriptor::scatter(const Operand& value, const Operand& rows,
                                const Operand& column) const {
   const Call call("scatter", line_of(value));
-  const Elements elements = Elements::of_rows(tensor_, rows, column);
-  lang::store(elements.pointers(), value, {.mask = elements.are_inside()});
+  const Tiles corner = offsets_of_rows(tensor_, rows, column);
+  if (corner.empty()) return;
+  store_at(ir::Merge::none, tensor_, corner, {corner[0].shape()[0], block_shape()[1]}, value);
 }
 
 }  // namespace kiln::lang

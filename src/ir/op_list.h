@@ -54,6 +54,7 @@
   /* (pointer, mask, value), and for compare_swap the expected value. Masked results are zero. */ \
   OP(atomic, AtomicAttr, -1, 0, atomic, last, elementwise, kWritesGlobal) \
   /* (base, extents, strides, offsets): a block of a strided tensor, zero outside its extents. */ \
+  /* A matrix's first offset may be a vector, which then has the index of each row of the block. */ \
   OP(tensor_load,  TensorAttr, -1, 0, tensor_load,  given, elementwise, kReadsGlobal) \
   /* (base, extents, strides, offsets, value) */ \
   OP(tensor_store, TensorAttr, -1, 0, tensor_store, none,  elementwise, kWritesGlobal) \
@@ -120,8 +121,8 @@
   /* (pointer, mask, acquired buffer). Masked elements become zero. */ \
   OP(copy_in,         AccessAttr, 3,  0, copy_in,     none, elementwise, kCopiesIn) \
   /* (base, extents, strides, offsets, buffer) */ \
-  OP(tensor_copy_in,  TensorAttr, -1, 0, tensor_copy, none, none, kEngineCopiesIn) \
-  OP(tensor_copy_out, TensorAttr, -1, 0, tensor_copy, none, none, kEngineCopiesOut) \
+  OP(tensor_copy_in,  TensorAttr, -1, 0, tensor_copy, none, elementwise, kEngineCopiesIn) \
+  OP(tensor_copy_out, TensorAttr, -1, 0, tensor_copy, none, elementwise, kEngineCopiesOut) \
   /* Waits until every tensor_copy_out is done with one of the two spaces. */ \
   OP(copy_out_wait,   SpaceAttr,  0,  0, no_values,   none, none, kPinned) \
   /* Orders this thread's ordinary accesses before later ones by the asynchronous units. */ \

@@ -31,6 +31,9 @@ int channel_depth(const Op* channel);
 // The wait after which a tmem_mma is known to be done.
 Op* wait_for_product(const Op* product);
 
+// How many neighbouring rows of a block one copy of a gather or a scatter moves.
+inline constexpr int kRowsMovedTogether = 4;
+
 // The operands that the tensor ops start with. Extents and offsets are int32, strides int64.
 struct TensorOperands {
   explicit TensorOperands(const Op& op);
@@ -42,6 +45,8 @@ struct TensorOperands {
   std::span<Value* const> offsets;
 
   Values all() const;
+  // Whether it gathers or scatters, and so has a vector as its first offset.
+  bool by_rows() const { return offsets[0]->type.is_distributed(); }
   // All but the offsets.
   Values descriptor() const;
   int offset_index(int dim) const { return 1 + 2 * rank + dim; }

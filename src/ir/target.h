@@ -34,6 +34,8 @@ struct CopyEngine {
   bool stores_by_warp = false;
   // Whether a store can add floats of up to 32 bits, and merge 32-bit integers in any way.
   bool merges = false;
+  // Whether it gathers and scatters a matrix's rows, kRowsMovedTogether at a time.
+  bool moves_rows = false;
 };
 
 struct Target {

@@ -87,6 +87,11 @@ std::string writable(Type pointer) {
   return "";
 }
 
+bool can_move_rows(const Op& op, int rank) {
+  const auto* attr = std::get_if<TensorAttr>(&op.attribute);
+  return rank == 2 && attr && *attr == TensorAttr() && op.kind != OpKind::warp_copy_out;
+}
+
 std::string tensor_access(const Op& op, Type block, int extra) {
   const int rank = block.rank();
   KILN_REQUIRE(rank >= 1 && rank <= kMaxTensorRank, "a descriptor has 1 to 5 dimensions");
@@ -101,7 +106,9 @@ std::string tensor_access(const Op& op, Type block, int extra) {
   for (int dim = 0; dim < rank; ++dim) {
     KILN_PASS_ON(expect("an extent", tensor.extents[dim]->type, Type::tile(DType::int32)));
     KILN_PASS_ON(expect("a stride", tensor.strides[dim]->type, Type::tile(DType::int64)));
-    KILN_PASS_ON(expect("an offset", tensor.offsets[dim]->type, Type::tile(DType::int32)));
+    const bool names_rows = dim == 0 && tensor.by_rows() && can_move_rows(op, rank);
+    const Dims shape = names_rows ? Dims{block.shape()[0]} : Dims();
+    KILN_PASS_ON(expect("an offset", tensor.offsets[dim]->type, Type::tile(DType::int32, shape)));
   }
   return "";
 }

@@ -14,6 +14,7 @@
 #include "ir/exchange.h"
 #include "ir/explicit.h"
 #include "ir/layout_rules.h"
+#include "ir/queries.h"
 #include "ir/tensor_memory.h"
 #include "passes/min_cut.h"
 
@@ -100,6 +101,13 @@ void LayoutSolver::add_node(const Op* op, int64_t frequency) {
     node.is_fixed = true;
   } else if (op->kind == OpKind::tmem_load || op->kind == OpKind::tmem_store) {
     node.layout = tensor_memory_layout(op->operand(0)->type, warp_count(function_, op->parent));
+    node.is_fixed = true;
+  } else if ((op->kind == OpKind::tensor_copy_in || op->kind == OpKind::tensor_copy_out) &&
+             principal_tile(*op)) {
+    // One warp gives the engine the rows' indices, and the others need not be told apart from it.
+    node.layout = Layout::blocked(principal_tile(*op)->type.shape(), {0}, kRowsMovedTogether,
+                                  target_.wave_size, 1);
+    node.layout.warps.bases.assign(ceil_log2(warp_count(function_, op->parent)), 0);
     node.is_fixed = true;
   } else if (op->kind == OpKind::mma_wait) {
     node.layout = layout_of(op->operand(0));

@@ -45,6 +45,18 @@ bool serves_a_loop(const Op& op) {
   return true;
 }
 
+// Four rows of a panel must start at a multiple of 128 bytes, and each panel where its swizzle
+// does.
+const char* objection_to_rows(const Op& op, const Panels& panels) {
+  constexpr int kRowsInSwizzle = 8;
+  if (!is_described_at_launch(op))
+    return "the descriptor depends on more than the kernel's arguments";
+  if (!panels.swizzled || block_type(op).shape()[0] % kRowsInSwizzle != 0) {
+    return "it moves rows only in multiples of 8, each a multiple of 32 bytes long";
+  }
+  return nullptr;
+}
+
 void rewrite_with_pointers(Function& function, Op* op) {
   const TensorOperands tensor(*op);
   const Type block = block_type(*op);
@@ -55,20 +67,23 @@ void rewrite_with_pointers(Function& function, Op* op) {
   Value* within = builder.integer(Type::tile(DType::int64, shape), 0);
   Value* mask = builder.integer(Type::tile(DType::int1, shape), 1);
   for (int dim = 0; dim < tensor.rank; ++dim) {
-    Value* coordinates = builder.coordinates(shape, dim);
+    const bool names_rows = dim == 0 && tensor.by_rows();
+    Value* offset = names_rows ? builder.int32(0) : tensor.offsets[dim];
+    Value* coordinates = names_rows ? builder.value(OpKind::reshape, {tensor.offsets[0]},
+                                                    Type::tile(DType::int32, {shape[0], 1}))
+                                    : builder.coordinates(shape, dim);
     const auto spread = [&](Value* scalar) {
       return builder.broadcast(scalar, coordinates->type.shape());
     };
     const auto scaled = [&](Value* count, Value* stride) {
       return builder.value(OpKind::mul, {builder.cast(count, DType::int64), stride});
     };
-    corner =
-        builder.value(OpKind::offset, {corner, scaled(tensor.offsets[dim], tensor.strides[dim])});
+    corner = builder.value(OpKind::offset, {corner, scaled(offset, tensor.strides[dim])});
     Value* distance = scaled(coordinates, spread(tensor.strides[dim]));
     within = builder.value(OpKind::add, {within, builder.broadcast(distance, shape)});
 
     // As unsigned numbers, negative indices are out of range too.
-    Value* index = builder.value(OpKind::add, {spread(tensor.offsets[dim]), coordinates});
+    Value* index = builder.value(OpKind::add, {spread(offset), coordinates});
     Value* extent = builder.value(OpKind::max, {tensor.extents[dim], builder.int32(0)});
     Value* inside = builder.compare(Predicate::lt, builder.cast(index, DType::uint32),
                                     spread(builder.cast(extent, DType::uint32)));
@@ -97,6 +112,7 @@ const char* engine_objection(const Op& op, const IndexAnalysis& analysis, const 
     return analysis[value].divisor * bytes >= kEngineAlignment;
   };
   if (!can_merge(merge_of(op), block.dtype(), *target.copy_engine)) return "it cannot merge so";
+  if (tensor.by_rows() && !target.copy_engine->moves_rows) return "it cannot gather or scatter";
   if (block.is_boolean()) return "it does not convert booleans";
   if (constant_integer(tensor.strides.back()) != 1) return "the last stride is not 1";
   if (!is_aligned(tensor.base)) return "the base may not be aligned to 16 bytes";
@@ -108,6 +124,9 @@ const char* engine_objection(const Op& op, const IndexAnalysis& analysis, const 
   const std::optional<Panels> panels = widest_panels(block.shape(), bytes, tensor.rank - 1);
   if (!panels || !engine_box(block.shape(), bytes, *panels)) {
     return "the block does not split into a few boxes of whole 16-byte chunks";
+  }
+  if (const char* objection = tensor.by_rows() ? objection_to_rows(op, *panels) : nullptr) {
+    return objection;
   }
   if (element_count(block.shape()) * bytes > target.shared_bytes / 2) {
     return "the block would take over half of shared memory";

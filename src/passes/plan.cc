@@ -50,6 +50,16 @@ void count_in_shared(Function& function, Op* op) {
   op->erase();
 }
 
+// Unlike other stores it cannot wait for the layouts, since its rows need one of their own.
+void scatter_from_shared(Function& function, Op* op) {
+  Builder builder = Builder::before(function, op);
+  Values operands = TensorOperands(*op).all();
+  operands.push_back(
+      store_in_shared(builder, op->operand(-1), panel_layout(op->operand(-1)->type, 1)));
+  builder.effect(OpKind::tensor_copy_out, operands, op->attribute);
+  op->erase();
+}
+
 void release_after_last_use(Function& function, Op* wait) {
   absl::flat_hash_set<const Op*> users = {wait};
   for (const Value* slot : wait->results) {
@@ -99,6 +109,9 @@ absl::Status plan(Function& function, const Target& target) {
   walk(function.body(), [&](Op* op) {
     if (op->kind == OpKind::gather) return gather_in_shared(function, op);
     if (op->kind == OpKind::histogram) return count_in_shared(function, op);
+    if (op->kind == OpKind::tensor_store && TensorOperands(*op).by_rows()) {
+      return scatter_from_shared(function, op);
+    }
     const bool rearranges = op->kind == OpKind::reshape || op->kind == OpKind::window;
     if (rearranges && !keeps_positions(*op)) rearrange_in_shared(function, op);
   });

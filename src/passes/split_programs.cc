@@ -132,6 +132,8 @@ class Splitter {
   void move_to_own_part(Op* op, int dim) {
     if (op->kind != OpKind::tensor_load && op->kind != OpKind::tensor_store) return;
     const TensorOperands tensor(*op);
+    // The vector of rows is split along with the block.
+    if (dim == 0 && tensor.by_rows()) return;
     const Type block = (op->results.empty() ? op->operand(-1) : op->result())->type;
     Builder builder = Builder::before(function_, op);
     Value* start = start_of_part(builder, block.shape()[dim]);

@@ -131,6 +131,7 @@ void read_slot(Builder& builder, const StagedLoad& load, Value* slot) {
 
 bool can_multicast(const StagedLoad& load, Type buffer, const BlockVariance& variance, int blocks) {
   if (blocks == 1 || load.transport != Transport::engine || variance.varies(load.op)) return false;
+  if (TensorOperands(*load.op).by_rows()) return false;
   const int bytes = buffer.element().bytes();
   const Panels panels = *buffer.shared_layout()->as_panels(buffer.shape(), bytes);
   return multicast_share(buffer.shape(), bytes, panels, blocks).has_value();

@@ -75,12 +75,14 @@ class TensorBlock {
     const ir::TensorOperands tensor(op);
     base_ = frame.scalar(tensor.base);
     bytes_ = ir::byte_width(tensor.base->type.dtype());
+    if (tensor.by_rows()) rows_ = frame[tensor.offsets[0]];
     for (int dim = 0; dim < tensor.rank; ++dim) {
       axes_.push_back({.extent = frame.integer(tensor.extents[dim]),
                        .stride = frame.scalar(tensor.strides[dim]).bits,
                        .offset = frame.integer(tensor.offsets[dim])});
       for (const ir::Value* part : {tensor.strides[dim], tensor.offsets[dim]}) {
-        if (!base_.wrapped_at) base_.wrapped_at = frame.scalar(part).wrapped_at;
+        if (!base_.wrapped_at && part->type.is_scalar())
+          base_.wrapped_at = frame.scalar(part).wrapped_at;
       }
     }
   }
@@ -89,7 +91,12 @@ class TensorBlock {
   std::optional<Cell> pointer_to(const ir::Dims& element) const {
     Cell pointer = base_;
     for (size_t dim = 0; dim < axes_.size(); ++dim) {
-      const int64_t coordinate = axes_[dim].offset + element[dim];
+      int64_t coordinate = axes_[dim].offset + element[dim];
+      if (dim == 0 && !rows_.empty()) {
+        const Cell& row = rows_[element[0]];
+        coordinate = static_cast<int32_t>(row.bits);
+        if (!pointer.wrapped_at) pointer.wrapped_at = row.wrapped_at;
+      }
       if (coordinate < 0 || coordinate >= axes_[dim].extent) return std::nullopt;
       pointer.bits += static_cast<uint64_t>(coordinate) * axes_[dim].stride * bytes_;
     }
@@ -106,6 +113,7 @@ class TensorBlock {
   Cell base_;
   uint64_t bytes_;
   std::vector<Axis> axes_;
+  Cells rows_;  // of a gather or a scatter, in place of the first offset
 };
 
 }  // namespace

@@ -96,6 +96,10 @@ void wait_for_phase(Emitter& emitter, llvm::Value* mbarrier, llvm::Value* parity
 
 // Tensor maps, bulk copies and the mbarriers of the channels that they fill. tma_store.cc has the
 // copies out.
+// tma_rows.cc: a tensor_copy_in or a tensor_copy_out whose first offset is a vector.
+void gather_rows(Emitter& emitter, const ir::Op& op, llvm::Value* map, llvm::Value* mbarrier);
+void scatter_rows(Emitter& emitter, const ir::Op& op, llvm::Value* map);
+
 class Tma {
  public:
   explicit Tma(Emitter& emitter);
@@ -114,6 +118,7 @@ class Tma {
  private:
   enum class Signal : uint8_t { full, empty };
   llvm::Value* signal(const ir::Op& channel, Signal which, llvm::Value* slot);
+  llvm::Value* map_of_rows(const ir::Op& op);
   // Calls issue(the map, the box's coordinates from the innermost, its place in shared memory) for
   // the boxes of a buffer whose first element is at `offsets` in the op's tensor.
   void for_each_box(const ir::Op& op, const Buffer& buffer, const Slots& offsets,

@@ -45,6 +45,7 @@ ir::MatrixInstruction make_scaled(DType a, DType b, DType scale) {
 Chip make_sm100_chip(int version, bool multiplies_integers) {
   Chip chip = make_sm90_chip(version, "+ptx88");
   chip.tensor_memory_columns = 512;
+  chip.copy_engine->moves_rows = true;
   chip.has_float_pairs = true;
   std::vector<ir::MatrixInstruction> tcgen05;
   for (const ir::MatrixInstruction& per_warp : chip.matrix_instructions) {

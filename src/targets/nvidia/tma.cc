@@ -31,7 +31,8 @@ TensorMapRequest map_for(const ir::Op& op, const ir::Dims& shape, const ir::Shar
   return {tensor.base,
           {tensor.extents.begin(), tensor.extents.end()},
           {tensor.strides.begin(), tensor.strides.end()},
-          *ir::engine_box(shape, bytes, panels),
+          tensor.by_rows() ? ir::Dims{1, panels.row_bytes / bytes}
+                           : *ir::engine_box(shape, bytes, panels),
           panels.swizzled ? panels.row_bytes : 0};
 }
 
@@ -238,7 +239,16 @@ void Tma::for_each_box(const ir::Op& op, const Buffer& buffer, const Slots& offs
   }
 }
 
+Value* Tma::map_of_rows(const ir::Op& op) {
+  const ir::Type type = op.operand(-1)->type;
+  const TensorMapRequest request = map_for(op, type.shape(), *type.shared_layout(), type.shape());
+  return map_parameters_[std::ranges::find(maps_, request) - maps_.begin()];
+}
+
 void Tma::copy_in(const ir::Op& op) {
+  if (ir::TensorOperands(op).by_rows()) {
+    return gather_rows(emitter_, op, map_of_rows(op), filling_[ir::channel_of(op.operand(-1))]);
+  }
   emitter_.in_one_thread([&] {
     const Slots offsets = block_offsets(emitter_, op);
     Value* is_plain = ir::is_described_at_launch(op) ? emitter_.getTrue() : built_.can_describe(op);

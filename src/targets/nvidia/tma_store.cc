@@ -85,6 +85,7 @@ void Tma::store_boxes(const ir::Op& op, const Buffer& buffer, const Slots& offse
 }
 
 void Tma::copy_out(const ir::Op& op) {
+  if (ir::TensorOperands(op).by_rows()) return scatter_rows(emitter_, op, map_of_rows(op));
   emitter_.in_one_thread(
       [&] { store_boxes(op, Buffer::of(emitter_, op.operand(-1)), block_offsets(emitter_, op)); });
 }
