@@ -5,6 +5,10 @@ add_executable(kiln_demo demo.cc)
 target_link_libraries(kiln_demo PRIVATE Kiln::kernels)
 target_include_directories(kiln_demo PRIVATE ${PROJECT_SOURCE_DIR}/kernels)
 
+add_executable(debugging debugging.cc)
+target_link_libraries(debugging PRIVATE Kiln::kiln)
+target_compile_options(debugging PRIVATE -O0)
+
 add_subdirectory(exported)
 add_test(NAME examples.exported.gpu COMMAND exported_saxpy)
 set_tests_properties(examples.exported.gpu PROPERTIES SKIP_RETURN_CODE 77)

@@ -1,4 +1,4 @@
-// `kiln devices`, `kiln opt`, `kiln compile` and `kiln export`.
+// The `kiln` command: devices, opt, compile, report, layout and export.
 #include "driver/command.h"
 
 #include <kiln/export.h>
@@ -8,10 +8,13 @@
 
 #include <CLI/CLI.hpp>
 #include <absl/strings/str_format.h>
+#include <absl/strings/str_join.h>
 #include <llvm/Support/MemoryBuffer.h>
 
 #include "driver/compile.h"
 #include "driver/files.h"
+#include "driver/report/page.h"
+#include "driver/report/text.h"
 #include "ir/text.h"
 #include "status_macros.h"
 
@@ -26,6 +29,9 @@ struct Request {
   std::vector<std::string> passes;
   bool hide_locations = false;
   bool time_passes = false;
+  bool as_html = false;
+  std::vector<int> layouts;
+  driver::Window window;
   passes::RunOptions run{.verify_each = true};
 };
 
@@ -82,16 +88,50 @@ absl::StatusOr<std::string> emitted_text(const driver::Compilation& compilation,
   return emit == "ir" ? std::prev(llvm)->text : std::next(llvm)->text;
 }
 
-absl::Status compile(const Request& request) {
+absl::StatusOr<driver::Compilation> compile_input(const Request& request) {
   KILN_ASSIGN_OR_RETURN(const ir::Target* target, targets::find_target(request.target));
   KILN_ASSIGN_OR_RETURN(auto function, read_function(request.input));
-  KILN_ASSIGN_OR_RETURN(
-      const driver::Compilation compilation,
-      driver::compile(std::move(function), *target, {.keep_stages = true, .passes = request.run}));
+  return driver::compile(std::move(function), *target,
+                         {.keep_stages = true, .passes = request.run});
+}
+
+absl::Status compile(const Request& request) {
+  KILN_ASSIGN_OR_RETURN(const driver::Compilation compilation, compile_input(request));
   for (const std::string& remark : compilation.remarks) std::cerr << "remark: " << remark << "\n";
-  if (request.time_passes) std::cerr << compilation.pass_times;
+  if (request.time_passes) std::cerr << driver::to_text(driver::tabulate_passes(compilation));
   KILN_ASSIGN_OR_RETURN(const std::string text, emitted_text(compilation, request.emit));
   return driver::write_file(request.output, text);
+}
+
+absl::Status write_report(const Request& request) {
+  KILN_ASSIGN_OR_RETURN(const driver::Compilation compilation, compile_input(request));
+  const driver::Summary summary = driver::summarize(compilation);
+  const bool as_html = request.as_html || request.output.ends_with(".html");
+  return driver::write_file(
+      request.output, as_html ? driver::make_page(compilation, summary) : driver::to_text(summary));
+}
+
+absl::Status draw_layouts(const Request& request) {
+  KILN_ASSIGN_OR_RETURN(const ir::Target* target, targets::find_target(request.target));
+  KILN_ASSIGN_OR_RETURN(const auto function, read_function(request.input));
+  if (function->attr.level == ir::Level::traced) {
+    KILN_RETURN_IF_ERROR(passes::run_pipeline(*function, *target));
+  }
+  const std::vector<const ir::Value*> values = ir::first_with_each_layout(*function);
+  std::vector<int> numbers = request.layouts;
+  if (numbers.empty()) {
+    std::ranges::copy(std::views::iota(0, int(values.size())), std::back_inserter(numbers));
+  }
+  std::vector<std::string> pictures;
+  for (int number : numbers) {
+    if (number < 0 || number >= std::ssize(values)) {
+      return absl::InvalidArgumentError(absl::StrCat("there is no layout #", number, ": ",
+                                                     request.input, " has ", values.size()));
+    }
+    pictures.push_back(driver::draw_layout(*values[number], number, target->banks, request.window));
+  }
+  return driver::write_file(
+      request.output, pictures.empty() ? "There are no layouts.\n" : absl::StrJoin(pictures, "\n"));
 }
 
 void add_export_options(CLI::App& command, ExportRequest& request) {
@@ -133,7 +173,9 @@ int run_command(int argc, char** argv) {
   CLI::App* devices = app.add_subcommand("devices", "List the devices of this machine");
   CLI::App* opt = app.add_subcommand("opt", "Run passes on IR text and print the result");
   CLI::App* build = app.add_subcommand("compile", "Compile traced IR text for a target");
-  for (CLI::App* command : {opt, build}) {
+  CLI::App* report = app.add_subcommand("report", "Show what the compiler makes of traced IR text");
+  CLI::App* layout = app.add_subcommand("layout", "Draw the layouts of IR text");
+  for (CLI::App* command : {opt, build, report, layout}) {
     command->add_option("file", request.input, "IR text, or - for standard input")->required();
     command->add_option("--target", request.target, "Such as sm90 or gfx942")
         ->capture_default_str();
@@ -146,11 +188,22 @@ int run_command(int argc, char** argv) {
   build->add_option("--emit", request.emit, "What to write")
       ->check(CLI::IsMember({"ir", "llvm", "asm", "binary"}))
       ->capture_default_str();
-  build->add_option("--skip", request.run.skip, "Optional passes to leave out")
-      ->delimiter(',')
-      ->allow_extra_args(false);
-  build->add_option("--bisect", request.run.optional_limit, "Run only the first N optional passes");
+  for (CLI::App* command : {build, report}) {
+    command->add_option("--skip", request.run.skip, "Optional passes to leave out")
+        ->delimiter(',')
+        ->allow_extra_args(false);
+    command->add_option("--bisect", request.run.optional_limit,
+                        "Run only the first N optional passes");
+  }
   build->add_flag("--time", request.time_passes, "Print how long each pass took");
+  report->add_flag("--html", request.as_html, "Write the page, as an output named *.html does");
+  layout->add_option("numbers", request.layouts, "Such as 2 for #2; by default all");
+  for (const auto& [name, count] :
+       {std::pair("--rows", &request.window.rows), {"--columns", &request.window.columns}}) {
+    layout->add_option(name, *count, "How many to draw")
+        ->check(CLI::Range(1, int{ir::kMaxTileElements}))
+        ->capture_default_str();
+  }
   CLI::App* pack = app.add_subcommand("export", "Compile traced IR text to an object and a header");
   std::vector<std::string> variants;
   ExportRequest export_request;
@@ -162,6 +215,8 @@ int run_command(int argc, char** argv) {
   if (*devices) status = list_devices();
   if (*opt) status = optimise(request);
   if (*build) status = compile(request);
+  if (*report) status = write_report(request);
+  if (*layout) status = draw_layouts(request);
   if (*pack) status = export_files(variants, export_request);
   return exit_status(status);
 }

@@ -1,10 +1,10 @@
 // Joins the passes, the targets and the runtime's formats.
 #include "driver/compile.h"
 
+#include <chrono>
 #include <cstdlib>
+#include <functional>
 #include <utility>
-
-#include <absl/strings/str_format.h>
 
 #include "driver/dump.h"
 #include "driver/recipe.h"
@@ -24,6 +24,34 @@ absl::Status blame_assembly(const ir::Function& source, const absl::Status& stat
       "the kernel's inline assembly, here or later, was rejected: ", status.message());
 }
 
+class StageKeeper {
+ public:
+  explicit StageKeeper(Compilation& compilation) : compilation_(compilation) {}
+
+  void keep_tile_ir(const std::string& name, const ir::Function& function, double seconds) {
+    Compilation::Step step{seconds};
+    ir::walk(function.body(), [&](const ir::Op* op) { ++step.op_counts[op->info().name]; });
+    keep(name, ir::print(function), std::move(step));
+  }
+
+  // Its time runs from the stage before, and so includes that of printing it.
+  void keep_code(const std::string& name, const std::string& text) {
+    keep(name, text, {std::chrono::duration<double>(Clock::now() - last_kept_).count()});
+  }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  void keep(const std::string& name, std::string text, Compilation::Step step) {
+    compilation_.stages.push_back({name, std::move(text)});
+    compilation_.steps.push_back(std::move(step));
+    last_kept_ = Clock::now();
+  }
+
+  Compilation& compilation_;
+  Clock::time_point last_kept_;
+};
+
 }  // namespace
 
 absl::StatusOr<Compilation> compile(std::shared_ptr<const ir::Function> source,
@@ -31,21 +59,17 @@ absl::StatusOr<Compilation> compile(std::shared_ptr<const ir::Function> source,
   Compilation result{.source = std::move(source), .target = &target};
   const std::string dump_folder = dump_folder_from_environment();
   targets::CodeOptions code_options{.keep_bitcode = options.keep_bitcode};
-  if (options.keep_stages || !dump_folder.empty()) {
-    result.stages.push_back({"traced", ir::print(*result.source)});
+  const bool keeps_stages = options.keep_stages || !dump_folder.empty();
+  StageKeeper keeper(result);
+  if (keeps_stages) {
+    keeper.keep_tile_ir("traced", *result.source, 0);
     options.passes.verify_each = true;
-    options.passes.observe = [&](const std::string& pass, const ir::Function& after,
-                                 double seconds) {
-      result.stages.push_back({pass, ir::print(after)});
-      absl::StrAppendFormat(&result.pass_times, "%-20s %8.3f ms\n", pass, seconds * 1e3);
-    };
-    code_options.observe = [&](const std::string& stage, const std::string& text) {
-      result.stages.push_back({stage, text});
-    };
+    options.passes.observe = std::bind_front(&StageKeeper::keep_tile_ir, &keeper);
+    code_options.observe = std::bind_front(&StageKeeper::keep_code, &keeper);
   }
 
   const auto run = [&]() -> absl::Status {
-    const std::unique_ptr<ir::Function> function = ir::clone(*result.source);
+    const std::shared_ptr<ir::Function> function = ir::clone(*result.source);
     ir::Target features = target;
     if (!options.use_copy_engine) features.copy_engine.reset();
     KILN_RETURN_IF_ERROR(passes::run_pipeline(*function, features, options.passes));
@@ -62,6 +86,7 @@ absl::StatusOr<Compilation> compile(std::shared_ptr<const ir::Function> source,
     result.cluster_size = function->attr.blocks_per_program();
     result.recipe = make_recipe(code.tensor_maps);
     result.recipe.reports = report_sites(*result.source);
+    if (keeps_stages) result.lowered = function;
     return absl::OkStatus();
   };
   absl::Status status = blame_assembly(*result.source, run());

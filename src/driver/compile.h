@@ -3,6 +3,7 @@
 
 #include <kiln/kernel.h>
 
+#include <map>
 #include <memory>
 #include <string>
 #include <vector>
@@ -24,6 +25,12 @@ struct CompileOptions {
 };
 
 struct Compilation {
+  // The work that made a stage.
+  struct Step {
+    double seconds = 0;
+    std::map<std::string, int> op_counts;  // by name, if the stage is tile IR
+  };
+
   std::shared_ptr<const ir::Function> source;
   const ir::Target* target = nullptr;
   std::string entry;
@@ -34,11 +41,14 @@ struct Compilation {
   int shared_bytes = 0;
   runtime::LaunchRecipe recipe;
   std::vector<std::string> remarks;
+
+  // Kept only on request.
   std::vector<CompiledKernel::Stage> stages;
-  std::string pass_times;  // a table, kept with the stages
+  std::vector<Step> steps;                      // one for each stage
+  std::shared_ptr<const ir::Function> lowered;  // as the last pass left it, if all went well
 };
 
-// Also writes the stages to the folder that KILN_DUMP names.
+// Also writes the stages and a report to the folder that KILN_DUMP names.
 absl::StatusOr<Compilation> compile(std::shared_ptr<const ir::Function> source,
                                     const ir::Target& target, CompileOptions options = {});
 

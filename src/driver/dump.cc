@@ -10,6 +10,8 @@
 #include <llvm/Support/xxhash.h>
 
 #include "driver/files.h"
+#include "driver/report/page.h"
+#include "driver/report/text.h"
 #include "status_macros.h"
 
 namespace kiln::driver {
@@ -55,10 +57,10 @@ absl::Status write_dump(const std::string& folder, const Compilation& compilatio
     const std::string file = absl::StrFormat("%02d-%s.%s", number++, name, extension_of(name));
     KILN_RETURN_IF_ERROR(write_file(path / file, text));
   }
-  std::string remarks;
-  for (const std::string& remark : compilation.remarks) absl::StrAppend(&remarks, remark, "\n");
-  KILN_RETURN_IF_ERROR(write_file(path / "remarks.txt", remarks));
-  return write_file(path / "times.txt", compilation.pass_times);
+  if (!compilation.lowered) return absl::OkStatus();
+  const Summary summary = summarize(compilation);
+  KILN_RETURN_IF_ERROR(write_file(path / "report.txt", to_text(summary)));
+  return write_file(path / "report.html", make_page(compilation, summary));
 }
 
 }  // namespace kiln::driver

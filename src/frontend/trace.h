@@ -54,6 +54,19 @@ struct TensorMemoryUse {
 // The serial numbers of live Tile objects, oldest first.
 using Variables = std::vector<uint64_t>;
 
+// The spans that timer::start has opened. They are kept while the timers are off too, so that the
+// same mistakes are reported either way.
+struct Timers {
+  struct OpenSpan {
+    std::string name;
+    int number;  // as ir::Location::span; 0 if it is not recorded
+  };
+  bool are_on = false;
+  std::vector<OpenSpan> open;  // the outermost first
+
+  int innermost() const { return open.empty() ? 0 : open.back().number; }
+};
+
 class Trace {
  public:
   Trace(const Definition& definition, TargetInfo target);
@@ -67,7 +80,9 @@ class Trace {
   ir::Function& function() const { return *function_; }
   // Appends to the innermost open region, at the line of the call in progress.
   ir::Builder builder() const {
-    return {*function_, open_regions_.back(), nullptr, location_, tasks};
+    ir::Location location = location_;
+    location.span = timers.innermost();
+    return {*function_, open_regions_.back(), nullptr, location, tasks};
   }
   void open(ir::Region* region) { open_regions_.push_back(region); }
   void close() { open_regions_.pop_back(); }
@@ -101,6 +116,7 @@ class Trace {
   Body* body = nullptr;  // the innermost
   ir::Dims tasks;        // of the innermost async_task
   TensorMemoryUse tensor_memory;
+  Timers timers;
 
  private:
   friend class Call;

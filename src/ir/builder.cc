@@ -155,6 +155,7 @@ std::unique_ptr<Function> clone(const Function& original) {
   auto copy = std::make_unique<Function>(original.name, original.location);
   copy->attr = original.attr;
   copy->remarks = original.remarks;
+  copy->spans = original.spans;
   ValueMap map;
   for (Value* parameter : original.parameters()) {
     map.set(parameter, copy->add_parameter(parameter->type, original.facts[parameter->index()]));

@@ -133,6 +133,7 @@ struct FunctionAttr {
   bool strict_layouts = false;  // a conversion that the author has not asked for is an error
   int shared_bytes = 0;         // once allocated
   bool launch_pdl = false;      // it may start before the stream's previous kernel has finished
+  int timer_buffer = -1;        // the parameter to which the times of its spans are written
 
   int blocks_per_program() const { return num_ctas * cluster_size; }
   void fields(auto&& visit) {
@@ -144,6 +145,7 @@ struct FunctionAttr {
     visit("strict_layouts", strict_layouts);
     visit("shared_bytes", shared_bytes);
     visit("launch_pdl", launch_pdl);
+    visit("timer_buffer", timer_buffer);
   }
 };
 
@@ -163,6 +165,13 @@ struct Remark {
   std::string text;
 };
 
+// A stretch of the kernel's source that is timed. It is no op but a part of its ops' locations, so
+// it follows them through every pass and changes no decision.
+struct Span {
+  std::string name;
+  int parent = 0;  // as Location::span
+};
+
 // A kernel. It is the arena of its ops: an erased one stays allocated until the function dies.
 class Function {
  public:
@@ -175,6 +184,7 @@ class Function {
   FunctionAttr attr;
   std::vector<ArgumentFacts> facts;  // one for each parameter
   std::vector<Remark> remarks;
+  std::vector<Span> spans;
 
   Region& body() const { return *body_; }
   const Values& parameters() const { return body_->arguments; }

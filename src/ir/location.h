@@ -12,6 +12,7 @@ namespace kiln::ir {
 struct Location {
   const std::string* file = nullptr;  // interned
   int line = 0;
+  int span = 0;  // the innermost of Function::spans around it, counted from 1
 
   static Location at(absl::string_view file, int line);
   // "file:line"

@@ -49,7 +49,10 @@ class Parser {
     }
     in_.end_line();
     while (in_.accept('#')) read_layout_alias();
+    std::vector<Span> spans;
+    while (in_.accept_word("span")) read_span(spans);
     read_kernel();
+    function_->spans = std::move(spans);
     in_.skip_lines();
     if (in_.peek() != '\0') in_.expected("the end of the text");
     KILN_RETURN_IF_ERROR(in_.status());
@@ -154,6 +157,14 @@ class Parser {
       layout.warps = read_bases("warps", layout.shape);
       if (in_.ok()) check(layout.problem());
     }
+    in_.end_line();
+  }
+
+  int read_enclosing_span() { return in_.accept_word("in") ? in_.integer() : 0; }
+
+  void read_span(std::vector<Span>& spans) {
+    if (in_.integer() != std::ssize(spans) + 1) in_.fail("spans are numbered in order, from 1");
+    spans.push_back({in_.quoted(), read_enclosing_span()});
     in_.end_line();
   }
 
@@ -291,6 +302,7 @@ class Parser {
     }
     if (in_.accept_word("tasks")) op->tasks = read_dims();
     op->location = read_location(here);
+    op->location.span = read_enclosing_span();
     while (in_.peek() == '(' || in_.peek() == '{') read_region(op, depth);
     in_.end_line();
   }

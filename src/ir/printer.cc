@@ -91,10 +91,23 @@ class Printer {
                     ")", fields_text(function_.attr));
     print_location(function_.location);
     print_ops(function_.body(), 0);
-    return absl::StrCat("kiln ", kTextVersion, "\n", layouts_, out_, "\n");
+    return absl::StrCat("kiln ", kTextVersion, "\n", layouts_, spans_text(), out_, "\n");
   }
 
+  const std::vector<const Value*>& first_with_each_layout() const { return first_values_; }
+
  private:
+  static std::string within(int span) { return span == 0 ? "" : absl::StrCat(" in ", span); }
+
+  std::string spans_text() const {
+    std::string text;
+    int number = 0;
+    for (const auto& [name, parent] : function_.spans) {
+      absl::StrAppend(&text, "span ", ++number, " ", quoted(name), within(parent), "\n");
+    }
+    return text;
+  }
+
   std::string name(const Value* value) {
     int& number = numbers_[value->id];
     if (number < 0) number = next_number_++;
@@ -103,15 +116,19 @@ class Printer {
 
   std::string declare(const Value* value) {
     const std::string text = name(value);
-    return absl::StrCat(text, ": ", type_text(value->type));
+    return absl::StrCat(text, ": ", type_text(value));
   }
 
-  std::string type_text(Type type) {
+  std::string type_text(const Value* value) {
+    const Type type = value->type;
     if (!type.layout() && !type.shared_layout()) return type.text();
     const std::string layout =
         type.layout() ? layout_text(*type.layout()) : layout_text(*type.shared_layout());
     const auto [entry, is_new] = aliases_.try_emplace(layout, aliases_.size());
-    if (is_new) absl::StrAppend(&layouts_, "#", entry->second, " = ", layout, "\n");
+    if (is_new) {
+      absl::StrAppend(&layouts_, "#", entry->second, " = ", layout, "\n");
+      first_values_.push_back(value);
+    }
     return absl::StrCat(type.text(), " #", entry->second);
   }
 
@@ -143,9 +160,10 @@ class Printer {
     }
     print_list(" ", op.operands(), by_name);
     out_ += std::visit([](const auto& attr) { return fields_text(attr); }, op.attribute);
-    print_list(" : ", op.results, [&](const Value* value) { return type_text(value->type); });
+    print_list(" : ", op.results, [&](const Value* value) { return type_text(value); });
     if (!op.tasks.empty()) absl::StrAppend(&out_, " tasks ", field_text(op.tasks));
     print_location(op.location);
+    out_ += within(op.location.span);
     for (const Region* region : op.regions) {
       print_list(" (", region->arguments, [&](const Value* value) { return declare(value); });
       if (!region->arguments.empty()) out_ += ")";
@@ -166,6 +184,7 @@ class Printer {
   std::string layouts_;
   std::string out_;
   absl::flat_hash_map<std::string, size_t> aliases_;
+  std::vector<const Value*> first_values_;
   std::vector<int> numbers_;
   int next_number_ = 0;
   const std::string* file_ = nullptr;
@@ -175,6 +194,13 @@ class Printer {
 
 std::string print(const Function& function, const PrintOptions& options) {
   return Printer(function, options).run();
+}
+
+std::vector<const Value*> first_with_each_layout(const Function& function) {
+  const PrintOptions options;
+  Printer printer(function, options);
+  printer.run();
+  return printer.first_with_each_layout();
 }
 
 }  // namespace kiln::ir

@@ -3,6 +3,7 @@
 
 #include <memory>
 #include <string>
+#include <vector>
 
 #include <absl/status/statusor.h>
 #include <absl/strings/string_view.h>
@@ -18,6 +19,8 @@ struct PrintOptions {
 };
 
 std::string print(const Function& function, const PrintOptions& options = {});
+// For each of the layouts that the text calls #0, #1 and so on, the first value that has it.
+std::vector<const Value*> first_with_each_layout(const Function& function);
 
 // Parses and verifies. Errors, and ops that have no location of their own, name `file`.
 absl::StatusOr<std::unique_ptr<Function>> parse(absl::string_view text, absl::string_view file);

@@ -8,6 +8,7 @@
 #include "ir/carry.h"
 #include "ir/explicit.h"
 #include "ir/layout_rules.h"
+#include "ir/timer_buffer.h"
 #include "status_macros.h"
 
 namespace kiln::ir {
@@ -44,6 +45,23 @@ std::string layout_problem(const Op& op) {
   return "";
 }
 
+std::string timers_problem(const Function& function) {
+  const int buffer = function.attr.timer_buffer;
+  if (buffer == -1) return function.spans.empty() ? "" : "spans need a timer_buffer";
+  if (buffer < 0 || buffer >= std::ssize(function.parameters()) ||
+      function.parameters()[buffer]->type != Type::tile({DType::uint64, true})) {
+    return "timer_buffer is the number of a parameter of type *u64";
+  }
+  if (std::ssize(function.spans) > timer_buffer::kMaxSpans) {
+    return absl::StrCat("a kernel has at most ", timer_buffer::kMaxSpans, " timed spans");
+  }
+  for (int index = 0; index < std::ssize(function.spans); ++index) {
+    const int parent = function.spans[index].parent;
+    if (parent < 0 || parent > index) return "a span can only be in an earlier one";
+  }
+  return "";
+}
+
 class Verifier {
  public:
   explicit Verifier(const Function& function)
@@ -75,6 +93,9 @@ class Verifier {
       if (divisor < 1 || !std::has_single_bit(unsigned(divisor))) {
         return error_at(function_.location, "a parameter's divisor is a power of two");
       }
+    }
+    if (std::string problem = timers_problem(function_); !problem.empty()) {
+      return error_at(function_.location, problem);
     }
     return check_region(function_.body(), function_.location, 0);
   }
@@ -122,6 +143,9 @@ class Verifier {
     const auto fail = [&](const std::string& problem) {
       return error_at(op.location, op.info().name, ": ", problem);
     };
+    if (op.location.span < 0 || op.location.span > std::ssize(function_.spans)) {
+      return fail(absl::StrCat("there is no span ", op.location.span));
+    }
     const bool spans_blocks = op.kind >= OpKind::block_rank && op.kind <= OpKind::reduce_blocks;
     if (spans_blocks && function_.attr.blocks_per_program() == 1)
       return fail("it needs num_ctas above 1");

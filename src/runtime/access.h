@@ -13,6 +13,9 @@ namespace kiln::detail {
 struct Access {
   static runtime::Backend& backend(const Stream& stream) { return *stream.backend_; }
   static driver::KernelState& state(const UntypedKernel& kernel) { return *kernel.state_; }
+  static const driver::Compilation& compilation(const CompiledKernel& kernel) {
+    return *kernel.compilation_;
+  }
   static CompiledKernel wrap(std::shared_ptr<const driver::Compilation> compilation) {
     return CompiledKernel(std::move(compilation));
   }

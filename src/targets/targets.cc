@@ -108,4 +108,9 @@ absl::StatusOr<Binary> assemble(const std::string& assembly, const ir::Target& t
   return chip_of(target).toolchain->assemble(assembly, chip_of(target), chip);
 }
 
+absl::StatusOr<Usage> measure_usage(const std::string& assembly, const ir::Target& target,
+                                    const Block& block) {
+  return chip_of(target).toolchain->measure_usage(assembly, chip_of(target), block);
+}
+
 }  // namespace kiln::targets

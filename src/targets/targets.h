@@ -56,4 +56,27 @@ struct Binary {
 absl::StatusOr<Binary> assemble(const std::string& assembly, const ir::Target& target,
                                 const std::string& chip);
 
+// One block of a compiled kernel.
+struct Block {
+  int threads;
+  int shared_bytes;
+};
+
+struct Usage {
+  struct Limit {
+    const char* resource;
+    int blocks;  // that it lets one multiprocessor hold
+  };
+  int registers;      // of each thread
+  int spilled_bytes;  // of each thread
+  std::vector<Limit> limits;
+};
+
+// What the code takes of a multiprocessor. It needs the assembler.
+absl::StatusOr<Usage> measure_usage(const std::string& assembly, const ir::Target& target,
+                                    const Block& block);
+
+// A source file's name as the line tables have it.
+std::string name_in_line_table(ir::Location location);
+
 }  // namespace kiln::targets

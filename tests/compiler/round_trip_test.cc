@@ -11,7 +11,7 @@ namespace {
 // If the text left anything out, the next pass would do something else with what was read back.
 TEST(Text, HoldsAllThatEachStagePassesToTheNext) {
   for (const char* target_name : {"sm80", "sm90", "gfx942", "gfx1100", "gfx1201", "gfx1250"}) {
-    for (const char* input : {"matmul", "row_sums", "control", "two_products"}) {
+    for (const char* input : {"matmul", "row_sums", "control", "two_products", "timed"}) {
       const ir::Target& target = *targets::find_target(target_name).value();
       const std::unique_ptr<ir::Function> function = ir::clone(*read_input(input));
       std::string earlier = ir::print(*function);

@@ -71,6 +71,7 @@ struct Architecture {
   std::vector<TransposingRow> transposing_reads;
   DirectCopy direct_copy = DirectCopy::none;
   bool has_tensor_mover = false;
+  int nanoseconds_per_tick = 10;  // of the real-time counter
 };
 
 std::vector<Architecture> gfx9_architectures();

@@ -24,7 +24,9 @@ Architecture make_cdna(const char* chip, std::vector<MatrixRow> rows) {
 }
 
 Architecture make_cdna2() {
-  return make_cdna("gfx90a", {{"mfma.i32.16x16x16i8", int8, int8, 16, kMfma}});
+  Architecture cdna2 = make_cdna("gfx90a", {{"mfma.i32.16x16x16i8", int8, int8, 16, kMfma}});
+  cdna2.nanoseconds_per_tick = 40;
+  return cdna2;
 }
 
 Architecture make_cdna3() {

@@ -144,6 +144,7 @@ const Toolchain kToolchain = {.triple = "amdgcn-amd-amdhsa",
                               .library_passes = "",
                               .make_vendor = make_vendor,
                               .assemble = make_code_object,
+                              .measure_usage = measure_usage,
                               .runs_on = runs_on,
                               .files = ocml_paths};
 

@@ -14,6 +14,8 @@ namespace kiln::targets::amd {
 extern const Toolchain kToolchain;
 
 std::unique_ptr<Vendor> make_vendor(Emitter& emitter);
+absl::StatusOr<Usage> measure_usage(const std::string& assembly, const Chip& chip,
+                                    const Block& block);
 
 // Supplies the functions of ocml that the module calls.
 absl::Status link_ocml(llvm::Module& module, const Chip& chip);

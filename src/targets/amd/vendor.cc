@@ -103,6 +103,13 @@ class Amd : public Vendor {
     return emitter_.CreateLoad(word, emitter_.CreateConstGEP1_32(word, sizes, axis));
   }
 
+  Value* rank_in_program() override { return emitter_.getInt32(0); }
+
+  Value* read_clock() override {
+    return emitter_.CreateMul(read_realtime(emitter_),
+                              emitter_.getInt64(architecture_.nanoseconds_per_tick));
+  }
+
   Value* uniform(Value* word) override {
     return emitter_.call(amdgcn_readfirstlane, word->getType(), {word});
   }

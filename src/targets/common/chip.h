@@ -22,6 +22,8 @@ struct Toolchain {
   std::unique_ptr<Vendor> (*make_vendor)(Emitter& emitter);
   absl::StatusOr<Binary> (*assemble)(const std::string& assembly, const Chip& chip,
                                      const std::string& present);
+  absl::StatusOr<Usage> (*measure_usage)(const std::string& assembly, const Chip& chip,
+                                         const Block& block);
   bool (*runs_on)(const Chip& chip, const std::string& present);
   std::vector<std::string> (*files)();  // see toolchain_files
 };

@@ -9,6 +9,7 @@
 
 #include "ir/queries.h"
 #include "targets/common/lower.h"
+#include "targets/common/timers.h"
 
 namespace kiln::targets {
 namespace {
@@ -49,12 +50,8 @@ class LineTable {
   }
 
  private:
-  // The assemblers disagree on escapes, so a name keeps only characters that need none.
   llvm::DIFile* file_for(ir::Location location) {
-    std::string name = location.file && !location.file->empty() ? *location.file : "unknown";
-    std::ranges::replace_if(
-        name, [](char c) { return !absl::ascii_isprint(c) || c == '"' || c == '\\'; }, '_');
-    return builder_.createFile(name, "");
+    return builder_.createFile(name_in_line_table(location), "");
   }
 
   llvm::DIBuilder builder_;
@@ -64,16 +61,20 @@ class LineTable {
 
 class RegionLowering {
  public:
-  RegionLowering(Emitter& emitter, LineTable& lines) : emitter_(emitter), lines_(lines) {}
+  RegionLowering(Emitter& emitter, LineTable& lines, Timers& timers)
+      : emitter_(emitter), lines_(lines), timers_(timers) {}
 
   // Gives the slots of all that the region yields, one value after another.
   Slots lower(const ir::Region& region) {
+    timers_.enter(region);
     for (const Op* op = region.first; op != region.last; op = op->next) {
       locate(op->location);
+      timers_.before(*op);
       lower_op(*op);
       if (!emitter_.status().ok()) stand_in_for_results(*op);
     }
     locate(region.last->location);
+    timers_.leave(region);
     return flatten(region.last->operands());
   }
 
@@ -264,6 +265,7 @@ class RegionLowering {
       emitter_.partition = whole;
       first_warp += warps[index];
       if (!later_roles) break;
+      timers_.end_track();
       emitter_.CreateRetVoid();
       later_roles->moveAfter(emitter_.GetInsertBlock());
       emitter_.SetInsertPoint(later_roles);
@@ -335,23 +337,32 @@ class RegionLowering {
 
   Emitter& emitter_;
   LineTable& lines_;
+  Timers& timers_;
 };
 
-int count_warps(const ir::Function& function) {
+// A kernel that has no partitions counts as one.
+ir::Dims warps_by_partition(const ir::Function& function) {
   const Op* last = function.body().last->previous;
-  if (!last || last->kind != OpKind::partitions) return function.attr.num_warps;
-  int total = 0;
-  for (int warps : last->attr<ir::PartitionAttr>().warps) total += warps;
-  return total;
+  if (!last || last->kind != OpKind::partitions) return {function.attr.num_warps};
+  return last->attr<ir::PartitionAttr>().warps;
 }
 
 }  // namespace
+
+// The assemblers disagree on escapes, so a name keeps only characters that need none.
+std::string name_in_line_table(ir::Location location) {
+  std::string name = location.file && !location.file->empty() ? *location.file : "unknown";
+  std::ranges::replace_if(
+      name, [](char c) { return !absl::ascii_isprint(c) || c == '"' || c == '\\'; }, '_');
+  return name;
+}
 
 absl::Status lower_kernel(llvm::Module& module, const ir::Function& function, const Chip& chip,
                           Code& code) {
   Emitter emitter(module, function, chip);
   code.entry = entry_name(function.name);
-  code.threads = count_warps(function) * chip.wave_size;
+  const ir::Dims warps = warps_by_partition(function);
+  code.threads = std::reduce(warps.begin(), warps.end()) * chip.wave_size;
   code.tensor_maps = emitter.vendor->tensor_maps();
 
   std::vector<llvm::Type*> types;
@@ -368,7 +379,8 @@ absl::Status lower_kernel(llvm::Module& module, const ir::Function& function, co
   kernel->setDoesNotThrow();
   emitter.SetInsertPoint(llvm::BasicBlock::Create(module.getContext(), "", kernel));
   LineTable lines(*kernel, function.location);
-  RegionLowering lowering(emitter, lines);
+  Timers timers(emitter);
+  RegionLowering lowering(emitter, lines, timers);
   lowering.locate(function.location);
   emitter.lower_region = [&](const ir::Region& region) { return lowering.lower(region); };
 
@@ -383,7 +395,9 @@ absl::Status lower_kernel(llvm::Module& module, const ir::Function& function, co
   }
   emitter.read_thread_id();
   emitter.vendor->begin_kernel(*kernel, code.threads);
+  timers.begin_tracks(warps);
   lowering.lower(function.body());
+  timers.end_track();
   emitter.CreateRetVoid();
   if (!emitter.status().ok()) return emitter.status();
   emitter.vendor->end_kernel(*kernel);

@@ -49,6 +49,10 @@ class Vendor {
   virtual llvm::Value* thread_id() = 0;
   virtual llvm::Value* program_id(int axis) = 0;
   virtual llvm::Value* num_programs(int axis) = 0;
+  // This block's place among those that run its program.
+  virtual llvm::Value* rank_in_program() = 0;
+  // Nanoseconds, as 64 bits, on a clock that all blocks share.
+  virtual llvm::Value* read_clock() = 0;
   // Tells the back end that all lanes hold the same word.
   virtual llvm::Value* uniform(llvm::Value* word) = 0;
   virtual llvm::Value* shuffle_xor(llvm::Value* word, int lane_mask) = 0;

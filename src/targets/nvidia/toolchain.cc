@@ -74,6 +74,7 @@ const Toolchain kToolchain = {.triple = "nvptx64-nvidia-cuda",
                               .library_passes = "nvvm-reflect,",
                               .make_vendor = make_vendor,
                               .assemble = run_ptxas,
+                              .measure_usage = measure_usage,
                               .runs_on = runs_on,
                               .files = toolkit_files};
 

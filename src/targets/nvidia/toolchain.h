@@ -16,6 +16,8 @@ inline constexpr const char* kLibdevice = "nvvm/libdevice/libdevice.10.bc";
 std::vector<std::string> toolkit_paths(const std::string& relative_path);
 
 std::unique_ptr<Vendor> make_vendor(Emitter& emitter);
+absl::StatusOr<Usage> measure_usage(const std::string& assembly, const Chip& chip,
+                                    const Block& block);
 
 // As the matrix instructions spell a dtype.
 const char* matrix_type_name(DType dtype, bool is_accumulator);

@@ -61,6 +61,16 @@ class Nvidia : public Vendor {
                            nvvm_read_ptx_sreg_nctaid_z}[axis]);
   }
 
+  Value* rank_in_program() override {
+    return in_clusters() ? block_rank(emitter_) : emitter_.getInt32(0);
+  }
+
+  Value* read_clock() override {
+    Ptx ptx(emitter_);
+    ptx.output(emitter_.getInt64Ty());
+    return ptx.run("mov.u64 $0, %globaltimer;")[0];
+  }
+
   Value* uniform(Value* value) override { return shuffle_from(value, emitter_.getInt32(0)); }
 
   Value* shuffle_xor(Value* value, int lane_mask) override {
@@ -213,7 +223,7 @@ class Nvidia : public Vendor {
       case OpKind::tensor_map: return emitter_.bind(op.result(), {tma_.address_of_map(op)});
       case OpKind::mma_async: return lower_mma_async(emitter_, op);
       case OpKind::mma_wait: return lower_mma_wait(emitter_, op);
-      case OpKind::globaltimer: return read_register(op, "mov.u64 $0, %globaltimer;");
+      case OpKind::globaltimer: return emitter_.bind(op.result(), {read_clock()});
       case OpKind::smid: return read_register(op, "mov.u32 $0, %smid;");
       case OpKind::gdc_wait: return control_dependency("griddepcontrol.wait;");
       case OpKind::gdc_launch_dependents:

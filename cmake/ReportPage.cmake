@@ -1,0 +1,22 @@
+# Joins the report's page, style and scripts into one string in a header, for `source` to include.
+function(kiln_embed_report_page source)
+  set(folder ${PROJECT_SOURCE_DIR}/src/driver/report/page)
+  macro(append_file variable name)
+    file(READ ${folder}/${name} text)
+    string(APPEND ${variable} "${text}")
+    set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${folder}/${name})
+  endmacro()
+  foreach(variable style scripts page)
+    set(${variable} "")
+  endforeach()
+
+  append_file(style page.css)
+  foreach(script dom places code summary layouts main)
+    append_file(scripts ${script}.js)
+  endforeach()
+  append_file(page page.html)
+  string(CONFIGURE "${page}" page @ONLY)
+  configure_file(${folder}/page_template.h.in embedded/driver/report/page_template.h @ONLY)
+  set_source_files_properties(${source} PROPERTIES
+    INCLUDE_DIRECTORIES ${CMAKE_CURRENT_BINARY_DIR}/embedded)
+endfunction()
