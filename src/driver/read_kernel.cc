@@ -3,6 +3,7 @@
 
 #include "frontend/trace.h"
 #include "ir/text.h"
+#include "passes/passes.h"
 #include "status_macros.h"
 
 namespace kiln::detail {
@@ -27,6 +28,12 @@ absl::StatusOr<DynamicKernel> read_kernel(const std::string& text, const std::st
       builder.clone(op, map);
     }
   });
+}
+
+absl::StatusOr<std::string> simplified_kernel(const std::string& text) {
+  KILN_ASSIGN_OR_RETURN(const auto function, ir::parse(text, "kernel"));
+  KILN_RETURN_IF_ERROR(passes::simplify(*function, ir::Target()));
+  return ir::print(*function, {.locations = false});
 }
 
 }  // namespace kiln::detail

@@ -38,6 +38,7 @@ class Accesses {
   Conflict conflict(const Access& earlier, const Access& later) const;
   // Whether the blocks of a cluster may have to wait for each other, other than through channels.
   bool may_need_cluster_barriers() const;
+  const BlockVariance& variance() const { return variance_; }
 
  private:
   std::vector<Access> list(const ir::Op* op, bool (*orders_all)(ir::Ordering)) const;

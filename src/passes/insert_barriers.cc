@@ -29,10 +29,15 @@ struct Debt {
   // It has a fence, which counts for other threads once a barrier follows.
   bool barrier_after_fence = false;
 
-  bool cluster_barrier = false;  // it is not ordered before the cluster's other blocks
+  // The same two, for the cluster's other blocks.
+  bool cluster_barrier = false;
+  bool cluster_barrier_after_fence = false;
 
+  static constexpr std::array kParts = {
+      &Debt::wait,    &Debt::fence,           &Debt::barrier_after_fence,
+      &Debt::barrier, &Debt::cluster_barrier, &Debt::cluster_barrier_after_fence};
   bool is_paid() const {
-    return !wait && !fence && !barrier && !barrier_after_fence && !cluster_barrier;
+    return std::ranges::none_of(kParts, [&](bool Debt::* owed) { return this->*owed; });
   }
 };
 
@@ -44,8 +49,7 @@ bool merge(Debts& into, const Debts& from) {
   bool grew = false;
   for (const auto& [key, debt] : from) {
     Debt& known = into.try_emplace(key, Debt{debt.access}).first->second;
-    for (bool Debt::* owed : {&Debt::wait, &Debt::fence, &Debt::barrier, &Debt::barrier_after_fence,
-                              &Debt::cluster_barrier}) {
+    for (bool Debt::* owed : Debt::kParts) {
       grew |= debt.*owed && !(known.*owed);
       known.*owed |= debt.*owed;
     }
@@ -142,6 +146,7 @@ class BarrierInserter {
       if (op->kind == OpKind::partitions) {
         for (const Region* partition : op->regions) visit_to_the_end(*partition);
       } else if (op->kind == OpKind::if_) {
+        if (accesses_.variance().varies(op)) pay_outside(op, debts);
         Debts otherwise = debts;
         visit(*op->regions[0], debts);
         visit(*op->regions[1], otherwise);
@@ -152,6 +157,16 @@ class BarrierInserter {
         visit_op(op, debts);
       }
     }
+  }
+
+  // The cluster's blocks cannot meet inside a branch that only some of them take.
+  void pay_outside(Op* branch, Debts& debts) {
+    std::vector<Access> accesses;
+    walk(branch, [&](const Op* op) {
+      std::ranges::copy_if(accesses_.of(op), std::back_inserter(accesses),
+                           [](const Access& access) { return access.space == Space::global; });
+    });
+    pay_before(branch, accesses, debts);
   }
 
   void visit_loop(const Op* loop, Debts& debts) {
@@ -185,11 +200,13 @@ class BarrierInserter {
       const bool is_global = access.space == Space::global;
       // An op with scratch has a barrier of its own between its other accesses and its last loads.
       const bool is_synchronized = op->scratch() && is_global;
+      const bool crosses_blocks = is_global && function_.attr.num_ctas > 1;
       const Debt debt{.access = access,
                       .wait = is_async && !is_over,
                       .fence = !is_async && !is_over && target_.has_async_proxy,
                       .barrier = !is_synchronized && !is_over,
-                      .cluster_barrier = is_global && function_.attr.num_ctas > 1};
+                      .cluster_barrier = crosses_blocks,
+                      .cluster_barrier_after_fence = crosses_blocks && !is_async};
       if (!debt.is_paid()) debts[{op->id, index}] = debt;
     }
   }
@@ -213,7 +230,8 @@ class BarrierInserter {
         const bool is_async = access.proxy == Proxy::async;
         total.fence |= debt.fence && is_async;
         total.barrier |= debt.barrier || (debt.barrier_after_fence && is_async);
-        total.cluster_barrier |= debt.cluster_barrier;
+        total.cluster_barrier |=
+            debt.cluster_barrier || (debt.cluster_barrier_after_fence && is_async);
         total.barrier |= total.fence || (debt.wait && copies_out(earlier));
       }
     }
@@ -255,7 +273,8 @@ class BarrierInserter {
       if (is_barrier) {
         debt.barrier &= debt.wait;
         debt.barrier_after_fence = false;
-        debt.cluster_barrier &= debt.wait || debt.fence || !spans_cluster;
+        debt.cluster_barrier &= debt.wait || !spans_cluster;
+        debt.cluster_barrier_after_fence &= debt.fence || !spans_cluster;
       } else if (finishes_products) {
         debt.wait &= source != OpKind::mma_async;
       } else if (op->kind == OpKind::copy_out_wait) {

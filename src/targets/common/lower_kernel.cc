@@ -152,11 +152,12 @@ class RegionLowering {
   }
 
   void lower_while(const Op& op) {
+    const Slots initial = flatten(op.operands());
     llvm::BasicBlock* before = emitter_.GetInsertBlock();
     llvm::BasicBlock* test = emitter_.new_block();
     emitter_.CreateBr(test);
     emitter_.SetInsertPoint(test);
-    const Slots carried = emitter_.make_phis(flatten(op.operands()), before);
+    const Slots carried = emitter_.make_phis(initial, before);
     bind_flattened(op.regions[0]->arguments, carried);
     const Slots tested = lower(*op.regions[0]);
 
