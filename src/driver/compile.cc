@@ -9,6 +9,7 @@
 #include "driver/dump.h"
 #include "driver/recipe.h"
 #include "ir/builder.h"
+#include "ir/nvshmem.h"
 #include "ir/text.h"
 #include "status_macros.h"
 
@@ -22,6 +23,16 @@ absl::Status blame_assembly(const ir::Function& source, const absl::Status& stat
   return ir::error_at(
       pieces[0]->location,
       "the kernel's inline assembly, here or later, was rejected: ", status.message());
+}
+
+runtime::NvshmemUse nvshmem_use(const ir::Function& source) {
+  const std::vector<ir::Op*> calls = ir::nvshmem::find_calls(source);
+  for (const ir::Op* call : calls) {
+    if (ir::nvshmem::routine_of(*call)->role == ir::nvshmem::Role::wait) {
+      return runtime::NvshmemUse::waits;
+    }
+  }
+  return calls.empty() ? runtime::NvshmemUse::none : runtime::NvshmemUse::calls;
 }
 
 }  // namespace
@@ -79,10 +90,13 @@ absl::StatusOr<runtime::KernelImage> make_image(const Compilation& compilation,
       .shared_bytes = compilation.shared_bytes,
       .cluster_size = compilation.cluster_size,
       .recipe = compilation.recipe,
-      .launch_pdl = compilation.source->attr.launch_pdl && compilation.target->overlaps_launches};
+      .launch_pdl = compilation.source->attr.launch_pdl && compilation.target->overlaps_launches,
+      .nvshmem = nvshmem_use(*compilation.source)};
   // A simulated kernel is assembled too, so that code which only simulates does not pass.
   absl::StatusOr<targets::Binary> binary =
-      targets::assemble(compilation.assembly, *compilation.target, device.target);
+      compilation.assembly.empty()
+          ? absl::NotFoundError("there is only bitcode")
+          : targets::assemble(compilation.assembly, *compilation.target, device.target);
   if (!absl::IsNotFound(binary.status()))
     KILN_RETURN_IF_ERROR(blame_assembly(*compilation.source, binary.status()));
   if (device.code_kind == runtime::CodeKind::llvm_bitcode) {

@@ -8,10 +8,12 @@
 #include "driver/dump.h"
 #include "driver/kernel_state.h"
 #include "driver/recipe.h"
+#include "ir/nvshmem.h"
 #include "ir/text.h"
 #include "runtime/access.h"
 #include "runtime/formats.h"
 #include "status_macros.h"
+#include "targets/nvidia/nvshmem.h"
 
 namespace kiln::driver {
 namespace {
@@ -31,6 +33,9 @@ absl::StatusOr<runtime::KernelImage> cached_image(const std::shared_ptr<const ir
   }
   for (const ir::Op* call : ir::find_ops(source->body(), ir::OpKind::call)) {
     key.push_back(file_identity(call->attr<ir::CallAttr>().library));
+  }
+  if (!ir::nvshmem::find_calls(*source).empty()) {
+    key.push_back(file_identity(targets::nvidia::nvshmem_bitcode_path()));
   }
   // Whoever asks for a dump wants the compilation to happen.
   if (const auto stored = dump_folder_from_environment().empty() ? cache.read(key) : std::nullopt) {

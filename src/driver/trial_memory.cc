@@ -3,6 +3,7 @@
 
 #include <bit>
 
+#include "ir/nvshmem.h"
 #include "ir/queries.h"
 #include "passes/alias_analysis.h"
 #include "status_macros.h"
@@ -12,6 +13,10 @@ namespace {
 
 // The arguments that the kernel stores through.
 absl::StatusOr<passes::Roots> written_roots(const ir::Function& function) {
+  if (const std::vector<ir::Op*> calls = ir::nvshmem::find_calls(function); !calls.empty()) {
+    return ir::error_at(calls[0]->location, "a kernel that calls NVSHMEM cannot be tuned: ",
+                        "trials run on copies, which the other PEs do not have");
+  }
   const passes::AliasAnalysis aliases(function);
   passes::Roots written = 0;
   absl::Status status;

@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "ir/layout_rules.h"
+#include "ir/nvshmem.h"
 #include "ir/queries.h"
 #include "ir/type_checks.h"
 #include "ir/type_rules.h"
@@ -79,7 +80,8 @@ bool is_implied(const Conversion& conversion, const Op& user) {
 std::string placement_problem(const Op& op) {
   if (!op.parent) return "";
   if (!enclosing(op.parent, OpKind::per_thread)) {
-    const bool needs_threads = op.kind == OpKind::intrinsic || op.kind == OpKind::thread_index;
+    const bool needs_threads =
+        (op.kind == OpKind::intrinsic && !nvshmem::is_call(op)) || op.kind == OpKind::thread_index;
     KILN_REQUIRE(!needs_threads, "it is per-thread code: put it inside kiln::per_thread");
     return "";
   }
@@ -150,6 +152,7 @@ std::string thread_index(const Op& op) { return expect_result(op, Type::tile(DTy
 
 // The target's table has the rest of the rule.
 std::string intrinsic(const Op& op) {
+  if (nvshmem::is_call(op)) return nvshmem::call_problem(op);
   KILN_REQUIRE(
       std::ranges::all_of(op.operands(), is_scalar) && std::ranges::all_of(op.results, is_scalar),
       "it takes and gives scalars");

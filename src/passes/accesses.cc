@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "ir/nvshmem.h"
 #include "ir/queries.h"
 #include "ir/tensor_memory.h"
 
@@ -88,6 +89,9 @@ std::vector<Access> Accesses::list(const Op* op, bool (*orders_all)(Ordering)) c
     } else if (operand->type.is_shared()) {
       accesses.push_back(shared_access(op, operand, effect.writes, effect.proxy));
     }
+  }
+  if (nvshmem::orders_memory(*op)) {
+    accesses.push_back({op, Space::global, true, Proxy::generic, kAnyRoot});
   }
   if (op->scratch()) accesses.push_back(shared_access(op, op->scratch(), true, Proxy::generic));
   return accesses;

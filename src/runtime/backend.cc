@@ -12,6 +12,11 @@ namespace {
 
 std::atomic<uint64_t> next_backend_id = 1;
 
+absl::Status lacks_nvshmem(const DeviceInfo& device) {
+  return absl::FailedPreconditionError(
+      device.name + " has no NVSHMEM: use an NVIDIA GPU, or its simulator such as sim:sm90");
+}
+
 }  // namespace
 
 Backend::Backend(DeviceInfo info) : info_(std::move(info)), id_(next_backend_id++) {}
@@ -36,6 +41,15 @@ absl::StatusOr<double> Backend::time(void* stream, absl::FunctionRef<absl::Statu
 absl::Status Backend::encode_tensor_map(const TensorMapSpec& /*spec*/, TensorMap& /*map*/) {
   return absl::FailedPreconditionError(info_.name + " has no copy engine that takes tensor maps");
 }
+
+absl::StatusOr<UniqueId> Backend::unique_id() { return lacks_nvshmem(info_); }
+
+absl::StatusOr<std::unique_ptr<Pe>> Backend::start_pe(const UniqueId& /*id*/, int /*rank*/,
+                                                      int /*count*/) {
+  return lacks_nvshmem(info_);
+}
+
+absl::StatusOr<std::unique_ptr<Pe>> Backend::join_pe() { return lacks_nvshmem(info_); }
 
 absl::StatusOr<const Program*> Backend::load_once(
     const std::string& key, absl::FunctionRef<absl::StatusOr<KernelImage>()> build) {

@@ -17,6 +17,7 @@
 #include <absl/status/statusor.h>
 
 #include "runtime/launch_recipe.h"
+#include "runtime/pe.h"
 #include "runtime/tensor_map.h"
 
 namespace kiln::runtime {
@@ -36,6 +37,12 @@ struct DeviceInfo {
   int multiprocessors = 1;
 };
 
+enum class NvshmemUse : uint8_t {
+  none,
+  calls,
+  waits,  // for other PEs, so that NVSHMEM asks for all its blocks to run at once
+};
+
 // A compiled kernel and the shape of the block that runs it.
 struct KernelImage {
   std::string entry;
@@ -45,6 +52,7 @@ struct KernelImage {
   int cluster_size = 1;  // blocks that run together, consecutive along the grid's first axis
   LaunchRecipe recipe;
   bool launch_pdl = false;  // it may overlap the stream's previous kernel
+  NvshmemUse nvshmem = NvshmemUse::none;
 };
 
 struct Launch {
@@ -109,6 +117,11 @@ class Backend {
 
   virtual absl::StatusOr<std::unique_ptr<LoadedKernel>> load(const KernelImage& image) = 0;
   virtual absl::Status encode_tensor_map(const TensorMapSpec& spec, TensorMap& map);
+
+  // As <kiln/nvshmem.h> has them. A PE must not outlive its backend.
+  virtual absl::StatusOr<UniqueId> unique_id();
+  virtual absl::StatusOr<std::unique_ptr<Pe>> start_pe(const UniqueId& id, int rank, int count);
+  virtual absl::StatusOr<std::unique_ptr<Pe>> join_pe();
 
   // Builds and loads an image once for each `key`. The result lives as long as the backend, so that
   // a user's kernel object may be destroyed with launches in flight.

@@ -12,6 +12,7 @@ using Address = unsigned long long;
 
 inline constexpr Result kOutOfMemory = 2;
 inline constexpr Result kLaunchOutOfResources = 701;
+inline constexpr Result kCooperativeLaunchTooLarge = 720;
 inline constexpr Result kImplicitCapture = 906;
 
 inline constexpr int kMultiprocessorCount = 16;
@@ -38,6 +39,7 @@ inline constexpr int kTensorMapInterleaveNone = 0;
 inline constexpr int kTensorMapL2Promotion128 = 2;
 inline constexpr int kTensorMapFillZero = 0;
 
+inline constexpr int kCooperative = 2;
 inline constexpr int kProgrammaticStreamSerialization = 6;
 
 struct LaunchAttribute {
@@ -74,6 +76,7 @@ struct LaunchConfig {
   FUNCTION(copy_to_device,   cuMemcpyHtoD_v2,              Address, const void*, size_t) \
   FUNCTION(copy_to_host,     cuMemcpyDtoH_v2,              void*, Address, size_t) \
   FUNCTION(copy_on_device,   cuMemcpyDtoDAsync_v2,         Address, Address, size_t, Handle) \
+  FUNCTION(fill,             cuMemsetD8_v2,                Address, unsigned char, size_t) \
   FUNCTION(find_mapping,     cuMemGetAddressRange_v2,      Address*, size_t*, Address) \
   FUNCTION(query_pointer,    cuPointerGetAttribute,        void*, int, Address) \
   FUNCTION(create_stream,    cuStreamCreate,               Handle*, unsigned) \
@@ -88,6 +91,7 @@ struct LaunchConfig {
                                                            void**) \
   FUNCTION(unload_module,    cuModuleUnload,               Handle) \
   FUNCTION(find_function,    cuModuleGetFunction,          Handle*, Handle, const char*) \
+  FUNCTION(find_variable,    cuModuleGetGlobal_v2,         Address*, size_t*, Handle, const char*) \
   FUNCTION(set_attribute,    cuFuncSetAttribute,           Handle, int, int) \
   FUNCTION(launch,           cuLaunchKernelEx,             const LaunchConfig*, Handle, void**, void**) \
   FUNCTION(encode_tensor_map, cuTensorMapEncodeTiled,      void*, int, uint32_t, void*, \

@@ -2,6 +2,8 @@
 #include <array>
 #include <bit>
 #include <cstring>
+#include <mutex>
+#include <set>
 #include <utility>
 
 #include <absl/strings/str_cat.h>
@@ -9,6 +11,7 @@
 #include "runtime/cuda_api.h"
 #include "runtime/drivers.h"
 #include "runtime/dynamic_library.h"
+#include "runtime/nvshmem_library.h"
 #include "status_macros.h"
 
 namespace kiln::runtime {
@@ -18,6 +21,7 @@ using namespace cuda;
 
 absl::Status check(const Api& api, Result result, const char* action) {
   if (result == 0) return absl::OkStatus();
+  if (result == kCooperativeLaunchTooLarge) return grid_too_large_error();
   const char* text = nullptr;
   api.error_text(result, &text);
   const bool is_exhausted = result == kOutOfMemory || result == kLaunchOutOfResources;
@@ -71,13 +75,116 @@ absl::Status call(Handle context, const char* action, Result (*function)(Paramet
   return check(*driver(), function(arguments...), action);
 }
 
+// The modules of a context that NVSHMEM knows. It must forget one before either of them ends.
+class NvshmemModules {
+ public:
+  explicit NvshmemModules(Handle context) : context_(context) {}
+
+  absl::Status attach(Handle module) {
+    const std::lock_guard lock(mutex_);
+    if (modules_.contains(module)) return absl::OkStatus();
+    KILN_ASSIGN_OR_RETURN(library_, NvshmemLibrary::open());
+    if (!library_.is_running()) return no_world_error();
+    Address variable = 0;
+    NvshmemVersion version;
+    constexpr const char* kAction = "read the kernel's version of NVSHMEM";
+    KILN_RETURN_IF_ERROR(call(context_, kAction, driver()->find_variable, &variable, nullptr,
+                              module, kVersionVariable));
+    KILN_RETURN_IF_ERROR(
+        call(context_, kAction, driver()->copy_to_host, &version, variable, sizeof version));
+    const ContextScope scope(context_);
+    KILN_RETURN_IF_ERROR(library_.attach(module, version));
+    modules_.insert(module);
+    return absl::OkStatus();
+  }
+
+  void detach_all() {
+    const std::lock_guard lock(mutex_);
+    const ContextScope scope(context_);
+    for (Handle module : std::exchange(modules_, {})) {
+      if (library_.is_running()) library_.detach(module);
+    }
+  }
+
+ private:
+  Handle context_;
+  std::mutex mutex_;
+  NvshmemLibrary library_;
+  std::set<Handle> modules_;
+};
+
+class CudaPe : public Pe {
+ public:
+  enum class Starter : bool { application, kiln };
+
+  CudaPe(Handle context, const NvshmemLibrary& library, NvshmemModules& modules, Starter starter)
+      : Pe(library.my_pe(), library.n_pes()),
+        context_(context),
+        library_(library),
+        modules_(modules),
+        starter_(starter) {}
+  ~CudaPe() override {
+    const bool is_sound = settle().ok();
+    modules_.detach_all();
+    const ContextScope scope(context_);
+    if (is_sound && starter_ == Starter::kiln) library_.finish();
+  }
+
+  absl::StatusOr<void*> allocate(size_t bytes) override {
+    KILN_RETURN_IF_ERROR(settle());
+    const ContextScope scope(context_);
+    void* address = library_.allocate(bytes);
+    if (!address) {
+      return absl::ResourceExhaustedError(absl::StrCat(
+          "NVSHMEM cannot allocate ", bytes, " bytes: its limit is NVSHMEM_SYMMETRIC_SIZE"));
+    }
+    KILN_RETURN_IF_ERROR(call(context_, "clear memory", driver()->fill,
+                              std::bit_cast<Address>(address), uint8_t{0}, bytes));
+    KILN_RETURN_IF_ERROR(barrier());
+    return address;
+  }
+
+  void release(void* address) override {
+    const ContextScope scope(context_);
+    if (settle().ok()) library_.release(address);
+  }
+
+  absl::Status barrier() override {
+    KILN_RETURN_IF_ERROR(settle());
+    const ContextScope scope(context_);
+    library_.barrier();
+    return absl::OkStatus();
+  }
+
+ private:
+  // Comes before each call to NVSHMEM, which would end the process in either of these cases.
+  absl::Status settle() const {
+    if (!library_.is_running()) {
+      return absl::FailedPreconditionError("the application has shut NVSHMEM down");
+    }
+    return call(context_, "finish the device's work", driver()->wait_for_context);
+  }
+
+  Handle context_;
+  NvshmemLibrary library_;
+  NvshmemModules& modules_;
+  Starter starter_;
+};
+
 class CudaKernel : public LoadedKernel {
  public:
-  CudaKernel(Handle context, const KernelImage& image)
+  CudaKernel(Handle context, const KernelImage& image, NvshmemModules& nvshmem_modules)
       : context_(context),
+        nvshmem_modules_(image.nvshmem == NvshmemUse::none ? nullptr : &nvshmem_modules),
         threads_(image.threads),
-        shared_bytes_(image.shared_bytes),
-        launch_pdl_(image.launch_pdl) {}
+        shared_bytes_(image.shared_bytes) {
+    // A cooperative launch is all that nvshmemx_collective_launch adds to a launch.
+    if (image.nvshmem == NvshmemUse::waits) {
+      attribute_ = {kCooperative, {1}};
+    } else if (image.launch_pdl) {
+      attribute_ = {kProgrammaticStreamSerialization, {1}};
+    }
+  }
   ~CudaKernel() override {
     if (module_) call(context_, "unload a module", driver()->unload_module, module_).IgnoreError();
   }
@@ -92,29 +199,36 @@ class CudaKernel : public LoadedKernel {
     if (!status.ok()) return {status.code(), absl::StrCat(status.message(), " ", log.data())};
     KILN_RETURN_IF_ERROR(call(context_, "find the kernel", driver()->find_function, &function_,
                               module_, image.entry.c_str()));
-    return call(context_, "reserve shared memory", driver()->set_attribute, function_,
-                kMaxDynamicSharedBytes, image.shared_bytes);
+    KILN_RETURN_IF_ERROR(call(context_, "reserve shared memory", driver()->set_attribute, function_,
+                              kMaxDynamicSharedBytes, image.shared_bytes));
+    return attach();
   }
 
   absl::Status launch(const Launch& launch) override {
-    static constexpr LaunchAttribute kOverlaps = {kProgrammaticStreamSerialization, {1}};
+    // The World that it was loaded in may have ended since.
+    KILN_RETURN_IF_ERROR(attach());
     const LaunchConfig config{.grid = {launch.grid[0], launch.grid[1], launch.grid[2]},
                               .block = {threads_, 1, 1},
                               .shared_bytes = shared_bytes_,
                               .stream = launch.stream,
-                              .attributes = &kOverlaps,
-                              .attribute_count = launch_pdl_ ? 1U : 0U};
+                              .attributes = &attribute_,
+                              .attribute_count = attribute_.id != 0 ? 1U : 0U};
     return call(context_, "launch the kernel", driver()->launch, &config, function_,
                 launch.parameters.data(), nullptr);
   }
 
  private:
+  absl::Status attach() {
+    return nvshmem_modules_ ? nvshmem_modules_->attach(module_) : absl::OkStatus();
+  }
+
   Handle context_;
+  NvshmemModules* nvshmem_modules_;
   Handle module_ = nullptr;
   Handle function_ = nullptr;
   unsigned threads_;
   unsigned shared_bytes_;
-  bool launch_pdl_;
+  LaunchAttribute attribute_{};
 };
 
 class CudaBackend : public Backend {
@@ -122,6 +236,7 @@ class CudaBackend : public Backend {
   CudaBackend(DeviceInfo info, Handle context) : Backend(std::move(info)), context_(context) {}
   ~CudaBackend() override {
     CudaBackend::synchronize().IgnoreError();
+    nvshmem_modules_.detach_all();
     unload_kernels();
   }
 
@@ -220,7 +335,7 @@ class CudaBackend : public Backend {
   }
 
   absl::StatusOr<std::unique_ptr<LoadedKernel>> load(const KernelImage& image) override {
-    auto kernel = std::make_unique<CudaKernel>(context_, image);
+    auto kernel = std::make_unique<CudaKernel>(context_, image, nvshmem_modules_);
     KILN_RETURN_IF_ERROR(kernel->load(image));
     return kernel;
   }
@@ -239,6 +354,29 @@ class CudaBackend : public Backend {
                 uint32_t(spec.rank), std::bit_cast<void*>(spec.address), spec.extents.data(),
                 spec.stride_bytes.data() + 1, spec.box.data(), kEveryElement.data(),
                 kTensorMapInterleaveNone, swizzle, kTensorMapL2Promotion128, kTensorMapFillZero);
+  }
+
+  absl::StatusOr<UniqueId> unique_id() override {
+    KILN_ASSIGN_OR_RETURN(const NvshmemLibrary library, NvshmemLibrary::open());
+    return library.unique_id();
+  }
+
+  absl::StatusOr<std::unique_ptr<Pe>> start_pe(const UniqueId& id, int rank, int count) override {
+    KILN_ASSIGN_OR_RETURN(const NvshmemLibrary library, NvshmemLibrary::open());
+    if (library.is_running()) return second_world_error();
+    const ContextScope scope(context_);
+    KILN_RETURN_IF_ERROR(library.start(id, rank, count));
+    return std::make_unique<CudaPe>(context_, library, nvshmem_modules_, CudaPe::Starter::kiln);
+  }
+
+  absl::StatusOr<std::unique_ptr<Pe>> join_pe() override {
+    KILN_ASSIGN_OR_RETURN(const NvshmemLibrary library, NvshmemLibrary::open());
+    if (!library.is_running()) {
+      return absl::FailedPreconditionError(
+          "the application has not started NVSHMEM: use World::start");
+    }
+    return std::make_unique<CudaPe>(context_, library, nvshmem_modules_,
+                                    CudaPe::Starter::application);
   }
 
  private:
@@ -260,6 +398,7 @@ class CudaBackend : public Backend {
 
   const Api& api_ = *driver();
   Handle context_;
+  NvshmemModules nvshmem_modules_{context_};
 };
 
 absl::StatusOr<std::shared_ptr<Backend>> make_backend(Handle context) {

@@ -44,8 +44,8 @@ void fields(Is<LaunchRecipe> auto& recipe, auto& visit) {
 }
 
 void fields(Is<KernelImage> auto& image, auto& visit) {
-  auto& [entry, code, threads, shared_bytes, cluster_size, recipe, launch_pdl] = image;
-  visit(entry, code, threads, shared_bytes, cluster_size, recipe, launch_pdl);
+  auto& [entry, code, threads, shared_bytes, cluster_size, recipe, launch_pdl, nvshmem] = image;
+  visit(entry, code, threads, shared_bytes, cluster_size, recipe, launch_pdl, nvshmem);
 }
 
 void fields(Is<Parameter> auto& parameter, auto& visit) {

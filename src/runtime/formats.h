@@ -14,7 +14,7 @@
 namespace kiln::runtime {
 
 // Rises with every change to a struct that formats.cc lists, or to what a field of one means.
-inline constexpr uint32_t kFormatVersion = 2;
+inline constexpr uint32_t kFormatVersion = 3;
 
 struct PackagedVariant {
   std::string target;

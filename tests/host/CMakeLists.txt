@@ -7,8 +7,16 @@ target_link_options(fake_cuda INTERFACE LINKER:--disable-new-dtags)
 set_target_properties(fake_cuda PROPERTIES OUTPUT_NAME cuda SOVERSION 1 CXX_VISIBILITY_PRESET default
   LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/fake_cuda)
 
-add_executable(kiln_host_tests cache_test.cc embedding_test.cc export_test.cc sandbox.cc)
-target_link_libraries(kiln_host_tests PRIVATE kiln_internals fake_cuda GTest::gmock_main)
+# The same for NVSHMEM's host library.
+add_library(fake_nvshmem SHARED fake_nvshmem.cc)
+target_link_libraries(fake_nvshmem PRIVATE fake_cuda)
+set_target_properties(fake_nvshmem PROPERTIES OUTPUT_NAME nvshmem_host SOVERSION 3
+  CXX_VISIBILITY_PRESET default LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/fake_cuda)
+
+add_executable(kiln_host_tests
+  cache_test.cc embedding_test.cc export_test.cc nvshmem_test.cc sandbox.cc)
+target_link_libraries(kiln_host_tests PRIVATE
+  kiln_internals fake_cuda fake_nvshmem GTest::gmock_main)
 target_precompile_headers(kiln_host_tests PRIVATE
   <absl/status/statusor.h> <absl/strings/str_cat.h> <filesystem> <gmock/gmock.h>)
 add_test(NAME host COMMAND kiln_host_tests --gtest_brief=1)

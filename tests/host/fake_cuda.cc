@@ -130,6 +130,9 @@ int cuMemcpyDtoH_v2(void* to, const void* from, size_t bytes) {
 int cuMemcpyDtoDAsync_v2(void* to, const void* from, size_t bytes, void* /*stream*/) {
   return in_context([&] { std::memcpy(to, from, state().last_copy_bytes = bytes); });
 }
+int cuMemsetD8_v2(void* address, unsigned char value, size_t bytes) {
+  return in_context([&] { std::memset(address, value, bytes); });
+}
 int cuMemGetAddressRange_v2(uint64_t* begin, size_t* bytes, uint64_t address) {
   return find_range(address, state().mapping_bytes, begin, bytes);
 }
@@ -166,6 +169,10 @@ int cuModuleUnload(Module* module) {
 int cuModuleGetFunction(Module** function, Module* module, const char* /*name*/) {
   return give(function, module);
 }
+int cuModuleGetGlobal_v2(void** address, size_t* /*bytes*/, Module* /*module*/, const char* name) {
+  if (std::strcmp(name, "nvshmemi_device_lib_version_d") != 0) return kNotFound;
+  return in_context([&] { *address = state().nvshmem_version.data(); });
+}
 int cuFuncSetAttribute(Module* /*function*/, int /*attribute*/, int /*value*/) { return kSuccess; }
 
 // CUlaunchConfig and CUlaunchAttribute, as cuda.h lays them out.
@@ -185,8 +192,9 @@ int cuLaunchKernelEx(const LaunchConfig* config, Module* function, void** argume
     if (threads > state().most_threads) return kOutOfResources;
     Launch& launch = state().last_launch = {
         current_device(), function, config->stream, {config->x, config->y, config->z}, threads};
-    launch.overlaps = config->attribute_count == 1 && config->attributes->id == 6 &&
-                      config->attributes->value == 1;
+    const bool has_attribute = config->attribute_count == 1 && config->attributes->value == 1;
+    launch.overlaps = has_attribute && config->attributes->id == 6;
+    launch.is_cooperative = has_attribute && config->attributes->id == 2;
     for (size_t index = 0; index < state().argument_bytes.size(); ++index) {
       std::memcpy(&launch.arguments.at(index), arguments[index], state().argument_bytes[index]);
     }

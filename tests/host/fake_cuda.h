@@ -17,6 +17,7 @@ struct Launch {
   unsigned threads = 0;
   std::array<uint64_t, 8> arguments{};  // as many as `argument_bytes` lists
   bool overlaps = false;                // it has programmatic stream serialization
+  bool is_cooperative = false;
 };
 
 struct TensorMap {
@@ -32,6 +33,7 @@ struct State {
   unsigned most_threads = 1024;  // a larger block is out of resources
   size_t mapping_bytes = 0;      // if not 0, an allocation is mapped in pieces of this size
   bool is_capturing = false;
+  std::array<int, 3> nvshmem_version = {3, 4, 5};  // of the device code in every module
   float (*milliseconds)(const Launch&) = [](const Launch&) { return 1.0F; };
 
   // What the driver has seen.

@@ -8,6 +8,7 @@
 
 #include "ir/builder.h"
 #include "ir/explicit.h"
+#include "ir/nvshmem.h"
 #include "ir/text.h"
 #include "sim/devices.h"
 #include "sim/host_backend.h"
@@ -124,6 +125,9 @@ absl::StatusOr<std::unique_ptr<runtime::LoadedKernel>> Interpreter::load(
                         ir::spelling(function->attr.level));
   }
   KILN_RETURN_IF_ERROR(check_needs_no_chip(*function));
+  if (const std::vector<ir::Op*> calls = ir::nvshmem::find_calls(*function); !calls.empty()) {
+    return ir::error_at(calls[0]->location, "cpu has no NVSHMEM: use a device such as sim:sm90");
+  }
   if (const ir::Op* op = ir::find_authored(*function); op || function->attr.cluster_size > 1) {
     return ir::error_at(
         op ? op->location : function->location,

@@ -7,6 +7,8 @@
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_format.h>
 
+#include "sim/machine/peer.h"
+
 namespace kiln::sim {
 namespace {
 
@@ -185,6 +187,8 @@ uint8_t* touch(Step& step, const Range& range, const Access& access) {
   const bool is_global = address < kSharedWindow;
   if (!in_shared && !is_global) return data;
   if (is_global && access.kind == AccessKind::write) ++step.grid.global_changes;
+  Peer* peer = step.grid.peer;
+  if (is_global && peer && !peer->admit(step, address, range.bytes, access)) return nullptr;
   Shadow* shadow = &step.block.cluster.global_shadow;
   uint64_t key = address;
   if (in_shared) {

@@ -8,6 +8,7 @@
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_format.h>
 
+#include "sim/machine/peer.h"
 #include "sim/machine/step.h"
 
 namespace kiln::sim {
@@ -19,6 +20,8 @@ constexpr int kLongestTurn = 1024;
 // ones that spin; after the second, it is taken to spin for ever.
 constexpr uint64_t kPatientPolls = 1000;
 constexpr uint64_t kEndlessPolls = 50000;
+// A PE that never waits still lets the others run, after this many rounds.
+constexpr uint64_t kRoundsInTurn = 4096;
 // Leaves room for the ticks of one more instruction.
 constexpr Time kLastTime = std::numeric_limits<Time>::max() - 2 * kMaxLanes;
 
@@ -114,9 +117,10 @@ class Scheduler {
   explicit Scheduler(Grid& grid) : grid_(grid), random_(grid.device.options().seed) {}
 
   void run() {
-    while (grid_.status.ok() && admit_blocks()) {
+    for (uint64_t round = 1; grid_.status.ok() && admit_blocks(); ++round) {
+      if (grid_.peer && round % kRoundsInTurn == 0) grid_.peer->pause();
       const bool progressed = run_round();
-      if (!progressed && stuck_) report_stall();
+      if (!progressed && stuck_ && !await_other_pes()) report_stall();
       stuck_ = !progressed;
       report_endless_spin();
       retire_blocks();
@@ -203,6 +207,13 @@ class Scheduler {
     return warp.changes_seen == grid_.global_changes ? warp.idle_polls : 0;
   }
 
+  // Gives whether one of them has done something that may let this grid go on.
+  bool await_other_pes() {
+    if (!grid_.peer || !grid_.peer->await_others(grid_)) return false;
+    ++grid_.global_changes;
+    return true;
+  }
+
   struct Stall {
     Finding finding = Finding::deadlock;
     std::optional<uint32_t> location;
@@ -253,7 +264,7 @@ class Scheduler {
       spinning_block = resident.block;
       spinner = &*warp;
     }
-    if (spinner == nullptr) return;
+    if (spinner == nullptr || await_other_pes()) return;
     grid_.report(
         Finding::deadlock, spinner->poll_location, *spinning_block,
         absl::StrCat(spinning_block->describe_threads(spinner->index, spinner->paths[0].lanes),

@@ -14,6 +14,7 @@
 #include "sim/machine/decode.h"
 #include "sim/machine/nvidia/chips.h"
 #include "sim/machine/nvidia/tensor_map.h"
+#include "sim/machine/peer.h"
 #include "sim/machine/scheduler.h"
 #include "status_macros.h"
 
@@ -88,12 +89,80 @@ class Simulator : public HostBackend {
     return nvidia::encode_tensor_map(spec, map);
   }
 
+  void release(void* address) override {
+    const std::lock_guard lock(launch_mutex_);
+    if (peer_) peer_->forget(allocation_at(address));
+    HostBackend::release(address);
+  }
+
+  absl::Status copy_to_device(void* destination, const void* source, size_t bytes) override {
+    return copy(destination, source, bytes, destination);
+  }
+
+  absl::Status copy_to_host(void* destination, const void* source, size_t bytes) override {
+    return copy(destination, source, bytes, source);
+  }
+
+  absl::StatusOr<runtime::UniqueId> unique_id() override {
+    return is_nvidia() ? make_unique_id() : Backend::unique_id();
+  }
+
+  absl::StatusOr<std::unique_ptr<runtime::Pe>> start_pe(const runtime::UniqueId& id, int rank,
+                                                        int count) override {
+    if (!is_nvidia()) return Backend::start_pe(id, rank, count);
+    const std::lock_guard lock(launch_mutex_);
+    if (peer_) return runtime::second_world_error();
+    KILN_ASSIGN_OR_RETURN(peer_, Peer::start(id, rank, count));
+    return std::make_unique<Pe>(*this);
+  }
+
+  absl::StatusOr<std::unique_ptr<runtime::Pe>> join_pe() override {
+    if (!is_nvidia()) return Backend::join_pe();
+    return absl::FailedPreconditionError(
+        "an application's NVSHMEM has no simulated PEs to join: use World::start");
+  }
+
   Statistics last_statistics() {
     const std::lock_guard lock(launch_mutex_);
     return last_statistics_;
   }
 
  private:
+  class Pe : public runtime::Pe {
+   public:
+    explicit Pe(Simulator& simulator)
+        : runtime::Pe(simulator.peer_->rank, simulator.peer_->count), simulator_(simulator) {}
+    ~Pe() override {
+      const std::lock_guard lock(simulator_.launch_mutex_);
+      simulator_.peer_.reset();
+    }
+
+    absl::StatusOr<void*> allocate(size_t bytes) override {
+      const std::lock_guard lock(simulator_.launch_mutex_);
+      KILN_ASSIGN_OR_RETURN(void* address, simulator_.allocate(bytes));
+      const absl::Status status =
+          simulator_.peer_->add_symmetric(simulator_.allocation_at(address));
+      if (status.ok()) return address;
+      simulator_.HostBackend::release(address);
+      return status;
+    }
+
+    void release(void* address) override {
+      std::unique_lock lock(simulator_.launch_mutex_);
+      simulator_.peer_->remove_symmetric(simulator_.allocation_at(address));
+      lock.unlock();
+      simulator_.release(address);
+    }
+
+    absl::Status barrier() override {
+      const std::lock_guard lock(simulator_.launch_mutex_);
+      return simulator_.peer_->barrier();
+    }
+
+   private:
+    Simulator& simulator_;
+  };
+
   class Kernel : public runtime::LoadedKernel {
    public:
     Kernel(Simulator& simulator, Program program, const runtime::KernelImage& image)
@@ -101,7 +170,8 @@ class Simulator : public HostBackend {
           program_(std::move(program)),
           threads_(image.threads),
           shared_bytes_(image.shared_bytes),
-          cluster_size_(image.cluster_size) {}
+          cluster_size_(image.cluster_size),
+          nvshmem_(image.nvshmem) {}
 
     absl::Status launch(const runtime::Launch& launch) override {
       if (launch.parameters.size() != program_.parameters.size()) {
@@ -125,21 +195,44 @@ class Simulator : public HostBackend {
       bind_parameters(grid, launch);
       // Simulated atomics are plain host accesses, so launches from several threads take turns.
       const std::lock_guard lock(simulator_.launch_mutex_);
-      run_grid(grid);
+      KILN_RETURN_IF_ERROR(check_nvshmem_allows(launch));
+      simulator_.peer_ ? simulator_.peer_->run(grid) : run_grid(grid);
       simulator_.last_statistics_ = summarize(grid);
       return grid.status;
     }
 
    private:
+    absl::Status check_nvshmem_allows(const runtime::Launch& launch) const {
+      if (nvshmem_ == runtime::NvshmemUse::none) return absl::OkStatus();
+      if (!simulator_.peer_) return runtime::no_world_error();
+      const uint64_t blocks = uint64_t{launch.grid[0]} * launch.grid[1] * launch.grid[2];
+      const uint64_t resident = std::max(simulator_.info().multiprocessors, cluster_size_);
+      const bool fits = nvshmem_ != runtime::NvshmemUse::waits || blocks <= resident;
+      return fits ? absl::OkStatus() : runtime::grid_too_large_error();
+    }
+
     Simulator& simulator_;
     Program program_;
     int threads_;
     int shared_bytes_;
     int cluster_size_;
+    runtime::NvshmemUse nvshmem_;
   };
+
+  bool is_nvidia() const { return nvidia::find_chip(chip_.name).has_value(); }
+  Allocation allocation_at(void* address) const {
+    return *find_allocation(reinterpret_cast<uint64_t>(address));
+  }
+
+  absl::Status copy(void* destination, const void* source, size_t bytes, const void* on_device) {
+    const std::lock_guard lock(launch_mutex_);
+    return peer_ ? peer_->copy(destination, source, bytes, on_device)
+                 : HostBackend::copy_to_device(destination, source, bytes);
+  }
 
   Chip chip_;
   std::mutex launch_mutex_;
+  std::unique_ptr<Peer> peer_;
   Statistics last_statistics_;
 };
 

@@ -37,6 +37,7 @@ enum class Finding : uint8_t {
 };
 
 struct Block;
+class Peer;
 
 // One launch.
 struct Grid {
@@ -47,6 +48,7 @@ struct Grid {
   int threads = 0;
   int shared_bytes = 0;
   int cluster_size = 1;
+  Peer* peer = nullptr;  // if the device is a PE of a job
 
   std::vector<uint64_t> uniforms;  // a value for each lane of each
   std::vector<uint8_t> constant_memory;

@@ -355,7 +355,12 @@ absl::Status ValueDecoder::decode_call(const llvm::CallInst& instruction) {
   }
   const llvm::Intrinsic::ID id = instruction.getIntrinsicID();
   if (id == llvm::Intrinsic::not_intrinsic) {
-    return not_modelled("a call to " + instruction.getCalledOperand()->getName().str());
+    const llvm::StringRef symbol = instruction.getCalledOperand()->getName();
+    if (!symbol.starts_with("nvshmem")) return not_modelled("a call to " + symbol.str());
+    KILN_ASSIGN_OR_RETURN(const Call call,
+                          make_call(instruction, symbol.str(), instruction.arg_size()));
+    builder_.set_mnemonic("");
+    return builder_.chip().decode(builder_, call);
   }
   if (instruction.getType()->isVoidTy() &&
       llvm::cast<llvm::IntrinsicInst>(instruction).isAssumeLikeIntrinsic()) {

@@ -1,6 +1,7 @@
 // The instructions that the explicit level names on AMD's chips.
 #include <llvm/IR/IntrinsicsAMDGPU.h>
 
+#include "ir/nvshmem.h"
 #include "ir/queries.h"
 #include "targets/amd/families.h"
 
@@ -66,6 +67,10 @@ constexpr Intrinsic kMoverIntrinsics[] = {{"tdm_mbarrier_init", 2, initialize_mb
 }  // namespace
 
 void lower_intrinsic(Emitter& emitter, const Architecture& architecture, const ir::Op& op) {
+  if (ir::nvshmem::is_call(op)) {
+    return emitter.fail(
+        absl::StrCat(emitter.chip.name, " has no NVSHMEM, which is for NVIDIA's GPUs only"));
+  }
   const std::string& name = op.attr<ir::IntrinsicAttr>().name;
   const auto is_word = [&](const ir::Value* value) {
     return emitter.scalar(value)->getType()->isIntegerTy(32);

@@ -82,7 +82,8 @@ class ErrorCollector {
 
 const llvm::Function* first_undefined(const llvm::Module& module) {
   for (const llvm::Function& function : module) {
-    if (function.isDeclaration() && !function.isIntrinsic()) return &function;
+    if (function.isIntrinsic() || function.hasFnAttribute(kLinkedLater)) continue;
+    if (function.isDeclaration()) return &function;
   }
   return nullptr;
 }

@@ -32,6 +32,9 @@ absl::Status optimize(llvm::Module& module, llvm::TargetMachine& machine, const 
 
 absl::StatusOr<std::string> emit_assembly(llvm::Module& module, llvm::TargetMachine& machine);
 
+// The attribute of a declaration that no math library is asked for.
+inline constexpr const char* kLinkedLater = "kiln-linked-later";
+
 // Links in the functions that `module` calls from a vendor's math library, the first of `paths`
 // that exists. With none, the error names such a function and its line, and ends with `remedy`.
 absl::Status link_math_library(llvm::Module& module, const std::vector<std::string>& paths,

@@ -3,9 +3,11 @@
 #include <absl/strings/str_replace.h>
 #include <llvm/IR/Intrinsics.h>
 
+#include "ir/nvshmem.h"
 #include "ir/queries.h"
 #include "targets/nvidia/families.h"
 #include "targets/nvidia/intrinsic_table.h"
+#include "targets/nvidia/nvshmem.h"
 #include "targets/nvidia/ptx.h"
 
 namespace kiln::targets::nvidia {
@@ -97,6 +99,7 @@ Slots call_assembly(Emitter& emitter, const ir::Op& op, const Form& form) {
 
 void lower_intrinsic(Emitter& emitter, const ir::Op& op) {
   const std::string& name = op.attr<ir::IntrinsicAttr>().name;
+  if (ir::nvshmem::is_call(op)) return lower_nvshmem_call(emitter, op);
   if (name == "printf") return lower_printf(emitter, op);
   if (name == "func_call") return lower_function_call(emitter, op);
 

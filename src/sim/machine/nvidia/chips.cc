@@ -4,6 +4,7 @@
 #include <absl/strings/match.h>
 
 #include "sim/machine/nvidia/families.h"
+#include "sim/machine/nvidia/nvshmem.h"
 
 namespace kiln::sim::nvidia {
 namespace {
@@ -44,6 +45,7 @@ absl::Status decode(Builder& builder, const Call& call) {
     emit_fence(builder, /*releases_to_cluster=*/!within_block && call.name != "fence.acquire");
     return absl::OkStatus();
   }
+  if (Decoded decoded = decode_nvshmem_call(builder, call)) return *decoded;
   if (Decoded decoded = decode_warp_intrinsic(builder, call)) return *decoded;
   if (Decoded decoded = decode_math_intrinsic(builder, call)) return *decoded;
   return not_modelled("llvm." + call.name);

@@ -1,0 +1,10 @@
+foreach(example ring_all_reduce all_gather_matmul)
+  add_executable(${example} ${example}.cc)
+  target_link_libraries(${example} PRIVATE Kiln::kiln Threads::Threads)
+  target_compile_options(${example} PRIVATE -O0)
+  foreach(target sm80 sm90 sm100)
+    add_test(NAME examples.${example}.sim.${target} COMMAND ${example} 4)
+    set_tests_properties(examples.${example}.sim.${target} PROPERTIES
+      ENVIRONMENT KILN_DEVICE=sim:${target} TIMEOUT 300)
+  endforeach()
+endforeach()
