@@ -11,6 +11,9 @@
 namespace kiln::detail {
 
 struct Access {
+  static Device wrap(std::shared_ptr<runtime::Backend> backend) {
+    return Stream(std::move(backend), nullptr).device();
+  }
   static runtime::Backend& backend(const Stream& stream) { return *stream.backend_; }
   static driver::KernelState& state(const UntypedKernel& kernel) { return *kernel.state_; }
   static const driver::Compilation& compilation(const CompiledKernel& kernel) {

@@ -11,11 +11,13 @@
 #include <llvm/IR/Verifier.h>
 #include <llvm/Target/TargetMachine.h>
 
+#include "ir/nvshmem.h"
 #include "status_macros.h"
 #include "targets/amd/architecture.h"
 #include "targets/common/llvm_backend.h"
 #include "targets/common/lower.h"
 #include "targets/nvidia/chips.h"
+#include "targets/nvidia/nvshmem.h"
 
 namespace kiln::targets {
 namespace {
@@ -92,6 +94,15 @@ absl::StatusOr<Code> generate_code(const ir::Function& function, const ir::Targe
   if (options.keep_bitcode) {
     llvm::raw_string_ostream stream(code.bitcode);
     llvm::WriteBitcodeToFile(module, stream);
+  }
+
+  // The simulator has models of NVSHMEM's routines. So they come after its bitcode, and it can do
+  // without assembly where they are missing.
+  if (!ir::nvshmem::find_calls(function).empty()) {
+    const absl::Status linked = nvidia::link_nvshmem(module, function);
+    if (options.keep_bitcode && absl::IsNotFound(linked)) return code;
+    KILN_RETURN_IF_ERROR(linked);
+    KILN_RETURN_IF_ERROR(optimize(module, *machine, chip));
   }
 
   KILN_ASSIGN_OR_RETURN(code.assembly, emit_assembly(module, *machine));

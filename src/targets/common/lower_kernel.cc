@@ -227,7 +227,7 @@ class RegionLowering {
         return value->type.is_distributed();
       };
       needs_more |= op->kind == OpKind::barrier || op->kind == OpKind::wait ||
-                    op->kind == OpKind::per_thread ||
+                    op->kind == OpKind::per_thread || op->kind == OpKind::intrinsic ||
                     std::ranges::any_of(op->results, is_distributed);
     });
     return !needs_more;
