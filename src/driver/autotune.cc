@@ -89,8 +89,10 @@ class TunerState {
     return found == choices_.end() ? std::nullopt : std::optional(found->second);
   }
 
+  // A stored format: later releases must find a choice under the same key. So it has nothing of
+  // Kiln's build in it, and no source lines either.
   absl::StatusOr<CacheKey> cache_key(const runtime::DeviceInfo& device, const Key& key) const {
-    CacheKey parts = {"choice",
+    CacheKey parts = {"choice 1",
                       device.description,
                       absl::StrCat(device.multiprocessors),
                       std::string(key.facts.begin(), key.facts.end()),
@@ -102,7 +104,7 @@ class TunerState {
     }
     for (const detail::UntypedKernel& kernel : candidates_) {
       const absl::StatusOr<const ir::Function*> function = state(kernel).function_for(device);
-      parts.push_back(function.ok() ? ir::print(**function) : "");
+      parts.push_back(function.ok() ? ir::print(**function, {.locations = false}) : "");
     }
     return parts;
   }

@@ -14,7 +14,6 @@
 #include <llvm/Support/MemoryBuffer.h>
 #include <llvm/Support/Path.h>
 
-#include "driver/build_id.h"
 #include "driver/files.h"
 
 namespace kiln::driver {
@@ -37,9 +36,7 @@ std::string digest_of(const std::vector<std::string>& parts) {
   return llvm::toHex(hasher.final<kDigestBytes>(), /*LowerCase=*/true);
 }
 
-std::string name_of(const CacheKey& key) {
-  return digest_of({build_id(), digest_of(key)}) + kSuffix;
-}
+std::string name_of(const CacheKey& key) { return digest_of(key) + kSuffix; }
 
 // Removes the entries that were used longest ago, among them what killed writers left behind.
 // llvm::pruneCache would end the process if the folder went away under it.
@@ -88,9 +85,6 @@ absl::StatusOr<DiskCache> DiskCache::from_environment() {
   if (!llvm::sys::path::cache_directory(home)) return DiskCache("", 0);
   return DiskCache(fs::path(home.c_str()) / "kiln", most_bytes);
 }
-
-// Without a build id, another compiler's code could not be told from this one's.
-bool DiskCache::is_on() const { return most_bytes_ != 0 && !build_id().empty(); }
 
 std::optional<std::string> DiskCache::read(const CacheKey& key) const {
   if (!is_on()) return std::nullopt;

@@ -15,7 +15,7 @@
 
 namespace kiln::driver {
 
-// All that an entry depends on, but for the build of Kiln, which the cache adds.
+// All that an entry depends on.
 using CacheKey = std::vector<std::string>;
 
 // A part of a key that changes when the file is made, replaced or removed.
@@ -35,7 +35,7 @@ class DiskCache {
   void write(const CacheKey& key, const std::string& contents) const;
 
  private:
-  bool is_on() const;
+  bool is_on() const { return most_bytes_ != 0; }
   void prune_if_due(uint64_t bytes_written) const;
 
   std::filesystem::path folder_;

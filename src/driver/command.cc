@@ -3,18 +3,20 @@
 
 #include <kiln/export.h>
 
+#include <cstdio>
+#include <cstring>
 #include <iostream>
 #include <ranges>
 
 #include <CLI/CLI.hpp>
 #include <absl/strings/str_format.h>
 #include <absl/strings/str_join.h>
-#include <llvm/Support/MemoryBuffer.h>
 
 #include "driver/compile.h"
 #include "driver/files.h"
 #include "driver/report/page.h"
 #include "driver/report/text.h"
+#include "ir/limits.h"
 #include "ir/text.h"
 #include "status_macros.h"
 
@@ -48,13 +50,16 @@ absl::Status list_devices() {
   return absl::OkStatus();
 }
 
+// It stops one byte past the longest IR text, which the parser then refuses.
 absl::StatusOr<std::string> read_text(const std::string& path) {
-  const auto buffer = llvm::MemoryBuffer::getFileOrSTDIN(path);
-  if (!buffer) {
-    return absl::NotFoundError(
-        absl::StrCat("cannot read ", path, ": ", buffer.getError().message()));
+  const std::unique_ptr<FILE, int (*)(FILE*)> file(
+      path == "-" ? stdin : std::fopen(path.c_str(), "rb"), std::fclose);
+  const auto bytes = std::make_unique_for_overwrite<char[]>(ir::kMaxTextBytes + 1);
+  const size_t count = file ? std::fread(bytes.get(), 1, ir::kMaxTextBytes + 1, file.get()) : 0;
+  if (!file || std::ferror(file.get()) != 0) {
+    return absl::NotFoundError(absl::StrCat("cannot read ", path, ": ", std::strerror(errno)));
   }
-  return (*buffer)->getBuffer().str();
+  return std::string(bytes.get(), count);
 }
 
 absl::StatusOr<std::unique_ptr<ir::Function>> read_function(const std::string& path) {

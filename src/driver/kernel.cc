@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "driver/build_id.h"
 #include "driver/cache.h"
 #include "driver/compile.h"
 #include "driver/dump.h"
@@ -26,8 +27,9 @@ absl::StatusOr<runtime::KernelImage> cached_image(const std::shared_ptr<const ir
   KILN_ASSIGN_OR_RETURN(const DiskCache cache, DiskCache::from_environment());
   const CompileOptions options{.use_copy_engine = use_copy_engine,
                                .keep_bitcode = device.code_kind == runtime::CodeKind::llvm_bitcode};
-  CacheKey key = {"image", text, target->name, device.target,
-                  absl::StrCat(options.use_copy_engine, options.keep_bitcode)};
+  CacheKey key = {"image",       build_id(),
+                  text,          target->name,
+                  device.target, absl::StrCat(options.use_copy_engine, options.keep_bitcode)};
   for (const std::string& path : targets::toolchain_files(*target)) {
     if (std::string identity = file_identity(path); !identity.empty()) key.push_back(identity);
   }
@@ -43,7 +45,8 @@ absl::StatusOr<runtime::KernelImage> cached_image(const std::shared_ptr<const ir
   }
   KILN_ASSIGN_OR_RETURN(const Compilation compilation, compile(source, *target, options));
   KILN_ASSIGN_OR_RETURN(runtime::KernelImage image, make_image(compilation, device));
-  cache.write(key, runtime::encode(image));
+  // Without a build id, another compiler's code could not be told from this one's.
+  if (!build_id().empty()) cache.write(key, runtime::encode(image));
   return image;
 }
 

@@ -7,6 +7,7 @@
 
 #include "frontend/branches.h"
 #include "frontend/explicit/tensor_memory.h"
+#include "ir/limits.h"
 #include "ir/verifier.h"
 #include "status_macros.h"
 
@@ -39,8 +40,9 @@ Trace* Trace::current() { return current_trace; }
 ir::Value* Trace::fail_with(const std::string& message) {
   if (failures_++ == 0) {
     status_ = ir::error_at(location_, call_name_ ? call_name_ : "kernel", ": ", message);
+    stand_in_ = ir::Builder(*function_, &function_->body(), nullptr, location_).int32(0);
   }
-  return builder().int32(0);
+  return stand_in_;
 }
 
 bool Trace::check(const ir::Op* op) {
@@ -120,6 +122,10 @@ Tile traced(const char* name, SourceLine line, absl::FunctionRef<ir::Value*(Trac
   Trace* trace = Trace::current();
   if (!trace) return {};
   const Call call(name, line);
+  if (const std::string problem = ir::size_problem(trace->function()); !problem.empty()) {
+    trace->fail(problem);
+    return poison();
+  }
   const int failures = trace->failures();
   const ir::Region* region = trace->builder().region();
   const ir::Op* last_before = region->last;

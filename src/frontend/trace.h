@@ -135,6 +135,8 @@ class Trace {
   int reports_ = 0;
   absl::Status status_;
   int failures_ = 0;
+  ir::Value* stand_in_ =
+      nullptr;  // one for all mistakes, since a C++ loop may repeat them for long
   const char* call_name_ = nullptr;
   ir::Location location_;
 };

@@ -7,6 +7,7 @@
 #include <absl/strings/str_join.h>
 #include <absl/strings/strip.h>
 
+#include "ir/limits.h"
 #include "ir/scanner.h"
 #include "ir/text.h"
 #include "ir/verifier.h"
@@ -219,6 +220,7 @@ class Parser {
     if (!values_.try_emplace(name, value).second) {
       in_.fail(absl::StrCat("%", name, " is defined twice"));
     }
+    check(size_problem(*function_));
   }
 
   Location read_location(Location fallback) {
@@ -247,8 +249,9 @@ class Parser {
   }
 
   void read_ops(Region& region, int depth) {
-    if (depth > kMaxNesting)
+    if (depth > kMaxNesting) {
       return in_.fail(absl::StrCat("regions nest over ", kMaxNesting, " deep"));
+    }
     in_.expect('{');
     in_.end_line();
     while (in_.peek() != '}' && in_.peek() != '\0') read_op(region, depth);
@@ -287,10 +290,12 @@ class Parser {
 
     Op* op = function_->make_op(*kind, here, info(*kind).attribute);
     region.insert_before(nullptr, op);
+    check(size_problem(*function_));
     const std::string literal = *kind == OpKind::constant ? in_.literal() : "";
     read_operands(op);
     std::visit([&](auto& attr) { read_fields(attr); }, op->attribute);
     for (const std::string& result : results) {
+      if (!in_.ok()) return;
       in_.expect(op->results.empty() ? ':' : ',');
       define(result, function_->add_result(op, read_type()));
     }
@@ -318,6 +323,10 @@ class Parser {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Function>> parse(absl::string_view text, absl::string_view file) {
+  if (std::ssize(text) > kMaxTextBytes) {
+    return absl::InvalidArgumentError(
+        absl::StrCat(file, ": IR text is at most ", kMaxTextMegabytes, " MB long"));
+  }
   return Parser(text, file).run();
 }
 

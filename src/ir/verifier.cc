@@ -8,6 +8,7 @@
 #include "ir/carry.h"
 #include "ir/explicit.h"
 #include "ir/layout_rules.h"
+#include "ir/limits.h"
 #include "ir/timer_buffer.h"
 #include "status_macros.h"
 

@@ -9,8 +9,6 @@
 
 namespace kiln::ir {
 
-inline constexpr int kMaxNesting = 64;
-
 absl::Status verify(const Function& function);
 
 // What is wrong with one complete op by its row of the op table, or nothing.

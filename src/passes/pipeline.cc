@@ -7,6 +7,7 @@
 #include <absl/strings/str_cat.h>
 
 #include "ir/builder.h"
+#include "ir/limits.h"
 #include "ir/verifier.h"
 #include "passes/passes.h"
 #include "status_macros.h"
@@ -92,6 +93,29 @@ absl::Status check_fits_target(const ir::Function& function, const ir::Target& t
   return absl::OkStatus();
 }
 
+// Each element that a thread handles becomes instructions of its own, and past some number of those
+// LLVM takes minutes and gigabytes.
+absl::Status check_code_size(const ir::Function& function) {
+  int64_t total = 0;
+  int most = 0;
+  ir::Location largest = function.location;
+  ir::walk(function.body(), [&](const ir::Op* op) {
+    int elements = 1;
+    for (const ir::Values* values : {&op->operands(), &op->results}) {
+      for (const ir::Value* value : *values) {
+        if (value->type.layout()) elements = std::max(elements, value->type.layout()->slots());
+      }
+    }
+    total += elements;
+    if (elements > most) std::tie(most, largest) = std::pair(elements, op->location);
+  });
+  if (total <= ir::kMaxThreadElements) return absl::OkStatus();
+  return absl::ResourceExhaustedError(
+      absl::StrCat(largest.text(), ": each thread would handle ", most, " elements here and ",
+                   total, " in all of the kernel's ops, but the limit is ", ir::kMaxThreadElements,
+                   ": use smaller tiles in a traced loop, or more warps"));
+}
+
 }  // namespace
 
 absl::Status run_pipeline(ir::Function& function, const ir::Target& target,
@@ -104,6 +128,10 @@ absl::Status run_pipeline(ir::Function& function, const ir::Target& target,
   for (const std::string& name : options.skip) {
     const auto matches = [&](const Step& step) { return step.optional && step.name == name; };
     if (std::ranges::none_of(kSteps, matches)) return unknown_pass(name, true);
+  }
+  if (std::ssize(function.parameters()) > ir::kMaxParameters) {
+    return ir::error_at(function.location, "a kernel has at most ", ir::kMaxParameters,
+                        " parameters, not ", function.parameters().size());
   }
   ir::add_report_parameter(function);
   int optional_left = options.optional_limit;
@@ -118,7 +146,8 @@ absl::Status run_pipeline(ir::Function& function, const ir::Target& target,
     if (options.observe) options.observe(step.name, function, elapsed.count());
     if (options.verify_each) KILN_RETURN_IF_ERROR(verify_after(step.name, function));
   }
-  return verify_after("the passes", function);
+  KILN_RETURN_IF_ERROR(verify_after("the passes", function));
+  return check_code_size(function);
 }
 
 absl::Status run_pass(const std::string& name, ir::Function& function, const ir::Target& target) {

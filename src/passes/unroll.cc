@@ -3,6 +3,7 @@
 
 #include "ir/builder.h"
 #include "ir/carry.h"
+#include "ir/limits.h"
 #include "passes/passes.h"
 
 namespace kiln::passes {
@@ -53,7 +54,18 @@ absl::Status unroll_loops(Function& function, const Target& /*target*/) {
   // Inner loops first, so that their copies are unrolled already.
   const std::vector<Op*> loops = find_ops(function.body(), OpKind::for_);
   for (Op* loop : std::views::reverse(loops)) {
-    if (loop->attr<LoopAttr>().unroll > 1) unroll(function, loop);
+    int& factor = loop->attr<LoopAttr>().unroll;
+    if (factor == 1) continue;
+    int64_t ops = function.op_count();
+    walk(loop, [&](const Op* /*op*/) { ops += factor; });
+    if (ops <= kMaxOps) {
+      unroll(function, loop);
+      continue;
+    }
+    factor = 1;
+    function.remarks.push_back(
+        {loop->location,
+         absl::StrCat("the loop is not unrolled: the kernel would have over ", kMaxOps, " ops")});
   }
   return absl::OkStatus();
 }

@@ -11,9 +11,14 @@ using Handle = void*;  // a context, module, function, stream or event
 using Address = unsigned long long;
 
 inline constexpr Result kOutOfMemory = 2;
+inline constexpr Result kInvalidImage = 200;
+inline constexpr Result kNoBinaryForGpu = 209;
+inline constexpr Result kUnsupportedPtxVersion = 222;
 inline constexpr Result kLaunchOutOfResources = 701;
 inline constexpr Result kCooperativeLaunchTooLarge = 720;
 inline constexpr Result kImplicitCapture = 906;
+// A kernel's faults, which every later call gives again.
+inline constexpr Result kStickyErrors[] = {226, 700, 702, 710, 714, 715, 716, 717, 718, 719, 721};
 
 inline constexpr int kMultiprocessorCount = 16;
 inline constexpr int kComputeCapabilityMajor = 75;

@@ -1,17 +1,13 @@
 // NVIDIA GPUs, through the CUDA Driver API.
 #include <array>
 #include <bit>
-#include <cstring>
-#include <mutex>
-#include <set>
 #include <utility>
 
 #include <absl/strings/str_cat.h>
 
-#include "runtime/cuda_api.h"
+#include "runtime/cuda_driver.h"
+#include "runtime/cuda_nvshmem.h"
 #include "runtime/drivers.h"
-#include "runtime/dynamic_library.h"
-#include "runtime/nvshmem_library.h"
 #include "status_macros.h"
 
 namespace kiln::runtime {
@@ -19,163 +15,11 @@ namespace {
 
 using namespace cuda;
 
-absl::Status check(const Api& api, Result result, const char* action) {
-  if (result == 0) return absl::OkStatus();
-  if (result == kCooperativeLaunchTooLarge) return grid_too_large_error();
-  const char* text = nullptr;
-  api.error_text(result, &text);
-  const bool is_exhausted = result == kOutOfMemory || result == kLaunchOutOfResources;
-  return {
-      is_exhausted ? absl::StatusCode::kResourceExhausted : absl::StatusCode::kInternal,
-      absl::StrCat("CUDA cannot ", action, ": ", text ? text : "unknown error", " (", result, ")")};
-}
-
-absl::StatusOr<Api> load_api() {
-  Api api;
-  DynamicLibrary library("CUDA driver", {"libcuda.so.1"});
-#define KILN_CUDA_FIND(name, symbol, ...) library.find(#symbol, api.name);
-  KILN_CUDA_FUNCTIONS(KILN_CUDA_FIND)
-#undef KILN_CUDA_FIND
-  KILN_RETURN_IF_ERROR(library.status());
-  if (absl::Status status = check(api, api.init(0), "start its driver"); !status.ok()) {
-    return absl::UnavailableError(status.message());
-  }
-  return api;
-}
-
-const absl::StatusOr<Api>& driver() {
-  static const auto* const api = new absl::StatusOr<Api>(load_api());
-  return *api;
-}
-
-// Makes a context current, and leaves the caller's thread as it found it.
-class ContextScope {
- public:
-  explicit ContextScope(Handle context) {
-    Handle current = nullptr;
-    driver()->current_context(&current);
-    pushed_ = current != context && driver()->push_context(context) == 0;
-  }
-  ContextScope(const ContextScope&) = delete;
-  ContextScope& operator=(const ContextScope&) = delete;
-  ~ContextScope() {
-    Handle popped = nullptr;
-    if (pushed_) driver()->pop_context(&popped);
-  }
-
- private:
-  bool pushed_;
-};
-
-// Calls a driver function in a context.
-template <class... Parameters, class... Arguments>
-absl::Status call(Handle context, const char* action, Result (*function)(Parameters...),
-                  Arguments... arguments) {
-  const ContextScope scope(context);
-  return check(*driver(), function(arguments...), action);
-}
-
-// The modules of a context that NVSHMEM knows. It must forget one before either of them ends.
-class NvshmemModules {
- public:
-  explicit NvshmemModules(Handle context) : context_(context) {}
-
-  absl::Status attach(Handle module) {
-    const std::lock_guard lock(mutex_);
-    if (modules_.contains(module)) return absl::OkStatus();
-    KILN_ASSIGN_OR_RETURN(library_, NvshmemLibrary::open());
-    if (!library_.is_running()) return no_world_error();
-    Address variable = 0;
-    NvshmemVersion version;
-    constexpr const char* kAction = "read the kernel's version of NVSHMEM";
-    KILN_RETURN_IF_ERROR(call(context_, kAction, driver()->find_variable, &variable, nullptr,
-                              module, kVersionVariable));
-    KILN_RETURN_IF_ERROR(
-        call(context_, kAction, driver()->copy_to_host, &version, variable, sizeof version));
-    const ContextScope scope(context_);
-    KILN_RETURN_IF_ERROR(library_.attach(module, version));
-    modules_.insert(module);
-    return absl::OkStatus();
-  }
-
-  void detach_all() {
-    const std::lock_guard lock(mutex_);
-    const ContextScope scope(context_);
-    for (Handle module : std::exchange(modules_, {})) {
-      if (library_.is_running()) library_.detach(module);
-    }
-  }
-
- private:
-  Handle context_;
-  std::mutex mutex_;
-  NvshmemLibrary library_;
-  std::set<Handle> modules_;
-};
-
-class CudaPe : public Pe {
- public:
-  enum class Starter : bool { application, kiln };
-
-  CudaPe(Handle context, const NvshmemLibrary& library, NvshmemModules& modules, Starter starter)
-      : Pe(library.my_pe(), library.n_pes()),
-        context_(context),
-        library_(library),
-        modules_(modules),
-        starter_(starter) {}
-  ~CudaPe() override {
-    const bool is_sound = settle().ok();
-    modules_.detach_all();
-    const ContextScope scope(context_);
-    if (is_sound && starter_ == Starter::kiln) library_.finish();
-  }
-
-  absl::StatusOr<void*> allocate(size_t bytes) override {
-    KILN_RETURN_IF_ERROR(settle());
-    const ContextScope scope(context_);
-    void* address = library_.allocate(bytes);
-    if (!address) {
-      return absl::ResourceExhaustedError(absl::StrCat(
-          "NVSHMEM cannot allocate ", bytes, " bytes: its limit is NVSHMEM_SYMMETRIC_SIZE"));
-    }
-    KILN_RETURN_IF_ERROR(call(context_, "clear memory", driver()->fill,
-                              std::bit_cast<Address>(address), uint8_t{0}, bytes));
-    KILN_RETURN_IF_ERROR(barrier());
-    return address;
-  }
-
-  void release(void* address) override {
-    const ContextScope scope(context_);
-    if (settle().ok()) library_.release(address);
-  }
-
-  absl::Status barrier() override {
-    KILN_RETURN_IF_ERROR(settle());
-    const ContextScope scope(context_);
-    library_.barrier();
-    return absl::OkStatus();
-  }
-
- private:
-  // Comes before each call to NVSHMEM, which would end the process in either of these cases.
-  absl::Status settle() const {
-    if (!library_.is_running()) {
-      return absl::FailedPreconditionError("the application has shut NVSHMEM down");
-    }
-    return call(context_, "finish the device's work", driver()->wait_for_context);
-  }
-
-  Handle context_;
-  NvshmemLibrary library_;
-  NvshmemModules& modules_;
-  Starter starter_;
-};
-
 class CudaKernel : public LoadedKernel {
  public:
-  CudaKernel(Handle context, const KernelImage& image, NvshmemModules& nvshmem_modules)
+  CudaKernel(Handle context, const KernelImage& image, Nvshmem& nvshmem)
       : context_(context),
-        nvshmem_modules_(image.nvshmem == NvshmemUse::none ? nullptr : &nvshmem_modules),
+        nvshmem_(image.nvshmem == NvshmemUse::none ? nullptr : &nvshmem),
         threads_(image.threads),
         shared_bytes_(image.shared_bytes) {
     // A cooperative launch is all that nvshmemx_collective_launch adds to a launch.
@@ -218,12 +62,10 @@ class CudaKernel : public LoadedKernel {
   }
 
  private:
-  absl::Status attach() {
-    return nvshmem_modules_ ? nvshmem_modules_->attach(module_) : absl::OkStatus();
-  }
+  absl::Status attach() { return nvshmem_ ? nvshmem_->attach(module_) : absl::OkStatus(); }
 
   Handle context_;
-  NvshmemModules* nvshmem_modules_;
+  Nvshmem* nvshmem_;
   Handle module_ = nullptr;
   Handle function_ = nullptr;
   unsigned threads_;
@@ -236,7 +78,7 @@ class CudaBackend : public Backend {
   CudaBackend(DeviceInfo info, Handle context) : Backend(std::move(info)), context_(context) {}
   ~CudaBackend() override {
     CudaBackend::synchronize().IgnoreError();
-    nvshmem_modules_.detach_all();
+    nvshmem_.detach_all();
     unload_kernels();
   }
 
@@ -335,7 +177,7 @@ class CudaBackend : public Backend {
   }
 
   absl::StatusOr<std::unique_ptr<LoadedKernel>> load(const KernelImage& image) override {
-    auto kernel = std::make_unique<CudaKernel>(context_, image, nvshmem_modules_);
+    auto kernel = std::make_unique<CudaKernel>(context_, image, nvshmem_);
     KILN_RETURN_IF_ERROR(kernel->load(image));
     return kernel;
   }
@@ -362,22 +204,9 @@ class CudaBackend : public Backend {
   }
 
   absl::StatusOr<std::unique_ptr<Pe>> start_pe(const UniqueId& id, int rank, int count) override {
-    KILN_ASSIGN_OR_RETURN(const NvshmemLibrary library, NvshmemLibrary::open());
-    if (library.is_running()) return second_world_error();
-    const ContextScope scope(context_);
-    KILN_RETURN_IF_ERROR(library.start(id, rank, count));
-    return std::make_unique<CudaPe>(context_, library, nvshmem_modules_, CudaPe::Starter::kiln);
+    return nvshmem_.start(id, rank, count);
   }
-
-  absl::StatusOr<std::unique_ptr<Pe>> join_pe() override {
-    KILN_ASSIGN_OR_RETURN(const NvshmemLibrary library, NvshmemLibrary::open());
-    if (!library.is_running()) {
-      return absl::FailedPreconditionError(
-          "the application has not started NVSHMEM: use World::start");
-    }
-    return std::make_unique<CudaPe>(context_, library, nvshmem_modules_,
-                                    CudaPe::Starter::application);
-  }
+  absl::StatusOr<std::unique_ptr<Pe>> join_pe() override { return nvshmem_.join(); }
 
  private:
   using Event = std::unique_ptr<void, Result (*)(Handle)>;
@@ -398,7 +227,7 @@ class CudaBackend : public Backend {
 
   const Api& api_ = *driver();
   Handle context_;
-  NvshmemModules nvshmem_modules_{context_};
+  Nvshmem nvshmem_{context_};
 };
 
 absl::StatusOr<std::shared_ptr<Backend>> make_backend(Handle context) {

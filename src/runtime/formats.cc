@@ -7,10 +7,14 @@
 
 #include <absl/strings/str_cat.h>
 
+#include "status_macros.h"
+
 namespace kiln::runtime {
 namespace {
 
 constexpr uint32_t kMagic = 0x4e4c494b;
+
+absl::Status damaged_error() { return absl::DataLossError("the compiled code is damaged"); }
 
 template <class Struct, class Wanted>
 concept Is = std::is_same_v<std::remove_const_t<Struct>, Wanted>;
@@ -125,7 +129,12 @@ struct Reader {
   template <class T>
   void read(T& value) {
     if constexpr (List<T>) read_length(value);
-    if constexpr (std::is_scalar_v<T>) {
+    if constexpr (std::is_same_v<T, bool>) {
+      uint8_t byte = 0;
+      read(byte);
+      value = byte == 1;
+      ok = ok && byte <= 1;
+    } else if constexpr (std::is_scalar_v<T>) {
       take(&value, sizeof value);
     } else if constexpr (ListOfScalars<T>) {
       take(value.data(), value.size() * sizeof value[0]);
@@ -137,14 +146,8 @@ struct Reader {
   }
 };
 
-std::string encode_struct(const auto& value) {
-  Writer writer;
-  writer(kMagic, kFormatVersion, value);
-  return std::move(writer.bytes);
-}
-
-template <class Struct>
-absl::StatusOr<Struct> decode_struct(std::string_view bytes) {
+// Reads the header, and then all of the rest into `values`.
+absl::Status decode(std::string_view bytes, auto&... values) {
   Reader reader{bytes};
   uint32_t magic = 0;
   uint32_t version = 0;
@@ -153,26 +156,49 @@ absl::StatusOr<Struct> decode_struct(std::string_view bytes) {
   if (version != kFormatVersion) {
     return absl::DataLossError(absl::StrCat("the compiled code has format ", version,
                                             ", and this runtime reads format ", kFormatVersion,
-                                            ": export it with the same release of Kiln"));
+                                            ": use the runtime of the release that exported it"));
   }
-  Struct value;
-  reader(value);
-  if (!reader.ok || !reader.rest.empty())
-    return absl::DataLossError("the compiled code is damaged");
-  return value;
+  reader(values...);
+  return reader.ok && reader.rest.empty() ? absl::OkStatus() : damaged_error();
 }
 
 }  // namespace
 
-std::string encode(const KernelImage& image) { return encode_struct(image); }
-std::string encode(const Package& package) { return encode_struct(package); }
+uint64_t checksum_of(std::string_view bytes) {
+  constexpr uint64_t kOffsetBasis = 0xcbf29ce484222325;
+  constexpr uint64_t kPrime = 0x100000001b3;
+  uint64_t hash = kOffsetBasis;
+  for (const unsigned char byte : bytes) hash = (hash ^ byte) * kPrime;
+  return hash;
+}
+
+// An image needs no checksum of its own, since the cache has one for each entry.
+std::string encode(const KernelImage& image) {
+  Writer writer;
+  writer(kMagic, kFormatVersion, image);
+  return std::move(writer.bytes);
+}
+
+std::string encode(const Package& package) {
+  Writer writer;
+  writer(kMagic, kFormatVersion, package);
+  writer(checksum_of(writer.bytes));
+  return std::move(writer.bytes);
+}
 
 absl::StatusOr<KernelImage> decode_image(std::string_view bytes) {
-  return decode_struct<KernelImage>(bytes);
+  KernelImage image;
+  KILN_RETURN_IF_ERROR(decode(bytes, image));
+  return image;
 }
 
 absl::StatusOr<Package> decode_package(std::string_view bytes) {
-  return decode_struct<Package>(bytes);
+  Package package;
+  uint64_t checksum = 0;
+  KILN_RETURN_IF_ERROR(decode(bytes, package, checksum));
+  bytes.remove_suffix(sizeof checksum);
+  if (checksum != checksum_of(bytes)) return damaged_error();
+  return package;
 }
 
 }  // namespace kiln::runtime

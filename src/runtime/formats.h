@@ -13,8 +13,9 @@
 
 namespace kiln::runtime {
 
-// Rises with every change to a struct that formats.cc lists, or to what a field of one means.
-inline constexpr uint32_t kFormatVersion = 3;
+// Rises with every change to a struct that formats.cc lists, or to what a field of one means. Users
+// keep exported packages, so the reader must then go on reading the earlier versions too.
+inline constexpr uint32_t kFormatVersion = 1;
 
 struct PackagedVariant {
   std::string target;
@@ -30,6 +31,9 @@ struct Package {
 
 std::string encode(const KernelImage& image);
 std::string encode(const Package& package);
+
+// The last eight bytes of a package are this checksum of the others: 64-bit FNV-1a.
+uint64_t checksum_of(std::string_view bytes);
 
 // The error is DataLoss.
 absl::StatusOr<KernelImage> decode_image(std::string_view bytes);

@@ -164,6 +164,16 @@ TEST_F(Embedding, GoesOnAfterRunningOutOfMemoryAndAFailedLaunch) {
   EXPECT_THAT(fill().launch(gpu_, 1, must(gpu_.allocate<int>(1)), 5), kOk);
 }
 
+TEST_F(Embedding, ExplainsAnOldDriverAndAFaultThatSticks) {
+  state().load_result = 222;  // CUDA_ERROR_UNSUPPORTED_PTX_VERSION
+  EXPECT_THAT(fill().launch(gpu_, 1, out_, 5), fails_with("driver is too old for this PTX"));
+  state().load_result = 200;  // CUDA_ERROR_INVALID_IMAGE
+  EXPECT_THAT(fill().launch(gpu_, 1, out_, 5), fails_with("to an older toolkit"));
+  state().load_result = 0;
+  state().launch_result = 700;  // CUDA_ERROR_ILLEGAL_ADDRESS
+  EXPECT_THAT(fill().launch(gpu_, 1, out_, 5), fails_with("refuses all further work"));
+}
+
 TEST_F(Embedding, GivesBackItsModulesAndMemory) {
   {
     const Device other = must(Device::open("cuda:1"));

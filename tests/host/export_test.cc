@@ -89,12 +89,15 @@ TEST(Formats, KeepEveryField) {
   EXPECT_EQ(image.recipe.maps.at(0).strides[1], 7);
 }
 
-TEST(Formats, RefuseOtherVersionsAndAnyOtherLength) {
+TEST(Formats, RefuseOtherVersionsAndAnyDamage) {
   std::string bytes = encode(runtime::Package{.variants = {{.image = sample_image()}}});
   EXPECT_THAT(runtime::decode_package(bytes).status(), kOk);
   EXPECT_FALSE(runtime::decode_package(bytes + "x").ok());
   for (size_t length = 0; length < bytes.size(); ++length) {
     EXPECT_FALSE(runtime::decode_package(bytes.substr(0, length)).ok()) << length;
+    std::string flipped = bytes;
+    flipped[length] ^= 1;
+    EXPECT_FALSE(runtime::decode_package(flipped).ok()) << length;
   }
   EXPECT_EQ(bytes.substr(0, 4), "KILN");
   bytes[4] = 99;

@@ -155,6 +155,7 @@ int cuEventElapsedTime(float* milliseconds, void* /*start*/, void* /*end*/) {
 }
 
 int cuModuleLoadDataEx(Module** module, const void* /*code*/) {
+  if (state().load_result != kSuccess) return state().load_result;
   return in_context([&] {
     *module = new Module{current_context()};
     ++state().modules_loaded;

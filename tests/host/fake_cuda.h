@@ -29,6 +29,7 @@ struct TensorMap {
 struct State {
   // What a test sets.
   std::vector<size_t> argument_bytes;
+  int load_result = 0;
   int launch_result = 0;
   unsigned most_threads = 1024;  // a larger block is out of resources
   size_t mapping_bytes = 0;      // if not 0, an allocation is mapped in pieces of this size

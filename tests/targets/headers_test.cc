@@ -52,6 +52,12 @@ TEST(Declarations, AgreeWithTheCudaHeader) {
   KILN_CUDA_FUNCTIONS(EXPECT_SAME_SIGNATURE)
   const std::pair<int, int> constants[] = {
       {kOutOfMemory, CUDA_ERROR_OUT_OF_MEMORY},
+      {kInvalidImage, CUDA_ERROR_INVALID_IMAGE},
+      {kNoBinaryForGpu, CUDA_ERROR_NO_BINARY_FOR_GPU},
+      {kUnsupportedPtxVersion, CUDA_ERROR_UNSUPPORTED_PTX_VERSION},
+      {kCooperativeLaunchTooLarge, CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE},
+      {kCooperative, CU_LAUNCH_ATTRIBUTE_COOPERATIVE},
+      {kProgrammaticStreamSerialization, CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION},
       {kLaunchOutOfResources, CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES},
       {kImplicitCapture, CUDA_ERROR_STREAM_CAPTURE_IMPLICIT},
       {kMultiprocessorCount, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT},

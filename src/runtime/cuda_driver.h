@@ -1,0 +1,43 @@
+// The CUDA driver of this process, and calls into it that give a status.
+#pragma once
+
+#include <absl/status/statusor.h>
+
+#include "runtime/cuda_api.h"
+
+namespace kiln::runtime::cuda {
+
+// Loads and starts it on the first call.
+const absl::StatusOr<Api>& driver();
+
+// `action` completes "CUDA cannot ...".
+absl::Status check(const Api& api, Result result, const char* action);
+
+// Makes a context current, and leaves the caller's thread as it found it.
+class ContextScope {
+ public:
+  explicit ContextScope(Handle context) {
+    Handle current = nullptr;
+    driver()->current_context(&current);
+    pushed_ = current != context && driver()->push_context(context) == 0;
+  }
+  ContextScope(const ContextScope&) = delete;
+  ContextScope& operator=(const ContextScope&) = delete;
+  ~ContextScope() {
+    Handle popped = nullptr;
+    if (pushed_) driver()->pop_context(&popped);
+  }
+
+ private:
+  bool pushed_;
+};
+
+// Calls a driver function in a context.
+template <class... Parameters, class... Arguments>
+absl::Status call(Handle context, const char* action, Result (*function)(Parameters...),
+                  Arguments... arguments) {
+  const ContextScope scope(context);
+  return check(*driver(), function(arguments...), action);
+}
+
+}  // namespace kiln::runtime::cuda
