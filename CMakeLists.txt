@@ -4,6 +4,7 @@ project(Kiln VERSION 0.1.0 DESCRIPTION "A GPU tile compiler as a C++ library" LA
 include(GNUInstallDirs)
 
 option(KILN_BUILD_TESTS "Build the tests, examples and benchmarks" ${PROJECT_IS_TOP_LEVEL})
+option(KILN_LIBFUZZER "Build the parsers' fuzzer too, which takes clang and a sanitizer" OFF)
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "The build type" FORCE)
@@ -26,7 +27,7 @@ set(CMAKE_INSTALL_RPATH $ORIGIN $ORIGIN/../${CMAKE_INSTALL_LIBDIR})
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers)
 if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
   # g++ reports every move of an empty absl::InlinedVector, and mixes up their sizes.
-  add_compile_options(-Wno-maybe-uninitialized -Wno-array-bounds)
+  add_compile_options(-Wno-uninitialized -Wno-maybe-uninitialized -Wno-array-bounds)
 else()
   # clang reports what libstdc++ 12 does inside std::stable_sort.
   add_compile_options(-Wno-deprecated-declarations)

@@ -41,6 +41,9 @@ include(${PROJECT_SOURCE_DIR}/cmake/ReportPage.cmake)
 kiln_embed_report_page(driver/report/page.cc)
 set(rooms kiln_ir kiln_frontend kiln_passes kiln_targets kiln_runtime kiln_sim kiln_driver)
 
+# clang leaves a sanitizer's runtime to the program.
+set(all_defined $<$<NOT:$<CONFIG:Sanitized>>:LINKER:--no-undefined>)
+
 add_library(kiln SHARED)
 add_library(Kiln::kiln ALIAS kiln)
 target_link_libraries(kiln PUBLIC absl::statusor PRIVATE ${rooms})
@@ -52,7 +55,7 @@ target_compile_options(kiln INTERFACE $<$<COMPILE_LANGUAGE:CXX>:-Wno-missing-fie
 # Only Kiln's own symbols are exported, so that the process may hold another LLVM.
 target_link_options(kiln PRIVATE
   LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map LINKER:--gc-sections
-  LINKER:--as-needed LINKER:-Bsymbolic-functions LINKER:--no-undefined)
+  LINKER:--as-needed LINKER:-Bsymbolic-functions ${all_defined})
 target_link_options(kiln PRIVATE LINKER:-T,${CMAKE_CURRENT_SOURCE_DIR}/start_llvm.ld)
 set_target_properties(kiln PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
 
@@ -68,7 +71,7 @@ target_include_directories(kiln_runtime_library
 target_link_libraries(kiln_runtime_library PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 target_link_options(kiln_runtime_library PRIVATE
   LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/runtime/standalone/exports.map
-  LINKER:--no-undefined)
+  ${all_defined})
 set_target_properties(kiln_runtime_library PROPERTIES
   OUTPUT_NAME kiln_runtime EXPORT_NAME runtime VERSION ${PROJECT_VERSION} SOVERSION 0)
 

@@ -198,6 +198,12 @@ absl::StatusOr<Package> decode_package(std::string_view bytes) {
   KILN_RETURN_IF_ERROR(decode(bytes, package, checksum));
   bytes.remove_suffix(sizeof checksum);
   if (checksum != checksum_of(bytes)) return damaged_error();
+  const size_t argument_count = package.signature.parameters.size();
+  for (const auto& [target, variant, image] : package.variants) {
+    if (variant.facts.size() != argument_count || !image.recipe.is_sound(argument_count)) {
+      return damaged_error();
+    }
+  }
   return package;
 }
 

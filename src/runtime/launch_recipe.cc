@@ -35,13 +35,39 @@ Wide compute(const RecipeStep& step, std::span<const uint64_t> arguments,
   }
 }
 
+bool is_index(int index, size_t count) { return index >= 0 && static_cast<size_t>(index) < count; }
+
+bool has_operands(const RecipeStep& step, size_t argument_count, size_t earlier_steps) {
+  using enum RecipeStep::Kind;
+  constexpr size_t kGridAxes = 3;
+  if (step.kind == argument) return is_index(step.left, argument_count);
+  if (step.kind == programs) return is_index(step.left, kGridAxes);
+  if (step.kind == constant) return true;
+  return is_index(step.left, earlier_steps) && is_index(step.right, earlier_steps);
+}
+
+bool has_steps(const TensorMapRecipe& map, size_t step_count) {
+  const auto is_step = [&](int index) { return is_index(index, step_count); };
+  return map.fixed.rank >= 1 && map.fixed.rank <= kMaxTensorRank && is_step(map.address) &&
+         std::ranges::all_of(map.extents, is_step) && std::ranges::all_of(map.strides, is_step);
+}
+
 }  // namespace
+
+bool LaunchRecipe::is_sound(size_t argument_count) const {
+  for (size_t index = 0; index < steps.size(); ++index) {
+    const RecipeStep& step = steps[index];
+    if (step.bits < 1 || step.bits > 64 || !has_operands(step, argument_count, index)) return false;
+  }
+  return std::ranges::all_of(maps, [&](const auto& map) { return has_steps(map, steps.size()); });
+}
 
 bool LaunchRecipe::evaluate(std::span<const uint64_t> arguments, std::span<const uint32_t> grid,
                             TensorMapSpecs& specs) const {
   absl::InlinedVector<Wide, 64> values;
-  for (const RecipeStep& step : steps)
+  for (const RecipeStep& step : steps) {
     values.push_back(wrap(step, compute(step, arguments, grid, values)));
+  }
 
   for (const TensorMapRecipe& map : maps) {
     TensorMapSpec& spec = specs.emplace_back(map.fixed);

@@ -67,6 +67,9 @@ struct LaunchRecipe {
   // If there are any, their buffer is a hidden parameter before the maps.
   std::vector<ReportSite> reports;
 
+  // Whether every index in it names something, so that following it is safe.
+  bool is_sound(size_t argument_count) const;
+
   // False if a tensor is one that a map cannot describe, such as an empty one or one with a
   // negative stride. The launch then needs the kernel's variant with ordinary copies.
   bool evaluate(std::span<const uint64_t> arguments, std::span<const uint32_t> grid,

@@ -14,4 +14,7 @@ target_compile_definitions(kiln_compiler_tests PRIVATE
   KILN_INPUTS="${CMAKE_CURRENT_SOURCE_DIR}/inputs")
 # It tries millions of cases.
 set_source_files_properties(index_facts_test.cc PROPERTIES COMPILE_OPTIONS -O2)
-add_test(NAME compiler COMMAND kiln_compiler_tests --gtest_brief=1)
+add_test(NAME compiler COMMAND kiln_compiler_tests --gtest_brief=1 --gtest_filter=-Scaling.*)
+add_test(NAME scaling COMMAND kiln_compiler_tests --gtest_brief=1 --gtest_filter=Scaling.*)
+# These measure and cap memory, which a sanitizer manages itself.
+set_tests_properties(scaling command.limits PROPERTIES LABELS unsanitized)

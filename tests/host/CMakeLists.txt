@@ -14,7 +14,9 @@ set_target_properties(fake_nvshmem PROPERTIES OUTPUT_NAME nvshmem_host SOVERSION
   CXX_VISIBILITY_PRESET default LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/fake_cuda)
 
 add_executable(kiln_host_tests
-  cache_test.cc embedding_test.cc export_test.cc nvshmem_test.cc sandbox.cc)
+  cache_test.cc embedding_test.cc export_test.cc nvshmem_test.cc sandbox.cc stored_test.cc)
+set_source_files_properties(stored_test.cc PROPERTIES
+  COMPILE_DEFINITIONS KILN_STORED="${CMAKE_CURRENT_SOURCE_DIR}/stored")
 target_link_libraries(kiln_host_tests PRIVATE
   kiln_internals fake_cuda fake_nvshmem GTest::gmock_main)
 target_precompile_headers(kiln_host_tests PRIVATE
@@ -29,6 +31,7 @@ add_executable(kiln_budget_tests budget_test.cc sandbox.cc)
 target_link_libraries(kiln_budget_tests PRIVATE Kiln::kernels fake_cuda GTest::gmock_main)
 target_precompile_headers(kiln_budget_tests REUSE_FROM kiln_host_tests)
 add_test(NAME budgets COMMAND kiln_budget_tests --gtest_brief=1)
+set_tests_properties(budgets PROPERTIES LABELS unsanitized)
 
 # This one has no compiler in it.
 kiln_export(shipped SOURCES shipped_kernels.cc TARGETS sm80 sm_90a)

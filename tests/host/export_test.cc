@@ -1,7 +1,6 @@
-// What an export refuses, and the stored formats. shipped_test.cc launches what it makes.
+// What an export refuses. shipped_test.cc launches what it makes.
 #include <absl/strings/str_replace.h>
 
-#include "runtime/formats.h"
 #include "sandbox.h"
 
 namespace kiln::host {
@@ -69,39 +68,6 @@ TEST_F(Exports, TraceAKernelAgainForEachTargetThatItAsksAbout) {
   const std::string object = must(library.build({"library", {"sm80", "sm90", "gfx942"}})).object;
   EXPECT_THAT(object,
               testing::AllOf(HasSubstr("808080"), HasSubstr("909090"), HasSubstr("amdhsa")));
-}
-
-runtime::KernelImage sample_image() {
-  runtime::KernelImage image{.entry = "k", .code = std::string("a\0b", 3), .threads = 384};
-  image.recipe.steps = {
-      {.kind = runtime::RecipeStep::Kind::mul, .left = 3, .constant = 1ULL << 40}};
-  image.recipe.maps = {{.fixed = {.rank = 2, .box = {64, 128}}, .strides = {0, 7}}};
-  return image;
-}
-
-TEST(Formats, KeepEveryField) {
-  const runtime::KernelImage image = must(runtime::decode_image(encode(sample_image())));
-  EXPECT_EQ(image.code, std::string("a\0b", 3));
-  EXPECT_EQ(image.threads, 384);
-  EXPECT_EQ(image.recipe.steps.at(0).kind, runtime::RecipeStep::Kind::mul);
-  EXPECT_EQ(image.recipe.steps.at(0).constant, 1ULL << 40);
-  EXPECT_EQ(image.recipe.maps.at(0).fixed.box[1], 128U);
-  EXPECT_EQ(image.recipe.maps.at(0).strides[1], 7);
-}
-
-TEST(Formats, RefuseOtherVersionsAndAnyDamage) {
-  std::string bytes = encode(runtime::Package{.variants = {{.image = sample_image()}}});
-  EXPECT_THAT(runtime::decode_package(bytes).status(), kOk);
-  EXPECT_FALSE(runtime::decode_package(bytes + "x").ok());
-  for (size_t length = 0; length < bytes.size(); ++length) {
-    EXPECT_FALSE(runtime::decode_package(bytes.substr(0, length)).ok()) << length;
-    std::string flipped = bytes;
-    flipped[length] ^= 1;
-    EXPECT_FALSE(runtime::decode_package(flipped).ok()) << length;
-  }
-  EXPECT_EQ(bytes.substr(0, 4), "KILN");
-  bytes[4] = 99;
-  EXPECT_THAT(runtime::decode_package(bytes).status(), fails_with("has format 99"));
 }
 
 }  // namespace

@@ -6,6 +6,6 @@ function(kiln_package_test way)
     "CMAKE=${CMAKE_COMMAND};CPACK=${CMAKE_CPACK_COMMAND};CMAKE_GENERATOR=${CMAKE_GENERATOR};CXX=${CMAKE_CXX_COMPILER};LLVM_ROOT=${LLVM_INSTALL_PREFIX}")
 endfunction()
 
-kiln_package_test(installed)
+kiln_package_test(installed LABELS unsanitized)
 kiln_package_test(archives LABELS exhaustive)
 kiln_package_test(git LABELS exhaustive)

@@ -1,0 +1,113 @@
+// The formats that users keep. Each file in stored/ has the version in its name and never changes:
+// a new version adds a file, and the old one must still open.
+#include <numeric>
+
+#include "driver/read_kernel.h"
+#include "fake_cuda.h"
+#include "runtime/formats.h"
+#include "sandbox.h"
+
+namespace kiln::host {
+namespace {
+
+using testing::ElementsAre;
+using Stored = Sandbox;
+
+fs::path stored(const char* name) { return fs::path(KILN_STORED) / name; }
+
+runtime::Package stored_package() {
+  return must(runtime::decode_package(contents_of(stored("package-1.bin"))));
+}
+
+TEST_F(Stored, APackageOfVersion1OpensWhole) {
+  const runtime::Package package = stored_package();
+  EXPECT_EQ(package.signature.label, "sample.cc:3: kernel `k`");
+  EXPECT_THAT(must(package.signature.facts_of(std::vector<uint64_t>{8, 1})),
+              ElementsAre(8, runtime::kEqualsOne));
+  const auto& [target, variant, image] = package.variants.at(0);
+  EXPECT_EQ(target, "sm90");
+  EXPECT_EQ(variant, runtime::Variant({16, 4}, true));
+  EXPECT_EQ(image.code, std::string("a\0b", 3));
+  EXPECT_EQ(std::tie(image.entry, image.threads, image.shared_bytes, image.cluster_size),
+            std::tuple("k", 384, 16384, 2));
+  EXPECT_TRUE(image.launch_pdl);
+  EXPECT_EQ(image.nvshmem, runtime::NvshmemUse::calls);
+  EXPECT_THAT(image.recipe.reports.at(0).shape, ElementsAre(4, 2));
+
+  // Its tensor has one row more than its second argument, which is the length of a row.
+  runtime::TensorMapSpecs maps;
+  ASSERT_TRUE(image.recipe.evaluate(std::vector<uint64_t>{4096, 40}, {}, maps));
+  EXPECT_EQ(maps.at(0), runtime::TensorMapSpec({.address = 4096,
+                                                .element_bytes = 4,
+                                                .rank = 2,
+                                                .extents = {40, 41},
+                                                .stride_bytes = {4, 160},
+                                                .box = {32, 128},
+                                                .swizzle_bytes = 128,
+                                                .element_kind = runtime::ElementKind::ieee_float}));
+}
+
+TEST_F(Stored, APackageIsWrittenAsItWasRead) {
+  EXPECT_EQ(encode(stored_package()), contents_of(stored("package-1.bin")));
+}
+
+TEST_F(Stored, APackageOfAnotherVersionOrWithAnyDamageIsRefused) {
+  std::string bytes = encode(stored_package());
+  EXPECT_FALSE(runtime::decode_package(bytes + "x").ok());
+  for (size_t length = 0; length < bytes.size(); ++length) {
+    EXPECT_FALSE(runtime::decode_package(bytes.substr(0, length)).ok()) << length;
+    std::string flipped = bytes;
+    flipped[length] ^= 1;
+    EXPECT_FALSE(runtime::decode_package(flipped).ok()) << length;
+  }
+  bytes[4] = 99;
+  EXPECT_THAT(runtime::decode_package(bytes).status(), fails_with("has format 99"));
+}
+
+TEST_F(Stored, APackageWhoseIndicesNameNothingIsRefused) {
+  using Edit = void (*)(runtime::PackagedVariant&);
+  const std::vector<Edit> edits = {
+      [](auto& packaged) { packaged.variant.facts.pop_back(); },
+      [](auto& packaged) { packaged.image.recipe.steps[1].left = 2; },
+      [](auto& packaged) { packaged.image.recipe.steps[3].right = 3; },
+      [](auto& packaged) { packaged.image.recipe.steps[0].bits = 0; },
+      [](auto& packaged) { packaged.image.recipe.maps[0].fixed.rank = 6; },
+      [](auto& packaged) { packaged.image.recipe.maps[0].strides[1] = -1; },
+  };
+  for (const Edit edit : edits) {
+    runtime::Package package = stored_package();
+    edit(package.variants[0]);
+    EXPECT_THAT(runtime::decode_package(encode(package)).status(), fails_with("damaged"));
+  }
+}
+
+TEST_F(Stored, TextOfVersion1Runs) {
+  const DynamicKernel halves =
+      must(detail::read_kernel(contents_of(stored("text-1.kiln")), "text"));
+  const Device cpu = must(Device::open("cpu"));
+  std::vector<float> numbers(12);
+  std::iota(numbers.begin(), numbers.end(), 0);
+  const Buffer<float> x = must(cpu.upload(numbers));
+  const Buffer<float> out = must(cpu.allocate<float>(2));
+  ASSERT_THAT(halves.launch(cpu, 1, {x, out, 2}), kOk);
+  EXPECT_THAT(must(out.download()), ElementsAre(7.5, 25.5));
+}
+
+TEST_F(Stored, ATuningChoiceOfVersion1IsFound) {
+  fs::copy(stored("choice-1"), cache_folder_);
+  const auto fill = [](int warps) {
+    return kernel("fill", {.num_warps = warps}, [](tl::Ptr<int> out, tl::I32 count) {
+      const Tile at = tl::program_id(0) * 64 + tl::arange(0, 64);
+      tl::store(out + at, at, {.mask = at < count});
+    });
+  };
+  const Device gpu = must(Device::open("cuda:0"));
+  const Buffer<int> out = must(gpu.allocate<int>(64));
+  const auto tuner = autotune(fill, std::vector{1, 2, 4, 8}, {.key = {1}});
+  const auto grid = [](int /*warps*/) { return 1; };
+  EXPECT_EQ(must(tuner.choose(gpu, grid, out, 64)), 4);
+  EXPECT_EQ(fake_cuda::state().launches, 0);
+}
+
+}  // namespace
+}  // namespace kiln::host

@@ -1,0 +1,96 @@
+// Gives libFuzzer's bytes to the parser that --parser=NAME picks. A parser may refuse anything, but
+// what it accepts must be fit for use.
+#include <cstdlib>
+#include <filesystem>
+#include <fstream>
+#include <iostream>
+#include <map>
+
+#include "driver/cache.h"
+#include "ir/text.h"
+#include "runtime/formats.h"
+#include "targets/common/scratch_folder.h"
+#include "targets/targets.h"
+
+namespace kiln {
+namespace {
+
+void require(bool holds, const char* claim) {
+  if (holds) return;
+  std::cerr << "it is not true that " << claim << "\n";
+  std::abort();
+}
+
+void try_text(const std::string& bytes) {
+  const auto function = ir::parse(bytes, "input");
+  if (!function.ok()) return;
+  const std::string printed = ir::print(**function);
+  const auto again = ir::parse(printed, "printed");
+  if (!again.ok()) std::cerr << again.status() << "\n" << printed;
+  require(again.ok(), "printed text parses");
+  require(ir::print(**again) == printed, "printed text reads back the same");
+}
+
+void try_target(const std::string& bytes) {
+  const absl::StatusOr<const ir::Target*> target = targets::find_target(bytes);
+  if (!target.ok()) return;
+  require(targets::find_target((*target)->name) == target, "a target's own name finds it");
+  targets::check_runs_on(**target, bytes.substr(bytes.find(':') + 1)).IgnoreError();
+}
+
+void try_package(const std::string& bytes) {
+  // With a wrong checksum, no mutation would get further.
+  std::string sealed = bytes.substr(0, bytes.size() - std::min(bytes.size(), sizeof(uint64_t)));
+  const uint64_t checksum = runtime::checksum_of(sealed);
+  sealed.append(reinterpret_cast<const char*>(&checksum), sizeof checksum);
+  const absl::StatusOr<runtime::Package> package = runtime::decode_package(sealed);
+  if (!package.ok()) return;
+  require(encode(*package) == sealed, "a package is written as it was read");
+  const runtime::Arguments arguments(package->signature.parameters.size(), 256);
+  package->signature.facts_of(arguments).IgnoreError();
+  for (const runtime::PackagedVariant& packaged : package->variants) {
+    runtime::TensorMapSpecs maps;
+    packaged.image.recipe.evaluate(arguments, runtime::Launch().grid, maps);
+  }
+}
+
+void try_cache(const std::string& bytes) {
+  static const targets::ScratchFolder scratch;
+  const std::string folder = scratch.path_of("cache");
+  const driver::DiskCache cache(folder, driver::DiskCache::kDefaultBytes);
+  cache.write({"key"}, bytes);
+  require(cache.read({"key"}) == bytes, "an entry reads back");
+  std::ofstream(std::filesystem::directory_iterator(folder)->path()) << bytes;
+  require(!cache.read({"key"}), "a file without its checksum is a miss");
+
+  const absl::StatusOr<runtime::KernelImage> image = runtime::decode_image(bytes);
+  if (image.ok()) require(encode(*image) == bytes, "an image is written as it was read");
+}
+
+void (*chosen)(const std::string& bytes) = nullptr;
+
+}  // namespace
+}  // namespace kiln
+
+// NOLINTBEGIN(readability-identifier-naming,readability-non-const-parameter): libFuzzer's own.
+
+// libFuzzer leaves alone the arguments that start with two dashes.
+extern "C" int LLVMFuzzerInitialize(int* count, char*** arguments) {
+  const std::map<std::string, decltype(kiln::chosen)> parsers = {
+      {"--parser=text", kiln::try_text},
+      {"--parser=target", kiln::try_target},
+      {"--parser=package", kiln::try_package},
+      {"--parser=cache", kiln::try_cache}};
+  for (const char* argument : std::span(*arguments, *count)) {
+    if (parsers.contains(argument)) kiln::chosen = parsers.at(argument);
+  }
+  kiln::require(kiln::chosen != nullptr, "--parser= names text, target, package or cache");
+  return 0;
+}
+
+extern "C" int LLVMFuzzerTestOneInput(const char* bytes, size_t size) {
+  kiln::chosen({bytes, size});
+  return 0;
+}
+
+// NOLINTEND(readability-identifier-naming,readability-non-const-parameter)
