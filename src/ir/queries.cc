@@ -71,6 +71,7 @@ bool is_pure(const Op* op) {
 
 bool has_side_effect(const Op* op) {
   if (op->kind == OpKind::yield) return false;
+  if (op->kind == OpKind::load) return op->attr<AccessAttr>().policy.is_volatile;
   return is_pinned(op) || std::ranges::any_of(op->info().effects.accesses, &Effect::writes);
 }
 

@@ -145,6 +145,12 @@ Conflict Accesses::conflict(const Access& earlier, const Access& later) const {
   return when(in_place || (earlier.roots & later.roots) != 0);
 }
 
+Access Accesses::without_op(Access earlier) const {
+  if (earlier.op->kind == OpKind::load && is_duplicated(earlier.op, true)) earlier.roots = kAnyRoot;
+  earlier.op = function_.body().last;
+  return earlier;
+}
+
 bool Accesses::may_need_cluster_barriers() const {
   if (function_.attr.num_ctas == 1) return false;
   bool needs = false;

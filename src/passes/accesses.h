@@ -36,6 +36,8 @@ class Accesses {
   std::vector<Access> left_by(const ir::Op* op) const { return list(op, ir::acquires); }
 
   Conflict conflict(const Access& earlier, const Access& later) const;
+  // An earlier access that conflicts with all that this one does, whichever op made it.
+  Access without_op(Access earlier) const;
   // Whether the blocks of a cluster may have to wait for each other, other than through channels.
   bool may_need_cluster_barriers() const;
   const BlockVariance& variance() const { return variance_; }

@@ -43,17 +43,23 @@ struct Debt {
 
 // Keyed by op and access. A release is recorded too, with no memory, for the next acquire to find.
 using Debts = std::map<std::pair<int, int>, Debt>;
+constexpr int kNoOp = -1;
+constexpr size_t kMostDebts = 48;
 
-// Gives whether `into` grew.
+// Both give whether `into` grew.
+bool merge(Debts& into, Debts::key_type key, const Debt& debt) {
+  Debt& known = into.try_emplace(key, Debt{debt.access}).first->second;
+  bool grew = false;
+  for (bool Debt::* owed : Debt::kParts) {
+    grew |= debt.*owed && !(known.*owed);
+    known.*owed |= debt.*owed;
+  }
+  return grew;
+}
+
 bool merge(Debts& into, const Debts& from) {
   bool grew = false;
-  for (const auto& [key, debt] : from) {
-    Debt& known = into.try_emplace(key, Debt{debt.access}).first->second;
-    for (bool Debt::* owed : Debt::kParts) {
-      grew |= debt.*owed && !(known.*owed);
-      known.*owed |= debt.*owed;
-    }
-  }
+  for (const auto& [key, debt] : from) grew |= merge(into, key, debt);
   return grew;
 }
 
@@ -209,9 +215,32 @@ class BarrierInserter {
                       .cluster_barrier_after_fence = crosses_blocks && !is_async};
       if (!debt.is_paid()) debts[{op->id, index}] = debt;
     }
+    if (debts.size() > kMostDebts) consolidate(debts);
+  }
+
+  // Keeps one debt for all plain accesses to the same memory, so that a long kernel takes linear
+  // time. That may add a barrier, and a cluster's cannot go just anywhere, so those debts stay.
+  void consolidate(Debts& debts) {
+    Debts fewer;
+    for (std::pair<Debts::key_type, Debt> entry : debts) {
+      auto& [key, debt] = entry;
+      Access& access = debt.access;
+      const bool is_plain = access.proxy == Proxy::generic && !access.channel &&
+                            access.op->kind != OpKind::release && !debt.cluster_barrier &&
+                            !debt.cluster_barrier_after_fence && !access.in_tensor_memory;
+      if (is_plain) {
+        access = accesses_.without_op(access);
+        const auto memory =
+            std::tuple(access.space, access.writes, access.roots, access.begin, access.end);
+        key = {kNoOp, memory_numbers_.try_emplace(memory, memory_numbers_.size()).first->second};
+      }
+      merge(fewer, key, debt);
+    }
+    debts = std::move(fewer);
   }
 
   void pay_before(Op* op, const std::vector<Access>& accesses, Debts& debts) {
+    if (accesses.empty() && op->kind != OpKind::acquire) return;
     std::array<Debt, 2> owed{};  // by space
     for (const auto& [key, debt] : debts) {
       Debt& total = owed[static_cast<int>(debt.access.space)];
@@ -293,6 +322,7 @@ class BarrierInserter {
   const Target& target_;
   Accesses accesses_;
   std::map<int, Debts> loop_tops_;
+  std::map<std::tuple<Space, bool, Roots, int64_t, int64_t>, int> memory_numbers_;
 };
 
 }  // namespace

@@ -203,8 +203,13 @@ class Joiner {
 absl::Status join_loops(Function& function, const Target& /*target*/) {
   // From the last, so that a joined loop can continue the one before it.
   const std::vector<Op*> loops = find_ops(function.body(), OpKind::for_);
+  // Each join copies the whole joined body, and adds choices to every trip.
+  constexpr int kMostJoined = 4;
+  int joined = 1;
   for (auto loop = loops.rbegin(); loop != loops.rend(); ++loop) {
-    if (Op* second = find_continuation(*loop)) Joiner(function, {*loop, second}).run();
+    Op* second = joined < kMostJoined ? find_continuation(*loop) : nullptr;
+    joined = second ? joined + 1 : 1;
+    if (second) Joiner(function, {*loop, second}).run();
   }
   return absl::OkStatus();
 }

@@ -474,7 +474,7 @@ TEST(Errors, NameWhatIsWrongWithACall) {
        [](const Mail& mail) { nvshmem::putmem_nbi(mail.outbox, mail.inbox, 4, 0); }},
       {"not one pointer",
        [](const Mail& mail) { nvshmem::getmem_nbi(reversed(mail.inbox), mail.outbox, 4, 0); }},
-      {"bytes is f32",
+      {"bytes is fp32",
        [](const Mail& mail) { nvshmem::getmem_nbi(mail.inbox, mail.outbox, 0.5, 0); }},
       {"must point to u64",
        [](const Mail& mail) { nvshmem::signal_op(mail.inbox, 1, SignalOp::set, 0); }},

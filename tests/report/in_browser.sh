@@ -20,7 +20,7 @@ check() {
 }
 
 KILN_DEVICE=sim:sm90 KILN_DUMP=$scratch/dump "$2" --gtest_brief=1 '--gtest_filter=*Attention*plain_128'
-pages=("$scratch"/dump/attention_forward-*/report.html)
+pages=("$scratch"/dump/attention-*/report.html)
 check "${pages[0]}" 'checkAttention()'
 
 # Markup in the kernel's name, the file's name and its text, which was saved on Windows.

@@ -27,6 +27,8 @@ struct Job {
     bool is_waiting = false;
     uint64_t changes_seen = 0;
     std::map<uint64_t, Allocation> symmetric;  // by the order of allocation
+    // The size of each, even once it is freed: a slower PE may not have compared its own yet.
+    std::vector<uint64_t> sizes;
   };
 
   explicit Job(int count) : members(count), traffic(count) {}
@@ -157,7 +159,7 @@ absl::Status Peer::meet() {
   arrive();
   while (!try_pass()) {
     if (await_others() || try_pass()) continue;
-    KILN_RETURN_IF_ERROR(job_->finding);
+    if (!job_->is_deadlocked) return job_->finding;
     return absl::FailedPreconditionError(absl::StrCat(
         "deadlock: the host of PE ", rank, " waits for PEs that have ended or wait elsewhere"));
   }
@@ -171,17 +173,17 @@ absl::Status Peer::barrier() {
 
 absl::Status Peer::add_symmetric(const Allocation& memory) {
   const std::lock_guard lock(job_->mutex);
-  const uint64_t number = allocations_++;
-  const uint64_t bytes = memory.end - memory.begin;
-  job_->members[rank].symmetric[number] = memory;
+  Job::Member& self = job_->members[rank];
+  const uint64_t number = self.sizes.size();
+  const uint64_t bytes = self.sizes.emplace_back(memory.end - memory.begin);
+  self.symmetric[number] = memory;
   absl::Status status = meet();
   for (const Job::Member& member : job_->members) {
-    const auto twin = member.symmetric.find(number);
-    if (twin != member.symmetric.end() && twin->second.end - twin->second.begin == bytes) continue;
+    if (number < member.sizes.size() && member.sizes[number] == bytes) continue;
     status.Update(absl::InvalidArgumentError(
         absl::StrCat("PE ", rank, " allocates ", bytes, " symmetric bytes, but another does not")));
   }
-  if (!status.ok()) job_->members[rank].symmetric.erase(number);
+  if (!status.ok()) self.symmetric.erase(number);
   return status;
 }
 

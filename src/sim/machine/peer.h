@@ -65,7 +65,6 @@ class Peer {
   absl::Status meet();
 
   std::shared_ptr<Job> job_;
-  uint64_t allocations_ = 0;
   uint64_t earlier_blocks_ = 0;   // of its earlier launches
   std::vector<uint32_t> places_;  // for each location of the running program
   bool is_in_barrier_ = false;

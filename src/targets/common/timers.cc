@@ -151,7 +151,11 @@ void Timers::leave(const ir::Region& region) {
   if (!op || op->kind != OpKind::if_ || !takes_time(*op)) return turn_to(activity_at_[op]);
   // After return_if and its like, a branch holds the rest of the body, and so may outlast a span.
   int span = op->location.span;
-  for (const ir::Region* arm : op->regions) span = innermost_around(span, arm->last->location.span);
+  for (const ir::Region* arm : op->regions) {
+    const ir::Op* last = arm->last->previous;
+    while (last && !takes_time(*last)) last = last->previous;
+    if (last) span = innermost_around(span, last->location.span);
+  }
   turn_to(span * kPhases);
 }
 
