@@ -84,22 +84,26 @@ void print_totals(const timer::Timeline& timeline) {
   std::cout << timeline.dropped << " events dropped\n";
 }
 
-// A producer's span ends once it has issued its copies.
+// A load is in flight from the end of the producer's span until the consumers ask for its data.
 void print_overlap(const timer::Timeline& timeline) {
-  std::map<int64_t, std::vector<timer::Span>> products;  // by block
-  int loads = 0;
+  const auto spans_of = [&](int partition, std::string_view name) {
+    std::vector<timer::Span> spans;
+    std::ranges::copy_if(timeline.spans, std::back_inserter(spans), [&](const timer::Span& span) {
+      return span.block == 0 && span.partition == partition && span.name == name;
+    });
+    return spans;
+  };
+  const std::vector<timer::Span> issued = spans_of(1, "load");
+  const std::vector<timer::Span> asked = spans_of(0, "waiting for data");
+  const std::vector<timer::Span> products = spans_of(0, "multiply");
   int overlapped = 0;
-  for (const timer::Span& span : timeline.spans) {
-    if (span.name == "multiply") products[span.block].push_back(span);
-  }
-  for (const timer::Span& load : timeline.spans) {
-    if (load.name != "load" || load.partition != 1) continue;
-    ++loads;
-    overlapped += std::ranges::any_of(products[load.block], [&](const timer::Span& product) {
-      return product.start <= load.end && load.end < product.end;
+  for (size_t load = 0; load < std::min(issued.size(), asked.size()); ++load) {
+    overlapped += std::ranges::any_of(products, [&](const timer::Span& product) {
+      return issued[load].end <= product.start && product.end <= asked[load].start;
     });
   }
-  std::cout << overlapped << " of the producers' " << loads << " loads start during a product\n";
+  std::cout << overlapped << " of block 0's " << issued.size()
+            << " loads are issued at least one product ahead\n";
 }
 
 void write_timeline(int size) {

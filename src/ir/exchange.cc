@@ -83,7 +83,9 @@ std::optional<Exchange> plan_reduction(const Layout& layout, int axis) {
   const uint32_t axis_bits = layout.cover().mask(axis);
   const uint32_t warp_bits = axis_bits & layout.warps.output_mask();
   if (warp_bits == 0) return std::nullopt;
-  const Layout from = combined_over(layout, axis_bits & ~warp_bits);
+  // Combining puts the registers in order. With nothing to combine, they stay as they are.
+  const Layout from =
+      warp_bits == axis_bits ? layout : combined_over(layout, axis_bits & ~warp_bits);
   Layout to = combined_over(from, warp_bits);
   uint32_t unplaced = warp_bits;
   if (to.slots() << std::popcount(warp_bits) > kFewSlots) {

@@ -40,6 +40,11 @@ const Device& device() {
   return opened;
 }
 
+std::string compiled_target() {
+  const char* older = std::getenv("KILN_TARGET");
+  return older && *older != '\0' && !device_runs_on_host() ? older : device().target();
+}
+
 bool device_runs_on_host() {
   return device().name() == "cpu" || device().name().starts_with("sim:");
 }

@@ -31,6 +31,8 @@ inline constexpr double kSentinel = 96;
 
 // The device that KILN_DEVICE names.
 const Device& device();
+// What its kernels are compiled for, which on a GPU may be an older chip. Empty for `cpu`.
+std::string compiled_target();
 // Whether it is `cpu` or a simulator, which survive a kernel's fault and say where it was.
 bool device_runs_on_host();
 

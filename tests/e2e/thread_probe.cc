@@ -34,7 +34,7 @@ Tile bits_of(const Tile& value) {
 }  // namespace
 
 int sm_version() {
-  const std::string& target = device().target();
+  const std::string target = compiled_target();
   return target.starts_with("sm") ? std::stoi(target.substr(2)) : 0;
 }
 

@@ -13,4 +13,4 @@ endfunction()
 
 test_debugging(cpu "debugging.cc:[0-9]+: load in program \\(3, 0, 0\\)" wrong)
 test_debugging(cpu "Partitions: none.*2 bytes a thread at a time" report 4095)
-test_debugging(sim:sm90 "matmul ok.*0 events dropped.*of the producers' 8 loads" timeline 256)
+test_debugging(sim:sm90 "matmul ok.*0 events dropped.*of block 0's 4 loads" timeline 256)

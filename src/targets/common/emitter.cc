@@ -252,7 +252,7 @@ llvm::Value* Emitter::choose(llvm::Value* condition, llvm::function_ref<llvm::Va
     then = GetInsertBlock();
   });
   const Slots phis = make_phis({if_false}, before);
-  add_incoming(phis, {chosen}, then);
+  finish_phis(phis, {chosen}, then);
   return phis[0];
 }
 
@@ -263,15 +263,23 @@ void Emitter::in_one_thread(llvm::function_ref<void()> body) {
 
 Slots Emitter::make_phis(const Slots& values, llvm::BasicBlock* from) {
   Slots phis;
-  for (llvm::Value* value : values)
-    phis.push_back(value ? CreatePHI(value->getType(), 2) : nullptr);
-  add_incoming(phis, values, from);
+  for (llvm::Value* value : values) {
+    llvm::PHINode* phi = value ? CreatePHI(value->getType(), 2) : nullptr;
+    phis.push_back(phi);
+    if (!phi) continue;
+    phi->addIncoming(value, from);
+    // Until a loop is closed, LLVM's analyses would otherwise take its first trip for all of them.
+    phi->addIncoming(llvm::UndefValue::get(value->getType()), from);
+  }
   return phis;
 }
 
-void Emitter::add_incoming(const Slots& phis, const Slots& values, llvm::BasicBlock* from) {
+void Emitter::finish_phis(const Slots& phis, const Slots& values, llvm::BasicBlock* from) {
   for (size_t index = 0; index < phis.size(); ++index) {
-    if (phis[index]) llvm::cast<llvm::PHINode>(phis[index])->addIncoming(values[index], from);
+    auto* phi = llvm::cast_or_null<llvm::PHINode>(phis[index]);
+    if (!phi) continue;
+    phi->setIncomingValue(1, values[index]);
+    phi->setIncomingBlock(1, from);
   }
 }
 
@@ -291,15 +299,15 @@ Slots Emitter::repeat(llvm::Value* count, const Slots& initial, LoopBody body,
   llvm::Value* following =
       CreateAdd(index[0], llvm::ConstantInt::get(count->getType(), 1), "", true, true);
   llvm::BasicBlock* bottom = GetInsertBlock();
-  add_incoming(index, {following}, bottom);
-  add_incoming(carried, next, bottom);
+  finish_phis(index, {following}, bottom);
+  finish_phis(carried, next, bottom);
   CreateCondBr(CreateICmpSLT(following, count), top, done)
       ->setMetadata(llvm::LLVMContext::MD_loop, properties);
 
   done->moveAfter(bottom);
   SetInsertPoint(done);
   Slots results = make_phis(initial, before);
-  add_incoming(results, next, bottom);
+  finish_phis(results, next, bottom);
   return results;
 }
 

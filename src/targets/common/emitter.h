@@ -100,9 +100,9 @@ class Emitter : public llvm::IRBuilder<> {
   Slots repeat(llvm::Value* count, const Slots& initial, LoopBody body,
                llvm::MDNode* properties = nullptr);
   llvm::MDNode* loop_property(const char* name);
-  // One phi for each live slot, with its first incoming value.
+  // One phi for each live slot, with the first of its two sources. `finish_phis` gives the second.
   Slots make_phis(const Slots& values, llvm::BasicBlock* from);
-  static void add_incoming(const Slots& phis, const Slots& values, llvm::BasicBlock* from);
+  static void finish_phis(const Slots& phis, const Slots& values, llvm::BasicBlock* from);
 
   // The address of a byte of shared memory.
   llvm::Value* shared_address(int offset);

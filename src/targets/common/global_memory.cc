@@ -53,7 +53,7 @@ Value* atomic_half_extreme(Emitter& emitter, ir::AtomicAttr attr, Value* address
                          : emitter.CreateICmpSGT(key(offered), key(guess[0]));
     Value* old = emitter.vendor->atomic(attr, DType::uint16, address, emitter.getTrue(),
                                         emitter.CreateSelect(wins, offered, guess[0]), guess[0]);
-    Emitter::add_incoming(guess, {old}, emitter.GetInsertBlock());
+    Emitter::finish_phis(guess, {old}, emitter.GetInsertBlock());
     llvm::BasicBlock* done = emitter.new_block();
     emitter.CreateCondBr(emitter.CreateICmpEQ(old, guess[0]), done, top);
     emitter.SetInsertPoint(done);

@@ -168,7 +168,7 @@ class RegionLowering {
     emitter_.SetInsertPoint(body);
     bind_flattened(op.regions[1]->arguments, llvm::ArrayRef(tested).drop_front());
     const Slots next = lower(*op.regions[1]);
-    Emitter::add_incoming(carried, next, emitter_.GetInsertBlock());
+    Emitter::finish_phis(carried, next, emitter_.GetInsertBlock());
     emitter_.CreateBr(test)->setMetadata(llvm::LLVMContext::MD_loop, loop_properties(op));
 
     done->moveAfter(emitter_.GetInsertBlock());
@@ -210,7 +210,7 @@ class RegionLowering {
     done->moveAfter(blocks[1]);
     emitter_.SetInsertPoint(done);
     const Slots results = emitter_.make_phis(yielded[0], blocks[0]);
-    Emitter::add_incoming(results, yielded[1], blocks[1]);
+    Emitter::finish_phis(results, yielded[1], blocks[1]);
     bind_flattened(op.results, results);
   }
 

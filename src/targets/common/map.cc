@@ -53,7 +53,7 @@ Slots run_pack(Emitter& emitter, const ir::Op& op, const ir::Layout& layout,
   for (const Value* value : yielded)
     zeros.push_back(llvm::Constant::getNullValue(value->getType()));
   Slots results = emitter.make_phis(zeros, before);
-  Emitter::add_incoming(results, yielded, inside);
+  Emitter::finish_phis(results, yielded, inside);
   return results;
 }
 
