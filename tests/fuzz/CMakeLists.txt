@@ -15,3 +15,6 @@ set_tests_properties(fuzz.more_seeds PROPERTIES LABELS exhaustive TIMEOUT 3600)
 
 file(GLOB finds CONFIGURE_DEPENDS finds/*.kiln)
 add_test(NAME fuzz.finds COMMAND kiln_fuzz replay ${finds})
+# Some of them show faults of ptxas, which no simulator sees.
+add_test(NAME fuzz.finds.gpu COMMAND kiln_fuzz replay --device cuda ${finds})
+set_tests_properties(fuzz.finds.gpu PROPERTIES SKIP_REGULAR_EXPRESSION "no CUDA driver")

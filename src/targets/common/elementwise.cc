@@ -158,6 +158,10 @@ class ElementLowering {
       const bool negates = is_signed && divisor->isMinusOne();
       if (divisor->isZero() || (negates && is_remainder)) return emitter_.zero({dtype_});
       if (negates) return emitter_.CreateNeg(x);
+    } else {
+      // Padding and masked loads give zeros. LLVM would conclude that their masks are never false.
+      y = emitter_.CreateSelect(emitter_.CreateIsNull(y), llvm::ConstantInt::get(y->getType(), 1),
+                                y);
     }
     if (is_remainder) return is_signed ? emitter_.CreateSRem(x, y) : emitter_.CreateURem(x, y);
     return is_signed ? emitter_.CreateSDiv(x, y) : emitter_.CreateUDiv(x, y);

@@ -79,8 +79,14 @@ bool move_matrices(Emitter& emitter, SharedAccess& access, Move move) {
 
 Slots multiply(Emitter& emitter, const ir::MatrixInstruction& instruction, const Slots& a,
                const Slots& b, const Slots& c) {
+  // Where ptxas widens 8-bit floats for a 16-bit unit, it has the fault of `convert_float8`.
+  const int version = emitter.chip.version;
+  const bool is_emulated = ir::is_float8(instruction.a_dtype) && version >= 90 && version < 120;
   const auto registers = [&](const Slots& values) {
-    return values[0]->getType()->isDoubleTy() ? values : emitter.to_words(emitter.pack(values));
+    if (values[0]->getType()->isDoubleTy()) return values;
+    Slots words = emitter.to_words(emitter.pack(values));
+    if (is_emulated) hide_from_ptxas(emitter, words);
+    return words;
   };
   Ptx ptx(emitter);
   std::string text =

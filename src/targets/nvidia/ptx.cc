@@ -4,6 +4,7 @@
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_join.h>
 #include <llvm/IR/InlineAsm.h>
+#include <llvm/IR/IntrinsicsNVPTX.h>
 
 namespace kiln::targets::nvidia {
 namespace {
@@ -98,6 +99,13 @@ void pin(Emitter& emitter, Slots& values, const std::string& instruction) {
   for (llvm::Value*& value : values) {
     if (value) value = *next++;
   }
+}
+
+void hide_from_ptxas(Emitter& emitter, Slots& words) {
+  llvm::Value* all_lanes = emitter.CreateIntrinsic(llvm::Intrinsic::nvvm_vote_ballot_sync,
+                                                   {emitter.getInt32(-1), emitter.getTrue()});
+  llvm::Value* zero = emitter.CreateNot(all_lanes);
+  for (llvm::Value*& word : words) word = emitter.CreateXor(word, zero);
 }
 
 }  // namespace kiln::targets::nvidia

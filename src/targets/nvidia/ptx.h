@@ -42,4 +42,8 @@ class Ptx {
 // Passes registers through `instruction`, so that LLVM computes them before it and uses them after.
 void pin(Emitter& emitter, Slots& values, const std::string& instruction = "");
 
+// Copies words so that ptxas neither knows their values nor hoists the copies out of a loop. All of
+// the warp must call it. It costs an instruction for each word.
+void hide_from_ptxas(Emitter& emitter, Slots& words);
+
 }  // namespace kiln::targets::nvidia

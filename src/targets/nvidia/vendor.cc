@@ -182,8 +182,12 @@ class Nvidia : public Vendor {
       return true;
     }
     ptx.output(emitter_.getInt32Ty());
-    ptx.input(emitter_.CreateBitCast(emitter_.pack(pair), emitter_.getInt16Ty()));
-    Value* halves = ptx.compute(absl::StrFormat("cvt.rn.f16x2.%sx2 $0, $1;", format))[0];
+    // ptxas (12.8 to 13.5 at least) converts garbage if it is given the upper half of a register
+    // that it then finds to be constant. So the pair comes in a lower half.
+    Value* bytes = emitter_.CreateBitCast(emitter_.pack(pair), emitter_.getInt16Ty());
+    ptx.input(emitter_.CreateZExt(bytes, emitter_.getInt32Ty()));
+    Value* halves = ptx.compute(absl::StrFormat(
+        "{ .reg .b16 pair; cvt.u16.u32 pair, $1; cvt.rn.f16x2.%sx2 $0, pair; }", format))[0];
     llvm::transform(emitter_.unpack(emitter_.CreateBitCast(halves, two(emitter_.getHalfTy()))),
                     pair.begin(),
                     [&](Value* half) { return emitter_.CreateFPExt(half, emitter_.getFloatTy()); });

@@ -3,8 +3,10 @@
 #include <bit>
 
 #include <absl/strings/str_format.h>
+#include <llvm/ADT/SetVector.h>
 #include <llvm/IR/IntrinsicsNVPTX.h>
 
+#include "ir/queries.h"
 #include "targets/nvidia/families.h"
 #include "targets/nvidia/panel_operand.h"
 #include "targets/nvidia/ptx.h"
@@ -50,6 +52,25 @@ Slots register_operand(Emitter& emitter, const ir::Value* a, const ir::Layout& f
     elements.push_back(emitter.slots(a)[layout.slot_of(position)]);
   }
   return emitter.to_words(emitter.pack(elements));
+}
+
+// Whether a product's left operand may stay in its registers from one trip of a loop to the next.
+bool outlives_a_trip(const ir::Op& product) {
+  const ir::Op* loop = product.parent_op();
+  while (loop && !loop->is_loop()) loop = loop->parent_op();
+  if (!loop) return false;
+  const ir::Value* a = product.operand(0);
+  if (!a->op && a->uses.size() > 1) return true;
+  // What a trip computes from invariants alone, ptxas may hoist.
+  llvm::SmallSetVector<const ir::Value*, 16> sources;
+  sources.insert(a);
+  for (size_t index = 0; index < sources.size(); ++index) {
+    const ir::Value* source = sources[index];
+    if (!ir::is_defined_inside(source, loop)) continue;
+    if (!source->op || !source->op->regions.empty() || !ir::is_pure(source->op)) return false;
+    sources.insert_range(source->op->operands());
+  }
+  return true;
 }
 
 // Whether arithmetic was scheduled between an earlier wait and this one, to run during its product.
@@ -98,6 +119,9 @@ void lower_mma_async(Emitter& emitter, const ir::Op& op) {
   std::optional<PanelOperand> a_panels;
   if (a->type.is_shared()) a_panels.emplace(own_part(emitter, a, 1, result));
 
+  // ptxas (12.8 to 13.0 at least) gives such registers to the left operand of the loop's next
+  // product.
+  const bool must_copy = !a_panels && outlives_a_trip(op);
   // Every register that the products read is written before the fence.
   std::map<std::pair<int, int>, Slots> a_words;
   for (int k = 0; k < depth && !a_panels; k += instruction.k) {
@@ -105,6 +129,7 @@ void lower_mma_async(Emitter& emitter, const ir::Op& op) {
       Slots& words = a_words[{product.row, k}];
       if (!words.empty()) continue;
       words = register_operand(emitter, a, instruction.a, product.row, k);
+      if (must_copy) hide_from_ptxas(emitter, words);
       pin(emitter, words);
     }
   }
