@@ -5,6 +5,7 @@
 #include <absl/container/flat_hash_map.h>
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_join.h>
+#include <absl/strings/str_replace.h>
 #include <absl/strings/strip.h>
 
 #include "ir/limits.h"
@@ -327,7 +328,8 @@ absl::StatusOr<std::unique_ptr<Function>> parse(absl::string_view text, absl::st
     return absl::InvalidArgumentError(
         absl::StrCat(file, ": IR text is at most ", kMaxTextMegabytes, " MB long"));
   }
-  return Parser(text, file).run();
+  const std::string lines = absl::StrReplaceAll(text, {{"\r\n", "\n"}, {"\r", "\n"}});
+  return Parser(lines, file).run();
 }
 
 }  // namespace kiln::ir

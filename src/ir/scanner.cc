@@ -13,7 +13,7 @@ namespace kiln::ir {
 namespace {
 
 bool is_word_character(char c) { return absl::ascii_isalnum(c) || c == '_'; }
-bool is_blank(char c) { return c == ' ' || c == '\t' || c == '\r'; }
+bool is_blank(char c) { return c == ' ' || c == '\t'; }
 
 }  // namespace
 
@@ -29,7 +29,7 @@ void Scanner::expected(absl::string_view what) {
   std::string found = "the end of the line";
   if (peek() != '\n') {
     const absl::string_view token =
-        rest_.substr(0, std::min<size_t>(rest_.find_first_of(" \r\n"), 24));
+        rest_.substr(0, std::min<size_t>(rest_.find_first_of(" \n"), 24));
     found = rest_.empty() ? "the end of the text" : absl::StrCat("`", absl::CHexEscape(token), "`");
   }
   fail(absl::StrCat("expected ", what, ", found ", found));

@@ -70,9 +70,21 @@ std::optional<Tail> find_tail(Op* loop, const Op* first, Op* last) {
   return tail;
 }
 
+bool writes_global_memory(const Op* loop) {
+  bool writes = false;
+  walk(*loop->regions[0], [&](const Op* op) {
+    for (const Effect& effect : op->info().effects.accesses) {
+      writes |= effect.space == Space::global && effect.writes;
+    }
+  });
+  return writes;
+}
+
 }  // namespace
 
 bool defer_last_product(Function& function, Op* loop, int spare_registers) {
+  // A store and its copy in the first trip would need a cluster barrier, which partitions lack.
+  if (function.attr.num_ctas > 1 && writes_global_memory(loop)) return false;
   const Region& body = *loop->regions[0];
   const std::vector<Op*> products = find_ops(body, OpKind::mma_async);
   const std::optional<Tail> tail = find_tail(loop, products.front(), products.back());

@@ -329,6 +329,13 @@ class BarrierInserter {
 
 absl::Status insert_barriers(Function& function, const Target& target) {
   BarrierInserter(function, target).run();
+  // It would wait for ever for the other partitions.
+  for (const Op* barrier : find_ops(function.body(), OpKind::cluster_barrier)) {
+    if (function.attr.num_ctas == 1 || !partition_of(barrier->parent)) continue;
+    return error_at(barrier->location,
+                    "this needs a barrier across the cluster, which a partition ",
+                    "cannot have: set warp_specialize to false, or num_ctas to 1");
+  }
   return absl::OkStatus();
 }
 

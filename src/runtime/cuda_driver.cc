@@ -15,8 +15,7 @@ namespace {
 const char* advice_on(Result result) {
   if (std::ranges::count(kStickyErrors, result) != 0) {
     return ". A kernel has faulted, maybe an earlier one, and CUDA refuses all further work in "
-           "this "
-           "process. KILN_DEVICE=cpu or compute-sanitizer names the line";
+           "this process. KILN_DEVICE=cpu or compute-sanitizer names the line";
   }
   if (result == kUnsupportedPtxVersion) {
     return ". The driver is too old for this PTX: update it, or set KILN_CUDA_HOME to a toolkit, "

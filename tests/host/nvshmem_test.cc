@@ -121,7 +121,8 @@ TEST_F(Nvshmem, RefusesDeviceCodeThatIsNewerThanTheHostLibrary) {
 }
 
 TEST_F(Nvshmem, FailuresAreStatuses) {
-  EXPECT_THAT(must(start()).allocate<float>(1 << 30).status(), fails_with("NVSHMEM_SYMMETRIC_SIZE"));
+  EXPECT_THAT(must(start()).allocate<float>(1 << 30).status(),
+              fails_with("NVSHMEM_SYMMETRIC_SIZE"));
   fake_nvshmem::state().fails_on_the_gpu = true;
   EXPECT_THAT(start().status(), fails_with("NVSHMEM cannot start"));
 }

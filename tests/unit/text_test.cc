@@ -62,6 +62,7 @@ TEST(Text, ReadsTheSameHoweverItWasSavedOrTyped) {
   for (const std::string sample : {kTracedSample, kLaidOutSample}) {
     const std::vector<std::string> variants = {
         absl::StrReplaceAll(sample, {{"\n", "\r\n"}}),
+        absl::StrReplaceAll(sample, {{"\n", "\r"}}),
         "\xEF\xBB\xBF" + sample,
         absl::StrReplaceAll(sample, {{" ", "\t"}}),
         sample.substr(0, sample.size() - 1),
