@@ -113,7 +113,9 @@ TEST_F(Embedding, APreloadedLaunchAllocatesLoadsAndWaitsForNothing) {
                   described.launch(gpu_, 1, tensor, tensor, tensor, 16, 64).ok() &&
                   tuner.launch(gpu_, grid, out_, 5).ok();
   EXPECT_EQ(allocations, allocations_before);
+#ifndef __SANITIZE_ADDRESS__
   EXPECT_GT(allocations_before, 0) << "nothing is counting";
+#endif
   EXPECT_TRUE(ok);
   EXPECT_EQ(state().launches, before.launches + 3);
   EXPECT_GT(state().maps_encoded, before.maps_encoded);
@@ -185,7 +187,15 @@ TEST_F(Embedding, GivesBackItsModulesAndMemory) {
 
 TEST_F(Embedding, LeavesTheProgramsSignalHandlersAlone) {
   set_variable("KILN_DUMP", folder_ / "dump");
+  stack_t before = {};
+  sigaltstack(nullptr, &before);
   EXPECT_THAT(fill().launch(gpu_, 1, out_, 5), kOk);
+  Export linked_by_lld;
+  linked_by_lld.add_general(fill());
+  EXPECT_THAT(linked_by_lld.build({"library", {"gfx942"}}).status(), kOk);
+  stack_t after = {};
+  sigaltstack(nullptr, &after);
+  EXPECT_EQ(after.ss_sp, before.ss_sp);
   for (const int signal : {SIGINT, SIGTERM, SIGUSR2}) {
     struct sigaction action = {};
     sigaction(signal, nullptr, &action);

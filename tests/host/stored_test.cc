@@ -97,8 +97,11 @@ TEST_F(Stored, ATuningChoiceOfVersion1IsFound) {
   fs::copy(stored("choice-1"), cache_folder_);
   const auto fill = [](int warps) {
     return kernel("fill", {.num_warps = warps}, [](tl::Ptr<int> out, tl::I32 count) {
-      const Tile at = tl::program_id(0) * 64 + tl::arange(0, 64);
-      tl::store(out + at, at, {.mask = at < count});
+      // One op a statement, since C++ compilers differ in the order in which they trace operands.
+      const Tile at = tl::arange(0, 64);
+      const Tile inside = at < count;
+      const Tile pointers = out + at;
+      tl::store(pointers, at, {.mask = inside});
     });
   };
   const Device gpu = must(Device::open("cuda:0"));

@@ -8,7 +8,8 @@ if(KILN_LIBFUZZER)
   target_link_libraries(kiln_fuzz_parsers PRIVATE kiln_parser_targets)
   target_link_options(kiln_fuzz_parsers PRIVATE -fsanitize=fuzzer)
   # Counters in the passes and the simulator would only slow the tests that share this build.
-  set(counters -fsanitize=fuzzer-no-link)
+  # Unlike -fsanitize=fuzzer-no-link, this spelling suits the precompiled headers.
+  set(counters -fsanitize-coverage=inline-8bit-counters,pc-table,trace-cmp)
   target_compile_options(kiln_ir PRIVATE ${counters})
   target_compile_options(kiln_runtime PRIVATE ${counters})
   set_property(

@@ -4,6 +4,7 @@
 #include <glob.h>
 
 #include <array>
+#include <csignal>
 #include <cstdlib>
 
 #include <absl/strings/match.h>
@@ -80,6 +81,19 @@ absl::Status write_object(const std::string& assembly, const Chip& chip,
   return absl::OkStatus();
 }
 
+// lld hooks the process's signals, to delete its output if one comes. It also replaces the thread's
+// signal stack, unless it finds a large one.
+void run_keeping_signals(llvm::function_ref<void()> body) {
+  constexpr size_t kStackBytes = 256 << 10;
+  const auto memory = std::make_unique_for_overwrite<char[]>(kStackBytes);
+  const stack_t lent = {.ss_sp = memory.get(), .ss_size = kStackBytes};
+  stack_t own = {};
+  sigaltstack(&lent, &own);
+  body();
+  llvm::sys::unregisterHandlers();
+  sigaltstack(&own, nullptr);
+}
+
 absl::StatusOr<std::string> link(const std::string& object, const std::string& output) {
   std::string problems;
   llvm::raw_string_ostream log(problems);
@@ -87,9 +101,9 @@ absl::StatusOr<std::string> link(const std::string& object, const std::string& o
   run_resetting_llvm_options([&] {
     const std::array arguments = {"ld.lld",       "--shared", "--threads=1",
                                   object.c_str(), "-o",       output.c_str()};
-    exit_code = lld::lldMain(arguments, log, log, {{lld::Gnu, &lld::elf::link}}).retCode;
-    // lld hooks the process's signals, to delete its output if one comes.
-    llvm::sys::unregisterHandlers();
+    run_keeping_signals([&] {
+      exit_code = lld::lldMain(arguments, log, log, {{lld::Gnu, &lld::elf::link}}).retCode;
+    });
   });
   const auto linked = llvm::MemoryBuffer::getFile(output);
   if (exit_code != 0 || !linked) return absl::InternalError("lld failed: " + problems);

@@ -1,4 +1,6 @@
 // Calls from per-thread code to functions: the driver's vprintf, and CUDA C++ that NVRTC compiles.
+#include <dlfcn.h>
+
 #include <algorithm>
 
 #include <absl/strings/ascii.h>
@@ -9,7 +11,6 @@
 #include <absl/strings/str_split.h>
 #include <llvm/ADT/ScopeExit.h>
 #include <llvm/IR/Module.h>
-#include <llvm/Support/DynamicLibrary.h>
 
 #include "status_macros.h"
 #include "targets/nvidia/families.h"
@@ -37,9 +38,11 @@ std::optional<Nvrtc> open_nvrtc() {
   std::vector<std::string> paths = toolkit_paths("lib64/libnvrtc.so");
   paths.insert(paths.end(), {"libnvrtc.so.13", "libnvrtc.so.12"});
   for (const std::string& path : paths) {
-    auto library = llvm::sys::DynamicLibrary::getLibrary(path.c_str());
+    // It stays open, since it does not free all that it has when it is closed.
+    void* const library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
+    if (!library) continue;
     const auto find = [&]<class Function>(const char* name, Function*& function) {
-      function = reinterpret_cast<Function*>(library.getAddressOfSymbol(name));
+      function = reinterpret_cast<Function*>(dlsym(library, name));
       return function != nullptr;
     };
     Nvrtc api{};
