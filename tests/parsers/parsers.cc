@@ -61,7 +61,9 @@ void try_cache(const std::string& bytes) {
   cache.write({"key"}, bytes);
   require(cache.read({"key"}) == bytes, "an entry reads back");
   std::ofstream(std::filesystem::directory_iterator(folder)->path()) << bytes;
-  require(!cache.read({"key"}), "a file without its checksum is a miss");
+  // libFuzzer learns checksums from the comparisons that it sees.
+  const std::optional<std::string> found = cache.read({"key"});
+  require(!found || bytes.starts_with(*found + "\n"), "any file is a miss, or gives what it holds");
 
   const absl::StatusOr<runtime::KernelImage> image = runtime::decode_image(bytes);
   if (image.ok()) require(encode(*image) == bytes, "an image is written as it was read");
