@@ -2,6 +2,7 @@
 #include <absl/strings/str_format.h>
 #include <llvm/IR/IntrinsicsNVPTX.h>
 
+#include "ir/explicit.h"
 #include "targets/common/combiner.h"
 #include "targets/nvidia/families.h"
 #include "targets/nvidia/ptx.h"
@@ -16,12 +17,18 @@ constexpr int kPlaceBytes = 8;
 // A block may be a reduction ahead of another, so each has two mbarriers and two inboxes.
 constexpr int kInboxes = 2;
 
+// Whether an inbox can be used again. Each block must then tell the others that it has read its
+// own, which its asynchronous stores are not certain to do.
+bool repeats(const ir::Op& op) {
+  return ir::enclosing(op.parent, ir::OpKind::for_) || ir::enclosing(op.parent, ir::OpKind::while_);
+}
+
 // One run of a reduce_blocks: every block sends its values to the inbox of every block. That needs
 // no barrier across the cluster, whose fence would wait for all of the block's stores.
 class Inbox {
  public:
   Inbox(Emitter& emitter, const ir::Op& op)
-      : emitter_(emitter), layout_(emitter.layout(op.result())) {
+      : emitter_(emitter), layout_(emitter.layout(op.result())), repeats_(repeats(op)) {
     bytes_each_ = kPlaceBytes * std::ssize(op.results) << layout_.cover().bits();
     Value* counter = emitter.zeroed_variable(emitter.getInt32Ty());
     Value* runs = emitter.CreateLoad(emitter.getInt32Ty(), counter);
@@ -37,6 +44,7 @@ class Inbox {
   void exchange(const Tuples& tuples) {
     // After this, no thread still reads what an earlier run left.
     emitter_.vendor->barrier();
+    if (repeats_) arrive_in_every_block();
     int words_each = 0;
     emitter_.when(emitter_.is_owner(layout_), [&] {
       for (const auto& [slot, tuple] : llvm::enumerate(tuples)) {
@@ -76,6 +84,14 @@ class Inbox {
     return emitter_.advance(step(own_, sender, bytes_each_), index * kPlaceBytes);
   }
 
+  void arrive_in_every_block() {
+    emitter_.when(emitter_.CreateICmpULT(emitter_.thread(), emitter_.getInt32(blocks())), [&] {
+      Ptx ptx(emitter_);
+      ptx.input(address_in_block(emitter_, mbarrier_, emitter_.thread()));
+      ptx.run("mbarrier.arrive.release.cluster.shared::cluster.b64 _, [$0];");
+    });
+  }
+
   void send(Value* word, Value* address) {
     for (int rank = 0; rank < blocks(); ++rank) {
       Ptx ptx(emitter_);
@@ -95,6 +111,7 @@ class Inbox {
 
   Emitter& emitter_;
   ir::Layout layout_;
+  bool repeats_;
   int bytes_each_;
   Value* mbarrier_;
   Value* parity_;
@@ -126,11 +143,12 @@ void prepare_inboxes(Emitter& emitter) {
   if (reductions.empty()) return;
   emitter.when(emitter.CreateIsNull(emitter.thread()), [&] {
     for (const ir::Op* op : reductions) {
+      const int arrivals = 1 + (repeats(*op) ? emitter.function.attr.num_ctas : 0);
       for (int inbox = 0; inbox < kInboxes; ++inbox) {
         const int offset = op->scratch()->op->attr<ir::AllocAttr>().offset + inbox * kMbarrierBytes;
         Ptx ptx(emitter);
-        ptx.run(absl::StrFormat("mbarrier.init.shared::cta.b64 %s, 1;",
-                                ptx.address(emitter.shared_address(offset))));
+        ptx.run(absl::StrFormat("mbarrier.init.shared::cta.b64 %s, %d;",
+                                ptx.address(emitter.shared_address(offset)), arrivals));
       }
     }
     Ptx(emitter).run("fence.mbarrier_init.release.cluster;");
