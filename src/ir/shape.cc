@@ -99,8 +99,4 @@ bool reshape_is_linear(const Dims& from, const Dims& to) {
   return merge_unpadded_dims(from) == merge_unpadded_dims(to);
 }
 
-bool same_cover(const Dims& first, const Dims& second) {
-  return std::ranges::equal(first, second, {}, ceil_log2, ceil_log2);
-}
-
 }  // namespace kiln::ir

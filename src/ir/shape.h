@@ -61,6 +61,5 @@ class Cover {
 
 // Whether a reshape leaves every element at its position. Only padding can make it move them.
 bool reshape_is_linear(const Dims& from, const Dims& to);
-bool same_cover(const Dims& first, const Dims& second);
 
 }  // namespace kiln::ir

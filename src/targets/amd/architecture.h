@@ -67,6 +67,9 @@ struct Architecture {
   // The last word of a raw buffer resource that checks offsets, if buffers are used.
   std::optional<uint32_t> buffer_flags;
   bool swaps_lanes = false;  // has v_permlane16_swap and v_permlane32_swap
+  // Whether LLVM may fold a DPP move into its user. On gfx11 it then makes comparisons with a
+  // constant that the chip cannot encode.
+  bool folds_dpp = true;
   bool splits_barriers = false;
   std::vector<TransposingRow> transposing_reads;
   DirectCopy direct_copy = DirectCopy::none;

@@ -18,7 +18,8 @@ Architecture gfx11_architecture() {
                            .sum_fragment = "n1 n2 n3 | m0 m1 m2 m3 n0",
                            .replicates_operands = true,
                            .takes_bfloat = false},
-          .buffer_flags = kBufferFlags};
+          .buffer_flags = kBufferFlags,
+          .folds_dpp = false};
 }
 
 }  // namespace kiln::targets::amd

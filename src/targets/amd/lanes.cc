@@ -27,9 +27,13 @@ constexpr int kOdd = 0b1010;
 
 // The lanes of the quads that `quads` leaves out keep `old`.
 Value* dpp(Emitter& emitter, Value* word, int control, int quads = kAll, Value* old = nullptr) {
+  // LLVM folds a move that has bound_ctrl, or whose `old` is a number.
+  const bool may_fold = architecture_of(emitter.chip).folds_dpp;
+  const bool bound_ctrl = may_fold && quads == kAll;
+  if (!old) old = may_fold ? word : llvm::PoisonValue::get(word->getType());
   return emitter.call(amdgcn_update_dpp, word->getType(),
-                      {old ? old : word, word, emitter.getInt32(control), emitter.getInt32(kAll),
-                       emitter.getInt32(quads), emitter.getInt1(quads == kAll)});
+                      {old, word, emitter.getInt32(control), emitter.getInt32(kAll),
+                       emitter.getInt32(quads), emitter.getInt1(bound_ctrl)});
 }
 
 int quad_selects(int lane_mask) {
