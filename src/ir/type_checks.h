@@ -32,6 +32,9 @@ inline std::string expect_result(const Op& op, Type wanted) {
   return expect("the result", op.result()->type, wanted);
 }
 
+std::string origin_fits(const Op& op, Type first, Type second);
+// (pointer, mask, ...)
+std::string masked_pointer(const Op& op);
 std::string writable(Type pointer);
 // (base, extents, strides, offsets), and `extra` more operands.
 std::string tensor_access(const Op& op, Type block, int extra);

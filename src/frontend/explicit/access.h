@@ -17,6 +17,10 @@ std::optional<ir::Layout> register_layout(Trace& trace, const RegisterLayout& la
 std::optional<ir::SharedLayout> shared_layout(Trace& trace, const SharedMemoryLayout& layout,
                                               DType dtype, const ir::Dims& shape);
 
+inline int bytes_of(DType dtype, const lang::Shape& shape) {
+  return static_cast<int>(ir::element_count({shape.begin(), shape.end()})) * ir::byte_width(dtype);
+}
+
 // A scalar integer, converted to `dtype`.
 ir::Value* scalar_as(Trace& trace, const char* what, const Operand& operand, DType dtype);
 

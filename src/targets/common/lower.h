@@ -9,10 +9,14 @@
 namespace kiln::targets {
 
 struct Buffer;
+class LineTable;
+class Timers;
 
 // Fills `module` with the kernel, and sets the entry, threads and tensor maps of `code`.
 absl::Status lower_kernel(llvm::Module& module, const ir::Function& function, const Chip& chip,
                           Code& code);
+// What Emitter::lower_region calls.
+Slots lower_region(Emitter& emitter, LineTable& lines, Timers& timers, const ir::Region& region);
 
 using Lowering = void(Emitter& emitter, const ir::Op& op);
 

@@ -1,13 +1,11 @@
-// Declares the kernel, walks its regions, and lowers control flow and partitions.
+// Declares the kernel and binds its parameters.
 #include <algorithm>
 #include <numeric>
 
-#include <absl/container/flat_hash_map.h>
 #include <absl/strings/ascii.h>
-#include <llvm/IR/DIBuilder.h>
 #include <llvm/IR/Module.h>
 
-#include "ir/queries.h"
+#include "targets/common/line_table.h"
 #include "targets/common/lower.h"
 #include "targets/common/timers.h"
 
@@ -26,321 +24,6 @@ std::string entry_name(const std::string& name) {
   return entry;
 }
 
-// Line tables, so that profilers and the simulator can name the C++ line.
-class LineTable {
- public:
-  LineTable(llvm::Function& kernel, ir::Location location) : builder_(*kernel.getParent()) {
-    llvm::DIFile* file = file_for(location);
-    builder_.createCompileUnit(llvm::dwarf::DW_LANG_C_plus_plus, file, "Kiln", true, "", 0, "",
-                               llvm::DICompileUnit::DebugDirectivesOnly);
-    subprogram_ = builder_.createFunction(
-        file, kernel.getName(), "", file, location.line,
-        builder_.createSubroutineType(builder_.getOrCreateTypeArray({})), location.line,
-        llvm::DINode::FlagZero, llvm::DISubprogram::SPFlagDefinition);
-    kernel.setSubprogram(subprogram_);
-    kernel.getParent()->addModuleFlag(llvm::Module::Warning, "Debug Info Version",
-                                      llvm::DEBUG_METADATA_VERSION);
-    builder_.finalize();
-  }
-
-  llvm::DebugLoc at(ir::Location location) {
-    llvm::DIScope*& scope = scopes_[location.file];
-    if (!scope) scope = builder_.createLexicalBlockFile(subprogram_, file_for(location));
-    return llvm::DILocation::get(scope->getContext(), std::max(location.line, 0), 0, scope);
-  }
-
- private:
-  llvm::DIFile* file_for(ir::Location location) {
-    return builder_.createFile(name_in_line_table(location), "");
-  }
-
-  llvm::DIBuilder builder_;
-  llvm::DISubprogram* subprogram_;
-  absl::flat_hash_map<const std::string*, llvm::DIScope*> scopes_;
-};
-
-class RegionLowering {
- public:
-  RegionLowering(Emitter& emitter, LineTable& lines, Timers& timers)
-      : emitter_(emitter), lines_(lines), timers_(timers) {}
-
-  // Gives the slots of all that the region yields, one value after another.
-  Slots lower(const ir::Region& region) {
-    timers_.enter(region);
-    for (const Op* op = region.first; op != region.last; op = op->next) {
-      locate(op->location);
-      timers_.before(*op);
-      lower_op(*op);
-      if (!emitter_.status().ok()) stand_in_for_results(*op);
-    }
-    locate(region.last->location);
-    timers_.leave(region);
-    return flatten(region.last->operands());
-  }
-
-  void locate(ir::Location location) {
-    emitter_.set_location(location);
-    emitter_.SetCurrentDebugLocation(lines_.at(location));
-  }
-
- private:
-  // How many neighbouring slots cross a branch in one register. Apart, narrow elements would take a
-  // register each, and be packed again for every use.
-  static int slots_per_word(const ir::Value* value) {
-    const ir::Layout* layout = value->type.layout();
-    if (!layout || value->type.is_boolean()) return 1;
-    const int count = std::max(4 / value->type.element().bytes(), 1);
-    for (int slot = 0; slot < std::max(layout->slots(), count); ++slot) {
-      const auto is_dead = [&](int index) { return layout->presence(index) == ir::Presence::dead; };
-      if (slot == layout->slots() || is_dead(slot) != is_dead(slot - slot % count)) return 1;
-    }
-    return count;
-  }
-
-  // After a failure the module is thrown away, but the ops that follow still need operands.
-  void stand_in_for_results(const Op& op) {
-    for (const ir::Value* result : op.results) {
-      if (!result->type.is_scalar() || !emitter_.slots(result).empty()) continue;
-      emitter_.bind(result, {emitter_.zero(result->type.element())});
-    }
-  }
-
-  Slots flatten(std::span<ir::Value* const> values) const {
-    Slots all;
-    for (const ir::Value* value : values) {
-      const int count = slots_per_word(value);
-      for (llvm::ArrayRef rest = emitter_.slots(value); !rest.empty();
-           rest = rest.drop_front(count)) {
-        all.push_back(rest.front() ? emitter_.pack(rest.take_front(count)) : nullptr);
-      }
-    }
-    return all;
-  }
-
-  void bind_flattened(std::span<ir::Value* const> values, llvm::ArrayRef<llvm::Value*> all) {
-    for (const ir::Value* value : values) {
-      const int count = slots_per_word(value);
-      Slots slots;
-      while (std::ssize(slots) < emitter_.layout(value).slots()) {
-        llvm::Value* word = all.consume_front();
-        slots.append(word ? emitter_.unpack(word) : Slots(count, nullptr));
-      }
-      emitter_.bind(value, std::move(slots));
-    }
-  }
-
-  void lower_undefined(const Op& op) {
-    llvm::Value* any = llvm::UndefValue::get(emitter_.type_of(op.result()->type.element()));
-    emitter_.bind(op.result(), Emitter::make_slots(emitter_.layout(op.result()),
-                                                   [&](int /*slot*/) { return any; }));
-  }
-
-  llvm::MDNode* loop_properties(const Op& loop) const {
-    return loop.attr<ir::LoopAttr>().disable_licm ? emitter_.loop_property("llvm.licm.disable")
-                                                  : nullptr;
-  }
-
-  void lower_for(const Op& op) {
-    const ir::Region& body = *op.regions[0];
-    const auto trip = [&](llvm::Value* index, const Slots& carried) {
-      emitter_.bind(body.arguments[0], {index});
-      bind_flattened(std::span(body.arguments).subspan(1), carried);
-      return lower(body);
-    };
-    bind_flattened(op.results, emitter_.repeat(emitter_.scalar(op.operand(0)),
-                                               flatten(std::span(op.operands()).subspan(1)), trip,
-                                               loop_properties(op)));
-  }
-
-  void lower_while(const Op& op) {
-    const Slots initial = flatten(op.operands());
-    llvm::BasicBlock* before = emitter_.GetInsertBlock();
-    llvm::BasicBlock* test = emitter_.new_block();
-    emitter_.CreateBr(test);
-    emitter_.SetInsertPoint(test);
-    const Slots carried = emitter_.make_phis(initial, before);
-    bind_flattened(op.regions[0]->arguments, carried);
-    const Slots tested = lower(*op.regions[0]);
-
-    llvm::BasicBlock* body = emitter_.new_block();
-    llvm::BasicBlock* done = emitter_.new_block();
-    emitter_.CreateCondBr(tested[0], body, done);
-    emitter_.SetInsertPoint(body);
-    bind_flattened(op.regions[1]->arguments, llvm::ArrayRef(tested).drop_front());
-    const Slots next = lower(*op.regions[1]);
-    Emitter::finish_phis(carried, next, emitter_.GetInsertBlock());
-    emitter_.CreateBr(test)->setMetadata(llvm::LLVMContext::MD_loop, loop_properties(op));
-
-    done->moveAfter(emitter_.GetInsertBlock());
-    emitter_.SetInsertPoint(done);
-    bind_flattened(op.results, llvm::ArrayRef(tested).drop_front());
-  }
-
-  // Without a branch around them, the assembler can spread copies among the products that follow.
-  bool lower_as_predicated_copies(const Op& branch) {
-    const auto is_copy = [](const Op* op) {
-      return op->kind == OpKind::acquire || op->kind == OpKind::copy_in ||
-             op->kind == OpKind::yield;
-    };
-    if (!emitter_.vendor->predicates_copies() || !branch.results.empty() ||
-        branch.regions[1]->ops().size() != 1 ||
-        !std::ranges::all_of(branch.regions[0]->ops(), is_copy) ||
-        find_ops(*branch.regions[0], OpKind::copy_in).empty()) {
-      return false;
-    }
-    emitter_.copy_predicate = emitter_.scalar(branch.operand(0));
-    lower(*branch.regions[0]);
-    emitter_.copy_predicate = emitter_.getTrue();
-    return true;
-  }
-
-  void lower_if(const Op& op) {
-    if (lower_as_predicated_copies(op)) return;
-    std::array blocks = {emitter_.new_block(), emitter_.new_block()};
-    llvm::BasicBlock* done = emitter_.new_block();
-    emitter_.CreateCondBr(emitter_.scalar(op.operand(0)), blocks[0], blocks[1]);
-    std::array<Slots, 2> yielded;
-    for (int arm : {0, 1}) {
-      blocks[arm]->moveAfter(emitter_.GetInsertBlock());
-      emitter_.SetInsertPoint(blocks[arm]);
-      yielded[arm] = lower(*op.regions[arm]);
-      blocks[arm] = emitter_.GetInsertBlock();
-      emitter_.CreateBr(done);
-    }
-    done->moveAfter(blocks[1]);
-    emitter_.SetInsertPoint(done);
-    const Slots results = emitter_.make_phis(yielded[0], blocks[0]);
-    Emitter::finish_phis(results, yielded[1], blocks[1]);
-    bind_flattened(op.results, results);
-  }
-
-  void lower_per_thread(const Op& op) {
-    const auto body = [&] { bind_flattened(op.results, lower(*op.regions[0])); };
-    op.attr<ir::ThreadsAttr>().one ? emitter_.in_one_thread(body) : body();
-  }
-
-  // A region that holds no tile and meets no other thread needs only one thread to run it.
-  static bool needs_one_thread(const ir::Region& region) {
-    bool needs_more = false;
-    ir::walk(region, [&](const Op* op) {
-      const auto is_distributed = [](const ir::Value* value) {
-        return value->type.is_distributed();
-      };
-      needs_more |= op->kind == OpKind::barrier || op->kind == OpKind::wait ||
-                    op->kind == OpKind::per_thread || op->kind == OpKind::intrinsic ||
-                    std::ranges::any_of(op->results, is_distributed);
-    });
-    return !needs_more;
-  }
-
-  // Each role is one arm of a chain of branches that never rejoin, as register counts require.
-  void lower_partitions(const Op& op) {
-    const auto& [warps, registers] = op.attr<ir::PartitionAttr>();
-    const Partition whole = emitter_.partition;
-    int first_warp = 0;
-    for (int index = 0; index < std::ssize(op.regions); ++index) {
-      llvm::BasicBlock* later_roles = nullptr;
-      if (index + 1 < std::ssize(op.regions)) {
-        llvm::BasicBlock* role = emitter_.new_block();
-        later_roles = emitter_.new_block();
-        emitter_.CreateCondBr(
-            emitter_.CreateICmpULT(emitter_.warp(), emitter_.getInt32(first_warp + warps[index])),
-            role, later_roles);
-        emitter_.SetInsertPoint(role);
-      }
-      emitter_.partition = {index, first_warp, warps[index]};
-      if (registers[index] != 0) {
-        const int threads = std::reduce(warps.begin(), warps.end()) * emitter_.chip.wave_size;
-        const int at_launch = emitter_.chip.registers_at_launch(threads);
-        emitter_.vendor->set_registers(registers[index], registers[index] >= at_launch);
-      }
-      const ir::Region& region = *op.regions[index];
-      if (needs_one_thread(region)) {
-        emitter_.in_one_thread([&] {
-          emitter_.partition.is_one_thread = true;
-          lower(region);
-        });
-      } else {
-        lower(region);
-      }
-      emitter_.partition = whole;
-      first_warp += warps[index];
-      if (!later_roles) break;
-      timers_.end_track();
-      emitter_.CreateRetVoid();
-      later_roles->moveAfter(emitter_.GetInsertBlock());
-      emitter_.SetInsertPoint(later_roles);
-    }
-  }
-
-  void lower_op(const Op& op) {
-    const auto define = [&](llvm::Value* value) { emitter_.bind(op.result(), {value}); };
-    switch (op.kind) {
-      case OpKind::program_id:
-        return define(emitter_.vendor->program_id(op.attr<ir::AxisAttr>().axis));
-      case OpKind::num_programs:
-        return define(emitter_.vendor->num_programs(op.attr<ir::AxisAttr>().axis));
-      case OpKind::constant: return lower_elementwise(emitter_, op);
-      case OpKind::arange: return lower_arange(emitter_, op);
-      case OpKind::splat:
-      case OpKind::broadcast:
-      case OpKind::reshape:
-      case OpKind::permute:
-      case OpKind::window: return lower_rearrangement(emitter_, op);
-      case OpKind::hint: return emitter_.bind(op.result(), emitter_.slots(op.operand(0)));
-      case OpKind::convert_layout: return lower_conversion(emitter_, op);
-      case OpKind::load: return lower_load(emitter_, op);
-      case OpKind::store: return lower_store(emitter_, op);
-      case OpKind::atomic: return lower_atomic(emitter_, op);
-      case OpKind::reduce: return lower_reduce(emitter_, op);
-      case OpKind::undefined: return lower_undefined(op);
-      case OpKind::scan: return lower_scan(emitter_, op);
-      case OpKind::map: return lower_map(emitter_, op);
-      case OpKind::assembly: return lower_assembly(emitter_, op);
-      case OpKind::call: return lower_call(emitter_, op);
-      case OpKind::assume: return lower_assume(emitter_, op);
-      case OpKind::for_: return lower_for(op);
-      case OpKind::while_: return lower_while(op);
-      case OpKind::if_: return lower_if(op);
-      case OpKind::partitions: return lower_partitions(op);
-      case OpKind::barrier: return emitter_.vendor->barrier();
-      case OpKind::shared_alloc:
-        return define(emitter_.shared_address(op.attr<ir::AllocAttr>().offset));
-      case OpKind::shared_permute:
-      case OpKind::shared_reshape: return define(emitter_.scalar(op.operand(0)));
-      case OpKind::shared_load: return lower_shared_load(emitter_, op);
-      case OpKind::shared_store: return lower_shared_store(emitter_, op);
-      case OpKind::shared_gather: return lower_shared_gather(emitter_, op);
-      case OpKind::shared_count: return lower_shared_count(emitter_, op);
-      case OpKind::shared_view: return lower_shared_view(emitter_, op);
-      case OpKind::shared_address: return lower_shared_address(emitter_, op);
-      case OpKind::per_thread: return lower_per_thread(op);
-      case OpKind::thread_index: return define(emitter_.thread());
-      case OpKind::to_fragment: return lower_to_fragment(emitter_, op);
-      case OpKind::from_fragment: return lower_from_fragment(emitter_, op);
-      case OpKind::channel: return;
-      case OpKind::acquire:
-      case OpKind::commit:
-      case OpKind::wait:
-      case OpKind::release: return lower_channel_step(emitter_, op);
-      case OpKind::fma_dot: return lower_fma_dot(emitter_, op);
-      case OpKind::mma:
-      case OpKind::mma_scaled: return lower_mma(emitter_, op);
-      default:
-        if (ir::is_elementwise(op.kind)) return lower_elementwise(emitter_, op);
-        emitter_.vendor->emit(op);
-    }
-    // An op that the vendor lacks still needs a value, for the lowering to reach its end.
-    if (!emitter_.status().ok() && !op.results.empty() && op.result()->type.is_scalar()) {
-      define(emitter_.zero(op.result()->type.element()));
-    }
-  }
-
-  Emitter& emitter_;
-  LineTable& lines_;
-  Timers& timers_;
-};
-
 // A kernel that has no partitions counts as one.
 ir::Dims warps_by_partition(const ir::Function& function) {
   const Op* last = function.body().last->previous;
@@ -349,14 +32,6 @@ ir::Dims warps_by_partition(const ir::Function& function) {
 }
 
 }  // namespace
-
-// The assemblers disagree on escapes, so a name keeps only characters that need none.
-std::string name_in_line_table(ir::Location location) {
-  std::string name = location.file && !location.file->empty() ? *location.file : "unknown";
-  std::ranges::replace_if(
-      name, [](char c) { return !absl::ascii_isprint(c) || c == '"' || c == '\\'; }, '_');
-  return name;
-}
 
 absl::Status lower_kernel(llvm::Module& module, const ir::Function& function, const Chip& chip,
                           Code& code) {
@@ -379,11 +54,12 @@ absl::Status lower_kernel(llvm::Module& module, const ir::Function& function, co
   kernel->setConvergent();
   kernel->setDoesNotThrow();
   emitter.SetInsertPoint(llvm::BasicBlock::Create(module.getContext(), "", kernel));
-  LineTable lines(*kernel, function.location);
+  LineTable lines(emitter, *kernel);
   Timers timers(emitter);
-  RegionLowering lowering(emitter, lines, timers);
-  lowering.locate(function.location);
-  emitter.lower_region = [&](const ir::Region& region) { return lowering.lower(region); };
+  lines.move_to(function.location);
+  emitter.lower_region = [&](const ir::Region& region) {
+    return lower_region(emitter, lines, timers, region);
+  };
 
   for (const ir::Value* parameter : function.parameters()) {
     const ir::Element element = parameter->type.element();
@@ -397,7 +73,7 @@ absl::Status lower_kernel(llvm::Module& module, const ir::Function& function, co
   emitter.read_thread_id();
   emitter.vendor->begin_kernel(*kernel, code.threads);
   timers.begin_tracks(warps);
-  lowering.lower(function.body());
+  emitter.lower_region(function.body());
   timers.end_track();
   emitter.CreateRetVoid();
   if (!emitter.status().ok()) return emitter.status();

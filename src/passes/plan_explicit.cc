@@ -1,5 +1,4 @@
-// The two passes of the explicit level. The first holds what the author has chosen to the target.
-// The second comes after scheduling, which so never sees the author's dots as its own to move.
+// Holds what a kernel's author has chosen to the target, and picks instructions for their dots.
 #include <algorithm>
 #include <bit>
 #include <numeric>
@@ -8,7 +7,6 @@
 
 #include "ir/builder.h"
 #include "ir/carry.h"
-#include "ir/exchange.h"
 #include "ir/explicit.h"
 #include "ir/queries.h"
 #include "passes/index_analysis.h"
@@ -214,30 +212,6 @@ void pin_around(Function& function, Op* wait, const Target& target) {
   after->op->set_operand(0, wait->result());
 }
 
-absl::Status check_conversion(const Op& op) {
-  const Type type = op.result()->type;
-  const Conversion conversion =
-      plan_conversion(*op.operand(0)->type.layout(), *type.layout(), type.element().bytes());
-  for (const Use& use : op.result()->uses) {
-    if (!is_implied(conversion, *use.user)) continue;
-    return error_at(use.user->location, "this needs a ", type.text(),
-                    " tile in another layout, and implied conversions are forbidden: use ",
-                    "kiln::convert_layout");
-  }
-  return absl::OkStatus();
-}
-
-// A block's second allocation could wait for ever for its first, or find the permit given up.
-absl::Status check_one_owner_of_tensor_memory(const Function& function) {
-  const std::vector<Op*> planned = find_ops(function.body(), OpKind::tmem_alloc);
-  for (const Op* intrinsic : find_ops(function.body(), OpKind::intrinsic)) {
-    if (planned.empty() || intrinsic->attr<IntrinsicAttr>().name != "tcgen05_alloc") continue;
-    return error_at(planned[0]->location, "this dot needs tensor memory, which the kernel ",
-                    "allocates itself at ", intrinsic->location.text(), ": use tcgen05::mma");
-  }
-  return absl::OkStatus();
-}
-
 }  // namespace
 
 absl::Status plan_explicit(Function& function, const Target& target) {
@@ -266,23 +240,6 @@ absl::Status plan_explicit(Function& function, const Target& target) {
     }
   }
   for (Op* wait : find_ops(function.body(), OpKind::dot_wait)) pin_around(function, wait, target);
-  return absl::OkStatus();
-}
-
-absl::Status finish_explicit(Function& function, const Target& /*target*/) {
-  KILN_RETURN_IF_ERROR(check_one_owner_of_tensor_memory(function));
-  if (function.attr.strict_layouts) {
-    for (const Op* conversion : find_ops(function.body(), OpKind::convert_layout)) {
-      KILN_RETURN_IF_ERROR(check_conversion(*conversion));
-    }
-  }
-  walk(function.body(), [&](Op* op) {
-    if (op->kind == OpKind::dot_async) op->kind = OpKind::mma_async;
-    if (op->kind == OpKind::dot_wait) op->kind = OpKind::mma_wait;
-    if (op->kind != OpKind::pin_layout) return;
-    op->result()->replace_uses_with(op->operand(0));
-    op->erase();
-  });
   return absl::OkStatus();
 }
 
