@@ -6,12 +6,12 @@
 #include <bit>
 #include <utility>
 
+#include "ir/hardware.h"
 #include "ir/swizzle.h"
 
 namespace kiln::ir {
 namespace {
 
-constexpr int kWidestAccess = 16;
 // A larger exchange goes in rounds, so that it leaves room for rings and for other blocks.
 constexpr int kLargestBuffer = 16 << 10;
 // Up to this many partial results are cheaper to read whole than to spread over lanes again.

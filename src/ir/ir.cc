@@ -55,10 +55,8 @@ void Op::erase_operand(int index) {
 }
 
 Value* Op::scratch() const {
-  const bool exchanges = kind == OpKind::convert_layout || kind == OpKind::reduce ||
-                         kind == OpKind::scan || kind == OpKind::atomic ||
-                         kind == OpKind::reduce_blocks;
-  return exchanges && !operands_.empty() && operand(-1)->type.is_shared() ? operand(-1) : nullptr;
+  const bool ends_in_buffer = !operands_.empty() && operand(-1)->type.is_shared();
+  return ends_in_buffer && info().effects.exchanges ? operand(-1) : nullptr;
 }
 
 std::span<Value* const> Op::operands_without_scratch() const {

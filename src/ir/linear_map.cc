@@ -84,12 +84,4 @@ LinearMap deposit_map(uint32_t mask) {
   return map;
 }
 
-uint32_t extract_bits(uint32_t word, uint32_t mask) {
-  uint32_t result = 0;
-  for (int bit = 0; mask != 0; mask &= mask - 1, ++bit) {
-    if ((word & mask & -mask) != 0) result |= 1U << bit;
-  }
-  return result;
-}
-
 }  // namespace kiln::ir

@@ -48,7 +48,5 @@ struct LinearMap {
 
 // The map that spreads its input over the set bits of `mask`, lowest first.
 LinearMap deposit_map(uint32_t mask);
-// Gathers the bits of `word` that `mask` selects into the low bits.
-uint32_t extract_bits(uint32_t word, uint32_t mask);
 
 }  // namespace kiln::ir

@@ -1,5 +1,7 @@
 // The op table. Each row gives an op's name, attribute, operand count (-1: any), region count,
-// type rule (type_rules.h), result rule, layout rule and effects (op_table.h).
+// type rule (type_rules.h), result rule, layout rule and effects (op_table.h). A row's place
+// matters twice: elementwise ops lie from `add` to `offset`, and those of passes come after all the
+// rest. docs/extending.md says what else a new op needs.
 #pragma once
 
 // clang-format off
@@ -52,7 +54,7 @@
   /* (pointer, mask, value) */ \
   OP(store,  AccessAttr, 3,  0, store,  none, elementwise, kWritesGlobal) \
   /* (pointer, mask, value), and for compare_swap the expected value. Masked results are zero. */ \
-  OP(atomic, AtomicAttr, -1, 0, atomic, last, elementwise, kWritesGlobal) \
+  OP(atomic, AtomicAttr, -1, 0, atomic, last, elementwise, kWritesAndExchanges) \
   /* (base, extents, strides, offsets): a block of a strided tensor, zero outside its extents. */ \
   /* A matrix's first offset may be a vector, which then has the index of each row of the block. */ \
   OP(tensor_load,  TensorAttr, -1, 0, tensor_load,  given, elementwise, kReadsGlobal) \
@@ -64,8 +66,8 @@
   /* (a, b, accumulator, a's scales, b's scales). A uint8 holds two e2m1 neighbours along K. */ \
   OP(dot_scaled, ScaledDotAttr, 5, 0, dot_scaled, given, any, kPure) \
   /* The region takes the earlier scalars, then the later ones, and yields their combination. */ \
-  OP(reduce, AxisAttr, -1, 1, reduce, given, reduce,      kPure) \
-  OP(scan,   ScanAttr, -1, 1, scan,   given, elementwise, kPure) \
+  OP(reduce, AxisAttr, -1, 1, reduce, given, reduce,      kExchanges) \
+  OP(scan,   ScanAttr, -1, 1, scan,   given, elementwise, kExchanges) \
   /* (source, indices). Each index replaces its own coordinate along the axis. */ \
   OP(gather,    AxisAttr, 2, 0, gather,    given, any, kPure) \
   /* How many of the operand's int32 elements are 0, 1, 2, ... */ \
@@ -95,7 +97,7 @@
   OP(gdc_launch_dependents, NoAttr, 0, 0, no_values,        none,  none, kPinned) \
   \
   /* The rest are made by passes. */ \
-  OP(convert_layout, NoAttr, 1, 0, convert_layout, given, any, kPure) \
+  OP(convert_layout, NoAttr, 1, 0, convert_layout, given, any, kExchanges) \
   OP(shared_alloc,   AllocAttr,  0, 0, shared_alloc, given,    none, kUnique) \
   OP(shared_permute, OrderAttr,  1, 0, permute,      permuted, none, kPure) \
   OP(shared_reshape, NoAttr,     1, 0, reshape,      given,    none, kPure) \
@@ -159,7 +161,7 @@
   OP(block_rank,      NoAttr,      0,  0, block_rank,    int32, none, kPure) \
   OP(cluster_barrier, NoAttr,      0,  0, no_values,     none,  none, kPinned) \
   /* Combines the blocks' values of each element, in their order, as `reduce` does along an axis. */ \
-  OP(reduce_blocks,   NoAttr,      -1, 1, reduce_blocks, given, elementwise, kPure) \
+  OP(reduce_blocks,   NoAttr,      -1, 1, reduce_blocks, given, elementwise, kExchanges) \
   \
   /* Runs each region on warps of its own. It is the last op of a kernel. */ \
   OP(partitions, PartitionAttr, 0, -1, partitions, none, none, kPure) \

@@ -18,6 +18,8 @@ std::vector<OpInfo> make_table() {
   const Effects kPure;
   const Effects kPinned{.pinned = true};
   const Effects kUnique{.unique = true};
+  const Effects kExchanges{.exchanges = true};
+  const Effects kWritesAndExchanges{.accesses = {{global, kWrite, 0}}, .exchanges = true};
   const Effects kReadsGlobal{{{global, kRead, 0}}};
   const Effects kWritesGlobal{{{global, kWrite, 0}}};
   const Effects kReadsShared{{{shared, kRead, 0}}};

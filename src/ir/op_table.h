@@ -58,8 +58,9 @@ struct Effect {
 
 struct Effects {
   absl::InlinedVector<Effect, 2> accesses;
-  bool pinned = false;  // it synchronises or yields, and so is neither moved nor removed
-  bool unique = false;  // two such ops with equal operands are still different things
+  bool pinned = false;     // it synchronises or yields, and so is neither moved nor removed
+  bool unique = false;     // two such ops with equal operands are still different things
+  bool exchanges = false;  // values may pass between its threads, through a last operand of scratch
 };
 
 struct OpInfo {

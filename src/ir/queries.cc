@@ -75,6 +75,11 @@ bool has_side_effect(const Op* op) {
   return is_pinned(op) || std::ranges::any_of(op->info().effects.accesses, &Effect::writes);
 }
 
+bool has_unknown_effects(const Op* op) {
+  const bool is_foreign = op->kind == OpKind::assembly || op->kind == OpKind::call;
+  return op->kind == OpKind::intrinsic || (is_foreign && !is_pure(op));
+}
+
 bool is_defined_inside(const Value* value, const Op* op) {
   const Op* owner = value->region()->parent;
   return owner && (owner == op || owner->is_inside(op));

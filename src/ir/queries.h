@@ -16,6 +16,8 @@ std::optional<int64_t> constant_integer(const Value* value);
 bool is_pure(const Op* op);
 // Whether it must run even if nothing uses its results. This ignores its regions.
 bool has_side_effect(const Op* op);
+// Whether it is the user's own code or an intrinsic, and so may touch any memory unannounced.
+bool has_unknown_effects(const Op* op);
 bool is_defined_inside(const Value* value, const Op* op);
 
 // Of two ops in one region.

@@ -18,7 +18,11 @@ bool is_blank(char c) { return c == ' ' || c == '\t'; }
 }  // namespace
 
 Scanner::Scanner(absl::string_view text, absl::string_view file)
-    : rest_(absl::StripPrefix(text, "\xEF\xBB\xBF")), file_(Location::at(file, 0).file) {}
+    : rest_(absl::StripPrefix(text, "\xEF\xBB\xBF")), file_(Location::at(file, 0).file) {
+  if (absl::StartsWith(text, "\xFF\xFE") || absl::StartsWith(text, "\xFE\xFF")) {
+    fail("this is UTF-16: save it as UTF-8");
+  }
+}
 
 void Scanner::fail(const std::string& message) {
   if (ok()) status_ = error_at(location(), message);

@@ -9,11 +9,12 @@
 #include <limits>
 #include <vector>
 
+#include "ir/hardware.h"
+
 namespace kiln::ir {
 namespace {
 
 constexpr int kBankBytes = 4;
-constexpr int kWidestAccess = 16;
 
 class Search {
  public:

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "ir/attributes.h"
+#include "ir/hardware.h"
 #include "ir/matrix.h"
 #include "ir/transposing_read.h"
 
@@ -69,8 +70,8 @@ struct Target {
 
   // What each thread starts with, in a block whose warps will trade registers.
   int registers_at_launch(int threads) const {
-    constexpr int kStep = 8;
-    return std::min(registers_per_block / threads, registers_per_thread) / kStep * kStep;
+    const int most = std::min(registers_per_block / threads, registers_per_thread);
+    return most / kRegisterStep * kRegisterStep;
   }
 
   const MatrixInstruction* find_matrix_instruction(const std::string& instruction) const {

@@ -16,6 +16,7 @@
 namespace kiln::ir::type_rules {
 
 inline Type type_of(const Op& op, int operand) { return op.operand(operand)->type; }
+inline bool is_scalar(const Value* value) { return value->type.is_scalar(); }
 
 // A tile of this element in the shape of `like`.
 inline Type shaped(Type like, Element element) { return Type::tile(element, like.shape()); }

@@ -8,8 +8,6 @@
 namespace kiln::ir::type_rules {
 namespace {
 
-bool is_scalar(const Value* value) { return value->type.is_scalar(); }
-
 // A combiner also runs on padding, where a loop might never end.
 bool may_be_in_combiner(const Op* op) {
   return is_elementwise(op->kind) || op->kind == OpKind::constant || op->kind == OpKind::if_ ||

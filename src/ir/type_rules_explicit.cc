@@ -9,8 +9,6 @@
 namespace kiln::ir::type_rules {
 namespace {
 
-bool is_scalar(const Value* value) { return value->type.is_scalar(); }
-
 std::string fills_layout(const Op& op, Type tile, const Values& scalars) {
   KILN_REQUIRE(tile.is_distributed(), "it needs a tile, not ", tile.text());
   const Layout layout = pinned_layout(op);

@@ -97,10 +97,33 @@ std::vector<Access> Accesses::list(const Op* op, bool (*orders_all)(Ordering)) c
   return accesses;
 }
 
-bool Accesses::is_duplicated(const Op* load, bool across_warps_only) const {
+bool Accesses::is_duplicated(const Op* load) const {
   const Layout* layout = load->result()->type.layout();
   if (!layout || (function_.attr.num_ctas > 1 && !variance_.varies(load))) return true;
-  return (across_warps_only ? layout->warps : layout->threads()).duplicate_mask() != 0;
+  return layout->threads().duplicate_mask() != 0;
+}
+
+// It sees that only for one run of addresses, since a stride might be zero.
+bool Accesses::are_distinct(const Value* pointers) const {
+  if (!indices_) indices_.emplace(function_);
+  const int64_t count = element_count(pointers->type.shape());
+  return std::ranges::any_of((*indices_)[pointers].axes,
+                             [&](const AxisFacts& axis) { return axis.contiguity >= count; });
+}
+
+// An update in place may go through two arguments. It then depends on its own thread's load, but
+// another thread may be late with a duplicate of that.
+bool Accesses::may_update_in_place(const Op* load, const Op* write) const {
+  if (load->kind != OpKind::load || !is_duplicated(load)) return false;
+  if (write->info().effects.accesses.empty()) return false;
+  const Type loaded = load->result()->type;
+  const DType written = write->operand(0)->type.dtype();
+  if (write->kind == OpKind::store && written == loaded.dtype()) return true;
+  const auto is_whole_tile = [&](const Value* operand) {
+    return element_count(operand->type.shape()) == element_count(loaded.shape());
+  };
+  return loaded.is_distributed() && byte_width(written) == loaded.element().bytes() &&
+         std::ranges::any_of(write->operands(), is_whole_tile);
 }
 
 // Whether two accesses to global memory need no order, even where they overlap.
@@ -108,7 +131,8 @@ bool Accesses::commute(const Op* earlier, const Op* later) const {
   if (earlier->kind == OpKind::load && later->kind == OpKind::store) {
     // Each thread overwrites just what it has read itself.
     return earlier->operand(0) == later->operand(0) && earlier->parent == later->parent &&
-           !is_duplicated(earlier, false) && comes_before(earlier, later);
+           !is_duplicated(earlier) && comes_before(earlier, later) &&
+           are_distinct(later->operand(0));
   }
   const auto* first = std::get_if<TensorAttr>(&earlier->attribute);
   const auto* second = std::get_if<TensorAttr>(&later->attribute);
@@ -138,15 +162,11 @@ Conflict Accesses::conflict(const Access& earlier, const Access& later) const {
   if (warps_repeat && stores_on_a_grid(later.op, function_.attr.num_ctas)) {
     return Conflict::within_warps;
   }
-  // In-place use of two arguments is allowed, and a warp may be late with its duplicate of a load.
-  const bool in_place = earlier.op->kind == OpKind::load && later.op->kind == OpKind::store &&
-                        is_duplicated(earlier.op, true) &&
-                        earlier.op->result()->type.dtype() == later.op->operand(0)->type.dtype();
-  return when(in_place || (earlier.roots & later.roots) != 0);
+  return when((earlier.roots & later.roots) != 0 || may_update_in_place(earlier.op, later.op));
 }
 
 Access Accesses::without_op(Access earlier) const {
-  if (earlier.op->kind == OpKind::load && is_duplicated(earlier.op, true)) earlier.roots = kAnyRoot;
+  if (earlier.op->kind == OpKind::load && is_duplicated(earlier.op)) earlier.roots = kAnyRoot;
   earlier.op = function_.body().last;
   return earlier;
 }

@@ -1,10 +1,12 @@
 // The memory that each op touches, and which pairs of accesses must keep their order.
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "passes/alias_analysis.h"
 #include "passes/block_variance.h"
+#include "passes/index_analysis.h"
 
 namespace kiln::passes {
 
@@ -44,12 +46,15 @@ class Accesses {
 
  private:
   std::vector<Access> list(const ir::Op* op, bool (*orders_all)(ir::Ordering)) const;
-  bool is_duplicated(const ir::Op* load, bool across_warps_only) const;
+  bool is_duplicated(const ir::Op* load) const;
+  bool are_distinct(const ir::Value* pointers) const;
+  bool may_update_in_place(const ir::Op* load, const ir::Op* write) const;
   bool commute(const ir::Op* earlier, const ir::Op* later) const;
 
   const ir::Function& function_;
   AliasAnalysis aliases_;
   BlockVariance variance_;
+  mutable std::optional<IndexAnalysis> indices_;  // few kernels need it
 };
 
 }  // namespace kiln::passes

@@ -29,7 +29,9 @@ AliasAnalysis::AliasAnalysis(const Function& function) : roots_(function.value_c
     pending.pop_back();
     for (const Use& use : value->uses) {
       const std::optional<Carry> carry = carry_of(use);
-      for (const Value* reached : carry ? carry->targets() : use.user->results) {
+      // What a region yields becomes the results of its op.
+      const Op* owner = use.user->kind == OpKind::yield ? use.user->parent_op() : use.user;
+      for (const Value* reached : carry ? carry->targets() : owner->results) {
         reach(reached, roots_[value->id]);
       }
     }
@@ -44,10 +46,7 @@ Roots AliasAnalysis::clobbered_by(Op* op) const {
         (atomic && atomic->ordering != Ordering::relaxed)) {
       clobbered = kAnyRoot;
     }
-    const bool is_foreign = part->kind == OpKind::assembly || part->kind == OpKind::call;
-    if (part->kind == OpKind::gdc_wait || part->kind == OpKind::intrinsic ||
-        (is_foreign && !is_pure(part)))
-      clobbered = kAnyRoot;
+    if (part->kind == OpKind::gdc_wait || has_unknown_effects(part)) clobbered = kAnyRoot;
     const auto* access = std::get_if<AccessAttr>(&part->attribute);
     const bool is_volatile = access && access->policy.is_volatile;
     for (const Effect& effect : part->info().effects.accesses) {

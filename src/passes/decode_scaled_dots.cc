@@ -1,5 +1,6 @@
 // Turns each dot_scaled that the target has no instruction for into one that it has, or into a
 // plain dot of decoded operands.
+#include "ir/explicit.h"
 #include "ir/scaled_dot.h"
 #include "passes/passes.h"
 
@@ -14,7 +15,7 @@ bool is_native(const Op& dot, DType a, DType b, const Function& function, const 
   if (!instruction || !instruction->asynchronous) return instruction != nullptr;
   // A dot that would be mostly padding is faster on the warps' own matrix units.
   const Dims& shape = dot.result()->type.shape();
-  return shape.size() == 2 && 2 * shape[0] >= instruction->m &&
+  return shape.size() == 2 && 2 * shape[0] >= instruction->m && !partition_of(dot.parent) &&
          function.attr.num_warps >= instruction->warps();
 }
 

@@ -37,6 +37,8 @@ std::optional<Tail> find_tail(Op* loop, const Op* first, Op* last) {
   const std::optional<Carry> sum = uses.size() == 1 ? carry_of(uses[0]) : std::nullopt;
   const Op* ring = channel_of(last->operand(1));
   if (!sum || sum->op != loop || !ring || !last->operand(0)->type.is_tile()) return std::nullopt;
+  // Its slot stays full until the next trip, whose loads the producer makes in their own order.
+  if (channel_depth(ring) < 2) return std::nullopt;
 
   Slice before_first(loop);
   for (Op* op = loop->regions[0]->first; op != first->next; op = op->next) before_first.add(op);

@@ -36,8 +36,8 @@ int distance_for(const Stages& ring) {
 // One copy of the producers' side of the loop's body, for some later trip.
 class EarlyTrip {
  public:
-  EarlyTrip(const Op* loop, ValueMap map, Value* exists)
-      : loop_(loop), map_(std::move(map)), exists_(exists) {}
+  EarlyTrip(const Op* loop, const Slice& slice, ValueMap map, Value* exists)
+      : loop_(loop), slice_(slice), map_(std::move(map)), exists_(exists) {}
 
   // Clones whatever `value` needs that has not been cloned yet.
   Value* compute(Builder& builder, Value* value) {
@@ -45,10 +45,13 @@ class EarlyTrip {
     Op* original = value->op;
     walk(original, [&](const Op* part) {
       for (Value* operand : part->operands()) {
-        if (!is_defined_inside(operand, original)) compute(builder, operand);
+        if (slice_.contains(operand) && !is_defined_inside(operand, original))
+          compute(builder, operand);
       }
     });
     Op* copy = builder.clone(original, map_);
+    // A branch may also give results that only the consumers need.
+    if (has_carries(copy)) slice_.erase_rest_of_clone(original, copy);
     if (copy->kind == OpKind::load) {
       Builder before = Builder::before(builder.function(), copy);
       Value* mask = copy->operand(1);
@@ -87,6 +90,7 @@ class EarlyTrip {
 
  private:
   const Op* loop_;
+  const Slice& slice_;
   ValueMap map_;
   Value* exists_;
 };
@@ -94,14 +98,13 @@ class EarlyTrip {
 class Expander {
  public:
   Expander(Function& function, std::vector<Stages> rings)
-      : function_(function), rings_(std::move(rings)), loop_(rings_[0].loop) {
+      : function_(function), rings_(std::move(rings)), loop_(rings_[0].loop), slice_(loop_) {
     distance_ = std::ranges::min(rings_ | std::views::transform(distance_for));
-    Slice slice(loop_);
     for (const Stages& ring : rings_) {
-      for (Op* producer : ring.producers) slice.add(producer);
+      for (Op* producer : ring.producers) slice_.add(producer);
     }
     for (const Carry& carry : carries(loop_)) {
-      if (slice.contains(carry)) needed_.push_back(carry);
+      if (slice_.contains(carry)) needed_.push_back(carry);
     }
   }
 
@@ -129,7 +132,7 @@ class Expander {
     for (size_t index = 0; index < needed_.size(); ++index) {
       map.set(needed_[index].argument(), copies[index].argument());
     }
-    return {loop_, std::move(map), exists};
+    return {loop_, slice_, std::move(map), exists};
   }
 
   void finish_trip(EarlyTrip& trip, const Op* loop, const std::vector<Carry>& copies) {
@@ -204,6 +207,7 @@ class Expander {
   Function& function_;
   std::vector<Stages> rings_;
   Op* loop_;
+  Slice slice_;  // of the producers
   int distance_;
   std::vector<Carry> needed_;
   bool sunk_releases_ = false;

@@ -4,16 +4,11 @@
 #include <algorithm>
 
 #include "ir/carry.h"
+#include "ir/hardware.h"
 
 namespace kiln::passes {
 
 using namespace ir;
-
-namespace {
-
-constexpr int kWidestAccess = 16;
-
-}  // namespace
 
 IndexAnalysis::IndexAnalysis(const Function& function) : facts_(function.value_count()) {
   for (const Value* parameter : function.parameters()) {

@@ -163,11 +163,14 @@ void transfer_integer(const Op& op, const IndexFacts& left, const IndexFacts& ri
           return keep_constant(result, right, left, std::min(left.divisor, longest));
         default: return;
       }
-    case OpKind::popcount:
-    case OpKind::leading_zeros:
-    case OpKind::reverse_bits: return;
-    // Each of the others keeps the low zero bits that its operands share.
-    default: result.divisor = std::min(left.divisor, right.divisor);
+    // These keep the low zero bits that their operands share.
+    case OpKind::min:
+    case OpKind::max:
+    case OpKind::neg:
+    case OpKind::abs:
+    case OpKind::bit_or:
+    case OpKind::bit_xor: result.divisor = std::min(left.divisor, right.divisor); return;
+    default: return;
   }
 }
 

@@ -8,6 +8,9 @@
 #include <utility>
 #include <vector>
 
+#include <absl/container/flat_hash_set.h>
+#include <absl/strings/match.h>
+
 #include "ir/builder.h"
 #include "ir/explicit.h"
 #include "ir/queries.h"
@@ -36,8 +39,13 @@ struct Debt {
   static constexpr std::array kParts = {
       &Debt::wait,    &Debt::fence,           &Debt::barrier_after_fence,
       &Debt::barrier, &Debt::cluster_barrier, &Debt::cluster_barrier_after_fence};
+  // An author's own copy may land at any of the author's later waits.
+  bool may_land_later() const {
+    return access.op->kind == OpKind::copy_in && !access.channel && access.writes;
+  }
   bool is_paid() const {
-    return std::ranges::none_of(kParts, [&](bool Debt::* owed) { return this->*owed; });
+    return !may_land_later() &&
+           std::ranges::none_of(kParts, [&](bool Debt::* owed) { return this->*owed; });
   }
 };
 
@@ -49,7 +57,8 @@ constexpr size_t kMostDebts = 48;
 // Both give whether `into` grew.
 bool merge(Debts& into, Debts::key_type key, const Debt& debt) {
   Debt& known = into.try_emplace(key, Debt{debt.access}).first->second;
-  bool grew = false;
+  bool grew = (debt.access.roots & ~known.access.roots) != 0;
+  known.access.roots |= debt.access.roots;
   for (bool Debt::* owed : Debt::kParts) {
     grew |= debt.*owed && !(known.*owed);
     known.*owed |= debt.*owed;
@@ -65,6 +74,18 @@ bool merge(Debts& into, const Debts& from) {
 
 bool copies_out(const Op* op) {
   return op->kind == OpKind::tensor_copy_out || op->kind == OpKind::warp_copy_out;
+}
+
+bool takes_turns(const Op* loop) {
+  const Op* end = loop->regions[0]->last->previous;
+  return end && end->kind == OpKind::turn;
+}
+
+bool has_intrinsic(const Op* op, absl::string_view part_of_name) {
+  if (op->kind != OpKind::per_thread) return false;
+  return std::ranges::any_of(find_ops(*op->regions[0], OpKind::intrinsic), [&](const Op* call) {
+    return absl::StrContains(call->attr<IntrinsicAttr>().name, part_of_name);
+  });
 }
 
 bool is_read_through(const Op* channel, Proxy proxy) {
@@ -84,6 +105,12 @@ class BarrierInserter {
       : function_(function), target_(target), accesses_(function) {}
 
   void run() {
+    walk(function_.body(), [&](const Op* op) {
+      if (op->kind == OpKind::barrier || op->kind == OpKind::cluster_barrier ||
+          has_intrinsic(op, "barrier_cluster_arrive")) {
+        authors_barriers_.insert(op);
+      }
+    });
     for (Op* channel : find_ops(function_.body(), OpKind::channel)) synchronize_steps(channel);
     visit_to_the_end(function_.body());
     for (Op* channel : find_ops(function_.body(), OpKind::channel)) {
@@ -152,12 +179,15 @@ class BarrierInserter {
       if (op->kind == OpKind::partitions) {
         for (const Region* partition : op->regions) visit_to_the_end(*partition);
       } else if (op->kind == OpKind::if_) {
+        // The cluster's blocks cannot meet inside a branch that only some of them take.
         if (accesses_.variance().varies(op)) pay_outside(op, debts);
         Debts otherwise = debts;
         visit(*op->regions[0], debts);
         visit(*op->regions[1], otherwise);
         merge(debts, otherwise);
       } else if (op->is_loop()) {
+        // Nor can groups of warps meet while one of them waits for its turn.
+        if (takes_turns(op)) pay_outside(op, debts);
         visit_loop(op, debts);
       } else {
         visit_op(op, debts);
@@ -165,14 +195,14 @@ class BarrierInserter {
     }
   }
 
-  // The cluster's blocks cannot meet inside a branch that only some of them take.
-  void pay_outside(Op* branch, Debts& debts) {
+  // Pays for an op's accesses to global memory before it starts.
+  void pay_outside(Op* control, Debts& debts) {
     std::vector<Access> accesses;
-    walk(branch, [&](const Op* op) {
+    walk(control, [&](const Op* op) {
       std::ranges::copy_if(accesses_.of(op), std::back_inserter(accesses),
                            [](const Access& access) { return access.space == Space::global; });
     });
-    pay_before(branch, accesses, debts);
+    pay_before(control, accesses, debts);
   }
 
   void visit_loop(const Op* loop, Debts& debts) {
@@ -191,6 +221,11 @@ class BarrierInserter {
   }
 
   void visit_op(Op* op, Debts& debts) {
+    if (authors_barriers_.contains(op)) order_all_arguments(op, debts);
+    if (has_intrinsic(op, "wait")) {
+      for (auto& [key, debt] : debts)
+        debt.fence |= debt.may_land_later() && target_.has_async_proxy;
+    }
     pay_before(op, accesses_.of(op), debts);
     apply_synchronization(op, debts);
     std::vector<Access> accesses = accesses_.left_by(op);
@@ -218,6 +253,21 @@ class BarrierInserter {
     if (debts.size() > kMostDebts) consolidate(debts);
   }
 
+  // An author's barrier orders the copy engine's accesses too, whichever argument they go through.
+  // Its stores are waited for here. A fence can wait until an access needs it.
+  void order_all_arguments(Op* barrier, Debts& debts) {
+    bool is_storing = false;
+    for (auto& [key, debt] : debts) {
+      if (debt.access.space != Space::global) continue;
+      is_storing |= debt.wait && copies_out(debt.access.op);
+      debt.access.roots = kAnyRoot;
+    }
+    if (!is_storing) return;
+    Builder builder = Builder::before(function_, barrier);
+    apply_synchronization(builder.effect(OpKind::copy_out_wait, {}, SpaceAttr{Space::global}),
+                          debts);
+  }
+
   // Keeps one debt for all plain accesses to the same memory, so that a long kernel takes linear
   // time. That may add a barrier, and a cluster's cannot go just anywhere, so those debts stay.
   void consolidate(Debts& debts) {
@@ -226,8 +276,9 @@ class BarrierInserter {
       auto& [key, debt] = entry;
       Access& access = debt.access;
       const bool is_plain = access.proxy == Proxy::generic && !access.channel &&
-                            access.op->kind != OpKind::release && !debt.cluster_barrier &&
-                            !debt.cluster_barrier_after_fence && !access.in_tensor_memory;
+                            !debt.may_land_later() && access.op->kind != OpKind::release &&
+                            !debt.cluster_barrier && !debt.cluster_barrier_after_fence &&
+                            !access.in_tensor_memory;
       if (is_plain) {
         access = accesses_.without_op(access);
         const auto memory =
@@ -321,6 +372,7 @@ class BarrierInserter {
   Function& function_;
   const Target& target_;
   Accesses accesses_;
+  absl::flat_hash_set<const Op*> authors_barriers_;
   std::map<int, Debts> loop_tops_;
   std::map<std::tuple<Space, bool, Roots, int64_t, int64_t>, int> memory_numbers_;
 };

@@ -16,6 +16,7 @@
 #include "passes/defer_product.h"
 #include "passes/passes.h"
 #include "passes/registers.h"
+#include "passes/stages.h"
 
 namespace kiln::passes {
 namespace {
@@ -109,9 +110,10 @@ class Scheduler {
 
   void run() {
     for (Op* product : products_) {
-      while (finished_ < issued_ && (waits_needed_by(product) > finished_ || !has_room())) {
+      while (finished_ < issued_ && (waits_needed_by(product) > finished_ || room() < 0)) {
         finish_oldest();
       }
+      if (product->operand(0)->type.is_shared()) load_ahead();
       place(product);
       release_finished_slots();
     }
@@ -134,8 +136,8 @@ class Scheduler {
     return waits_needed_[op] = count;
   }
 
-  // Whether the next product's tiles fit beside those of the ones in flight.
-  bool has_room() const {
+  // The registers that are left beside the tiles of the next product and of the ones in flight.
+  int room() const {
     const auto unless_carried = [](const Value* source, const Value* value) {
       return source->op ? registers_of(value) : 0;
     };
@@ -146,7 +148,30 @@ class Scheduler {
       registers += unless_carried(product->operand(0), product->operand(0));
       registers += accumulates ? 0 : registers_of(product->result());
     }
-    return registers <= spare_registers_;
+    return spare_registers_ - registers;
+  }
+
+  // A product with both operands in shared memory takes all of its bandwidth. So what the earlier
+  // products' arithmetic reads from there is loaded first, if there is room for it.
+  void load_ahead() {
+    std::vector<Op*> pending;
+    std::ranges::copy_if(ops_, std::back_inserter(pending), [&](const Op* op) {
+      const int needed = waits_needed_by(op);
+      return needed > 0 && needed <= issued_;
+    });
+    absl::flat_hash_set<const Op*> seen;
+    int left = room();
+    while (!pending.empty()) {
+      Op* op = pending.back();
+      pending.pop_back();
+      if (placed_.contains(op) || !seen.insert(op).second) continue;
+      if (op->kind != OpKind::shared_load) {
+        std::ranges::copy(dependences_.of(op), std::back_inserter(pending));
+      } else if (waits_needed_by(op) == 0 && registers_of(op->result()) <= left) {
+        left -= registers_of(op->result());
+        place(op);
+      }
+    }
   }
 
   void finish_oldest() {
@@ -194,8 +219,9 @@ bool can_interleave(const Op* loop) {
     return product->parent == &body && product->next->kind == OpKind::mma_wait &&
            product->next->attr<WaitAttr>().in_flight == 0;
   };
+  // A producer fills an inner loop's ring before it goes on, so no wait may pass that loop.
   return products.size() > 1 && std::ranges::all_of(products, is_plain) &&
-         find_ops(body, OpKind::acquire).empty();
+         !holds_a_ring_loop(loop) && find_ops(body, OpKind::acquire).empty();
 }
 
 int spare_registers(Op* loop, int available) {

@@ -57,6 +57,11 @@ bool are_alike(const Op* first, const Op* second) {
       !same_types(first->results, second->results)) {
     return false;
   }
+  // Only numbers and tiles can be chosen by the trip.
+  const auto can_be_joined = [](const Value* one, const Value* other) {
+    return one == other || one->type.is_tile();
+  };
+  if (!std::ranges::equal(first->operands(), second->operands(), can_be_joined)) return false;
   if (std::holds_alternative<TensorAttr>(first->attribute)) {
     // A tensor that is chosen on the device would be lost to the copy engine.
     const int described = TensorOperands(*first).offset_index(0);

@@ -5,6 +5,7 @@
 #include <bit>
 
 #include "ir/explicit.h"
+#include "ir/hardware.h"
 #include "ir/layout_rules.h"
 
 namespace kiln::passes {
@@ -13,7 +14,6 @@ using namespace ir;
 
 namespace {
 
-constexpr int kWidestAccess = 16;
 constexpr int kSectorBytes = 32;
 constexpr int kLineBytes = 128;
 constexpr int kShuffleCost = 3;

@@ -57,10 +57,21 @@ const char* objection_to_rows(const Op& op, const Panels& panels) {
   return nullptr;
 }
 
+// An open dimension has no low edge.
+Value* is_inside(Builder& builder, Value* index, Value* extent, bool is_open) {
+  if (!is_open) {
+    // As unsigned numbers, negative indices are out of range too.
+    index = builder.cast(index, DType::uint32);
+    extent = builder.cast(builder.value(OpKind::max, {extent, builder.int32(0)}), DType::uint32);
+  }
+  return builder.compare(Predicate::lt, index, builder.broadcast(extent, index->type.shape()));
+}
+
 void rewrite_with_pointers(Function& function, Op* op) {
   const TensorOperands tensor(*op);
   const Type block = block_type(*op);
   const Dims& shape = block.shape();
+  const TensorAttr edges = op->attr<TensorAttr>();
   Builder builder = Builder::before(function, op);
   // The block's corner is a scalar, so that the tile of offsets is the same on every trip.
   Value* corner = tensor.base;
@@ -78,15 +89,17 @@ void rewrite_with_pointers(Function& function, Op* op) {
     const auto scaled = [&](Value* count, Value* stride) {
       return builder.value(OpKind::mul, {builder.cast(count, DType::int64), stride});
     };
-    corner = builder.value(OpKind::offset, {corner, scaled(offset, tensor.strides[dim])});
+    Value* index = builder.value(OpKind::add, {spread(offset), coordinates});
+    if ((edges.wrapping >> dim & 1) != 0) {
+      coordinates = index = builder.value(OpKind::rem, {index, spread(tensor.extents[dim])});
+    } else {
+      corner = builder.value(OpKind::offset, {corner, scaled(offset, tensor.strides[dim])});
+    }
     Value* distance = scaled(coordinates, spread(tensor.strides[dim]));
     within = builder.value(OpKind::add, {within, builder.broadcast(distance, shape)});
 
-    // As unsigned numbers, negative indices are out of range too.
-    Value* index = builder.value(OpKind::add, {spread(offset), coordinates});
-    Value* extent = builder.value(OpKind::max, {tensor.extents[dim], builder.int32(0)});
-    Value* inside = builder.compare(Predicate::lt, builder.cast(index, DType::uint32),
-                                    spread(builder.cast(extent, DType::uint32)));
+    const bool is_open = (edges.open >> dim & 1) != 0;
+    Value* inside = is_inside(builder, index, tensor.extents[dim], is_open);
     mask = builder.value(OpKind::bit_and, {mask, builder.broadcast(inside, shape)});
   }
   Value* pointers = builder.value(OpKind::offset, {builder.broadcast(corner, shape), within});

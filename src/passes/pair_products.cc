@@ -4,6 +4,7 @@
 
 #include "ir/builder.h"
 #include "ir/explicit.h"
+#include "ir/hardware.h"
 #include "ir/queries.h"
 #include "ir/tensor_memory.h"
 #include "passes/passes.h"
@@ -15,7 +16,6 @@ namespace {
 
 using namespace ir;
 
-constexpr int kWidestProduct = 256;
 // Each half must be whole instructions wide.
 constexpr int kColumnStep = 32;
 

@@ -11,18 +11,36 @@ namespace kiln::passes {
 using Pass = absl::Status(ir::Function& function, const ir::Target& target);
 
 // On traced IR.
-Pass simplify, split_pointers, hoist_scalars, legalize_descriptors, promote_pointers, join_loops,
-    split_programs;
-Pass unroll_loops, decode_scaled_dots;
-// Before planning, and after scheduling.
-Pass plan_explicit, finish_explicit;
-// To planned IR, and to IR that is laid out.
-Pass plan, keep_accumulators, assign_layouts;
+Pass simplify;
+Pass decode_scaled_dots;
+Pass split_pointers;
+Pass promote_pointers;
+Pass join_loops;
+Pass split_programs;
+Pass unroll_loops;
+Pass legalize_descriptors;
+Pass plan_explicit;
+Pass hoist_scalars;
+Pass plan;
+
+// On planned IR.
+Pass keep_accumulators;
+Pass assign_layouts;
+
 // On IR that is laid out.
-Pass stage_stores, interleave_products;
-Pass hoist_tiles, make_scratch, specialize_warps, pair_products, size_rings, overlap_mma,
-    expand_stages;
-// To allocated IR, and on it.
-Pass allocate_shared, insert_barriers;
+Pass stage_stores;
+Pass hoist_tiles;
+Pass make_scratch;
+Pass specialize_warps;
+Pass pair_products;
+Pass size_rings;
+Pass overlap_mma;
+Pass interleave_products;
+Pass expand_stages;
+Pass finish_explicit;
+Pass allocate_shared;
+
+// On allocated IR.
+Pass insert_barriers;
 
 }  // namespace kiln::passes

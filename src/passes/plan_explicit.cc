@@ -8,6 +8,7 @@
 #include "ir/builder.h"
 #include "ir/carry.h"
 #include "ir/explicit.h"
+#include "ir/hardware.h"
 #include "ir/queries.h"
 #include "passes/index_analysis.h"
 #include "passes/passes.h"
@@ -20,7 +21,6 @@ namespace {
 using namespace ir;
 
 constexpr int kCopyAlignment = 16;
-constexpr int kRegisterStep = 8;
 constexpr int kFewestRegisters = 24;
 // Each partition has a barrier of its own, and the block keeps one.
 constexpr size_t kMaxPartitions = 15;

@@ -81,16 +81,28 @@ bool clips(Op* store, int dim, const Polynomial& room) {
   return conditions && std::ranges::count(*conditions, room - coordinate(dim)) != 0;
 }
 
+// Whether `tile` goes from one trip of a loop to the next, where `room` may be another number.
+bool outlives(const Value* tile, const Polynomial& room) {
+  const std::optional<Carry> carry = carry_of(tile);
+  if (!carry || !carry->op->is_loop()) return false;
+  const auto is_invariant = [&](const Value* scalar) {
+    return !is_defined_inside(scalar, carry->op);
+  };
+  return room.part_with_only(is_invariant) != room;
+}
+
 bool is_discarded_beyond(const Polynomial& room, Op* load, int dim, const IndexTiles& index_tiles) {
   const std::optional<Axis> axis = follow_axis(load, dim, index_tiles);
-  return axis && std::ranges::all_of(axis->ops, [&](const auto& entry) {
-           Op* op = const_cast<Op*>(entry.first);
-           if (op->kind == OpKind::store || op->kind == OpKind::tensor_store)
-             return clips(op, entry.second, room);
-           if (op->kind == OpKind::load)
-             return index_tiles.contains(op->operand(0)) && index_tiles.contains(op->operand(1));
-           return !axis->ends_in(*op) && !has_side_effect(op);
-         });
+  const auto outlives_room = [&](const auto& entry) { return outlives(entry.first, room); };
+  if (!axis || std::ranges::any_of(axis->tiles, outlives_room)) return false;
+  return std::ranges::all_of(axis->ops, [&](const auto& entry) {
+    Op* op = const_cast<Op*>(entry.first);
+    if (op->kind == OpKind::store || op->kind == OpKind::tensor_store)
+      return clips(op, entry.second, room);
+    if (op->kind == OpKind::load)
+      return index_tiles.contains(op->operand(0)) && index_tiles.contains(op->operand(1));
+    return !axis->ends_in(*op) && !has_side_effect(op);
+  });
 }
 
 class BoxFinder {

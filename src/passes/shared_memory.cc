@@ -237,7 +237,7 @@ Placement place_buffers(const Function& function, Memory memory) {
     }
   });
   std::ranges::stable_sort(buffers, std::greater(),
-                           [](const Buffer& buffer) { return buffer.entry.bytes; });
+                           [](const Buffer& buffer) { return buffer.entry.size; });
 
   Placement placement;
   std::vector<const Buffer*> by_offset;
@@ -248,14 +248,14 @@ Placement place_buffers(const Function& function, Memory memory) {
       const bool together = (other->lifetime.first <= buffer.lifetime.last &&
                              buffer.lifetime.first <= other->lifetime.last) ||
                             are_in_different_partitions(other->entry.op, buffer.entry.op);
-      if (!together || offset + buffer.entry.bytes <= other->entry.offset) continue;
+      if (!together || offset + buffer.entry.size <= other->entry.offset) continue;
       offset =
-          std::max(offset, round_up(other->entry.offset + other->entry.bytes, buffer.alignment));
+          std::max(offset, round_up(other->entry.offset + other->entry.size, buffer.alignment));
     }
     const auto offset_of = [](const Buffer* placed) { return placed->entry.offset; };
     by_offset.insert(std::ranges::upper_bound(by_offset, offset, {}, offset_of), &buffer);
     placement.entries.push_back(buffer.entry);
-    placement.total_bytes = std::max(placement.total_bytes, offset + buffer.entry.bytes);
+    placement.total_size = std::max(placement.total_size, offset + buffer.entry.size);
   }
   return placement;
 }

@@ -18,14 +18,14 @@ struct Placement {
   struct Entry {
     ir::Op* op;  // a shared_alloc, or a channel for its mbarriers
     int64_t offset;
-    int64_t bytes;
+    int64_t size;
   };
   std::vector<Entry> entries;  // the largest first
-  int64_t total_bytes = 0;
+  int64_t total_size = 0;
 };
 
 enum class Memory : uint8_t { shared, tensor };
-// Buffers share memory unless their lifetimes overlap. Tensor memory counts columns for bytes.
+// Buffers share memory unless their lifetimes overlap. Sizes are bytes, or tensor memory's columns.
 Placement place_buffers(const ir::Function& function, Memory memory = Memory::shared);
 
 }  // namespace kiln::passes

@@ -70,8 +70,10 @@ class Simplifier {
     for (Op* op = region.first; op;) {
       Op* previous = op->previous;
       simplify_op(op);
+      const bool is_erased = op->parent == nullptr;
       // What replaced the op stands in its place, and may simplify further.
-      op = op->parent ? op->next : (previous ? previous->next : region.first);
+      Op* replacement = previous ? previous->next : region.first;
+      op = is_erased ? replacement : op->next;
     }
     for (; visible_order_.size() > outer_count; visible_order_.pop_back()) {
       visible_[key_of(visible_order_.back())].pop_back();

@@ -33,7 +33,7 @@ int grant(const std::vector<Claim>& claims, const Function& function, const Targ
         buffer->op->attr<AllocAttr>().slots = std::min(claim.most, limit) * claim.unit;
       }
     }
-    if (limit == 1 || place_buffers(function).total_bytes <= target.shared_bytes) return limit;
+    if (limit == 1 || place_buffers(function).total_size <= target.shared_bytes) return limit;
   }
 }
 

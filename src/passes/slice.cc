@@ -9,6 +9,17 @@ namespace kiln::passes {
 
 using namespace ir;
 
+namespace {
+
+template <class RegionOrOp>
+std::vector<Op*> all_ops_in(const RegionOrOp& scope) {
+  std::vector<Op*> ops;
+  walk(scope, [&](Op* op) { ops.push_back(op); });
+  return ops;
+}
+
+}  // namespace
+
 void Slice::add(Op* op) {
   visit(op);
   while (!pending_.empty()) {
@@ -41,16 +52,29 @@ void Slice::visit(Op* op) {
 }
 
 void Slice::erase_rest(const Region& region) const {
+  const std::vector<Op*> ops = all_ops_in(region);
+  erase_rest(ops, ops);
+}
+
+void Slice::erase_rest_of_clone(Op* original, Op* clone) const {
+  erase_rest(all_ops_in(original), all_ops_in(clone));
+}
+
+void Slice::erase_rest(const std::vector<Op*>& originals, const std::vector<Op*>& ops) const {
   // Dead carries go first: they are what keeps a cycle of dead ops in use.
   std::vector<Op*> dead;
-  walk(region, [&](Op* op) {
-    if (op->kind == OpKind::yield) return;
-    if (!contains(op)) return dead.push_back(op);
-    const auto all = carries(op);
-    for (const Carry& carry : std::views::reverse(all)) {
-      if (!contains(carry)) carry.erase();
+  for (size_t index = 0; index < ops.size(); ++index) {
+    if (ops[index]->kind == OpKind::yield) continue;
+    if (!contains(originals[index])) {
+      dead.push_back(ops[index]);
+      continue;
     }
-  });
+    const auto judged = carries(originals[index]);
+    const auto own = carries(ops[index]);
+    for (const Carry& carry : std::views::reverse(judged)) {
+      if (!contains(carry)) own[carry.index].erase();
+    }
+  }
   for (Op* op : std::views::reverse(dead)) op->erase();
 }
 

@@ -19,11 +19,15 @@ class Slice {
   void add(ir::Op* op);
   bool contains(const ir::Op* op) const { return ops_.contains(op); }
   bool contains(const ir::Carry& carry) const { return values_.contains(carry.result()); }
+  bool contains(const ir::Value* value) const { return values_.contains(value); }
 
   // Deletes from `region` all that is not in the slice.
   void erase_rest(const ir::Region& region) const;
+  // Deletes from the clone of an op all whose original is not in the slice.
+  void erase_rest_of_clone(ir::Op* original, ir::Op* clone) const;
 
  private:
+  void erase_rest(const std::vector<ir::Op*>& originals, const std::vector<ir::Op*>& ops) const;
   void visit(ir::Op* op);
   void visit(ir::Value* value);
 

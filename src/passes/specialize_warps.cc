@@ -10,6 +10,7 @@
 
 #include "ir/builder.h"
 #include "ir/explicit.h"
+#include "ir/hardware.h"
 #include "ir/queries.h"
 #include "ir/tensor_memory.h"
 #include "passes/accesses.h"
@@ -28,7 +29,6 @@ constexpr int kProducerRegisters = 40;
 // The fewest that a warp can have, for when the products' results alone take kManyResults.
 constexpr int kLeanProducerRegisters = 24;
 constexpr int kManyResults = 176;
-constexpr int kRegisterStep = 8;
 // With more groups than this, the producer's would leave the others too few registers.
 constexpr int kMaxConsumerGroups = 2;
 
@@ -74,7 +74,7 @@ bool rings_fit(const std::vector<Stages>& channels, const Function& function,
     }
   }
   for (int* depth : depths) *depth = 0;
-  bytes += place_buffers(function).total_bytes;
+  bytes += place_buffers(function).total_size;
   for (int* depth : depths) *depth = 1;
   return bytes <= target.shared_bytes;
 }
@@ -85,6 +85,29 @@ void remark_on_wishes(Function& function, const char* objection) {
     function.remarks.push_back(
         {loop->location, absl::StrCat("warps are not specialized: ", objection)});
   }
+}
+
+// Whether the kernel stores something that it computes from what `load` gives, in the same dtype.
+// That may be an update in place, even through another argument.
+bool may_be_updated(const Op* load) {
+  absl::flat_hash_set<const Value*> seen;
+  Values pending = load->results;
+  while (!pending.empty()) {
+    const Value* value = pending.back();
+    pending.pop_back();
+    if (!seen.insert(value).second) continue;
+    for (const Use& use : value->uses) {
+      const Op* user = use.user;
+      const bool is_stored = user->kind == OpKind::store && user->operand(2) == value;
+      if (is_stored && value->type.dtype() == load->result()->type.dtype()) return true;
+      if (const std::optional<Carry> carry = carry_of(use)) {
+        std::ranges::copy(carry->targets(), std::back_inserter(pending));
+      } else if (!has_carries(user) && is_pure(user)) {
+        std::ranges::copy(user->results, std::back_inserter(pending));
+      }
+    }
+  }
+  return false;
 }
 
 const char* objection_to(const Slice& slice, const Function& function, const Target& target) {
@@ -101,6 +124,12 @@ const char* objection_to(const Slice& slice, const Function& function, const Tar
                    op->results[0]->type.is_distributed();
   });
   if (needs_tiles) return "an address or a trip count depends on a tile";
+  // The producer loads it again, and nothing orders that before the consumers' store.
+  for (const Op* load : find_ops(function.body(), OpKind::load)) {
+    if (slice.contains(load) && may_be_updated(load)) {
+      return "an address or a trip count depends on a load that may be updated in place";
+    }
+  }
   return run_ahead_objection(slice, function.body(), AliasAnalysis(function));
 }
 
@@ -122,8 +151,7 @@ PartitionAttr partition_sizes(const Function& function, const Target& target) {
     return {{consumer_warps, 1}, {0, 0}};
   }
   // Registers change hands only between whole groups.
-  const int at_launch =
-      target.registers_per_block / (threads + group_threads) / kRegisterStep * kRegisterStep;
+  const int at_launch = target.registers_at_launch(threads + group_threads);
   const int producer = producer_registers(function);
   const int pool = at_launch * (threads + group_threads) - producer * group_threads;
   return {{consumer_warps, target.partition_warps},
@@ -187,7 +215,7 @@ void double_accumulators(const Function& function, const Target& target) {
       for (const Value* buffer : channel_of(product->operand(2))->operands()) {
         buffer->op->attr<AllocAttr>().slots = slots;
       }
-      return place_buffers(function, Memory::tensor).total_bytes <= target.tensor_memory_columns;
+      return place_buffers(function, Memory::tensor).total_size <= target.tensor_memory_columns;
     };
     if (!fits_with(2)) fits_with(1);
   }

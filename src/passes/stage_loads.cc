@@ -124,7 +124,9 @@ void read_slot(Builder& builder, const StagedLoad& load, Value* slot) {
     tile = builder.value(OpKind::select, {op->operand(1), tile, op->operand(2)});
   }
   for (const Use& use : std::vector(op->result()->uses)) {
-    if (use.user->kind != OpKind::shared_store) use.user->set_operand(use.index, tile);
+    const bool fills_the_slot =
+        use.user->kind == OpKind::shared_store && use.user->operand(0)->defined_by(OpKind::acquire);
+    if (!fills_the_slot) use.user->set_operand(use.index, tile);
   }
   if (load.transport != Transport::registers) op->erase();
 }

@@ -68,11 +68,15 @@ const char* run_ahead_objection(const Slice& slice, const Region& scope,
   const char* objection = nullptr;
   walk(scope, [&](const Op* op) {
     if (!slice.contains(op)) return;
-    if (op->kind == OpKind::wait || op->kind == OpKind::atomic || op->scratch() ||
-        op->kind == OpKind::shared_load) {
+    const auto& accesses = op->info().effects.accesses;
+    // What fills a buffer is no operand of what reads it, and so would not come along.
+    const bool reads_shared = std::ranges::any_of(accesses, [](const Effect& effect) {
+      return effect.space == Space::shared && !effect.writes;
+    });
+    if (op->kind == OpKind::wait || op->kind == OpKind::atomic || op->scratch() || reads_shared) {
       objection = "an address depends on an atomic, a staged load or other warps' values";
     }
-    for (const Effect& effect : op->info().effects.accesses) {
+    for (const Effect& effect : accesses) {
       const bool reads_global = effect.space == Space::global && !effect.writes;
       if (reads_global && (aliases.roots(op->operand(effect.operand)) & clobbered) != 0) {
         objection = "a store, an atomic or a barrier is ordered with the loads";

@@ -24,9 +24,8 @@ namespace {
 
 std::vector<Chip> list_chips() {
   std::vector<Chip> chips;
-  for (auto architecture :
-       {nvidia::sm80_chips, nvidia::sm90_chips, nvidia::sm100_chips, amd::chips}) {
-    for (Chip& chip : architecture()) chips.push_back(std::move(chip));
+  for (auto vendor : {nvidia::chips, amd::chips}) {
+    for (Chip& chip : vendor()) chips.push_back(std::move(chip));
   }
   return chips;
 }

@@ -36,6 +36,15 @@ TEST(BlockPointers, CheckTheDimensionsThatTheyAreAskedTo) {
   });
 }
 
+TEST(BlockPointers, KeepAnUnsignedExtentBeyondInt32) {
+  run_probe([](Probe& probe) {
+    const Tile extent = probe.argument(-1).to(tl::uint32);
+    const auto block = tl::make_block_ptr(probe.pointer_to(counting({16}), tl::int32), {extent},
+                                          {1}, {8}, {4}, {0});
+    probe.expect(tl::load(block, {.boundary_check = {0}}), {8, 9, 10, 11});
+  });
+}
+
 TEST(BlockPointers, AreCarriedThroughAMatmulWithWideCopies) {
   constexpr int kDepth = 112;
   const auto matmul = kernel("matmul", [](tl::Ptr<const Float16> a, tl::Ptr<const Float16> b,

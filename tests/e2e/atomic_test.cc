@@ -27,6 +27,19 @@ Binary on_integers(Function function) {
   return [=](double x, double y) { return double(function(int64_t(x), int64_t(y))); };
 }
 
+TEST(FloatAtomics, PutNanBeyondTheInfinityOfItsSign) {
+  for (const DType dtype : {tl::float16, tl::float32}) {
+    run_probe([&](Probe& probe) {
+      const bool is_half = dtype == tl::float16;
+      const Array bits = is_half ? Array{0x7E00, 0xFE00} : Array{0x7FC0'0000, 0xFFC0'0000};
+      const Tile nans =
+          probe.input(bits, is_half ? tl::uint16 : tl::uint32).to(dtype, {.bitcast = true});
+      tl::atomic_max(memory(probe, {1, 1}, {kNan, 1}, dtype), nans);
+      tl::atomic_min(memory(probe, {1, 1}, {1, kNan}, dtype), nans);
+    });
+  }
+}
+
 class Atomics : public testing::TestWithParam<DType> {};
 INSTANTIATE_TEST_SUITE_P(, Atomics,
                          testing::Values(tl::int32, tl::uint32, tl::int64, tl::uint64, tl::float16,

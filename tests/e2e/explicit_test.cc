@@ -98,6 +98,116 @@ TEST(Explicit, TilesAndThreadsShareADot) {
       1));
 }
 
+TEST(Explicit, PointersFromThreadsKeepTheOrderOfTheirArgument) {
+  NEEDS_THREADS();
+  const int threads = 4 * lanes();
+  const Array expected = tabulate(
+      2, threads, [&](int row, int column) { return row == 0 ? column : threads - 1 - column; });
+  EXPECT_TRUE(stores(expected, [&](const Tile& out) {
+    Tile pointers;
+    per_thread([&] {
+      pointers =
+          from_fragment({out + thread_index()}, {threads}, BlockedLayout{{1}, {lanes()}, {4}, {0}});
+    });
+    const Tile at = tl::arange(0, threads);
+    tl::store(pointers, at);
+    tl::store(out + threads + at, tl::load(out + (threads - 1 - at)));
+  }));
+}
+
+// `body` gets two 64x64 matrices of ones, and gives one whose elements should all be `total`.
+AssertionResult sums_to(int total, const std::function<Tile(const Tile& ones)>& body) {
+  const auto out = sentinels<float>(64 * 64);
+  const absl::Status status =
+      kernel("explicit", [&](tl::Ptr<const Float16> ones, tl::Ptr<float> sums) {
+        store_dense(sums, body(ones));
+      }).launch(device(), 1, upload<Float16>(filled({2, 64, 64}, 1)), out);
+  return status.ok() ? holds(out, filled({64, 64}, total)) : is_ok(status);
+}
+
+SharedBuffer buffer_holding(const Tile& tile) {
+  SharedBuffer buffer =
+      allocate_shared_memory(tl::float16, {64, 64}, SwizzledSharedLayout{.order = {1, 0}});
+  buffer.store(tile);
+  return buffer;
+}
+
+TEST(Explicit, ALoadThatTheCompilerStagesCanAlsoFillABuffer) {
+  NEEDS_THREADS();
+  EXPECT_TRUE(sums_to(64, [](const Tile& ones) {
+    const Tile block = load_dense(ones, {64, 64});
+    return tl::dot(block, buffer_holding(block).load());
+  }));
+  EXPECT_TRUE(sums_to(1, [](const Tile& ones) {
+    const auto blocks = tl::make_tensor_descriptor(ones, {64, 64}, {64, 1}, {64, 64});
+    return buffer_holding(blocks.load({0, 0})).load();
+  }));
+}
+
+TEST(Explicit, LikeLoopsKeepTheirOwnBuffers) {
+  NEEDS_THREADS();
+  EXPECT_TRUE(sums_to(2 * 64 * (3 + 5), [](const Tile& ones) {
+    const std::array buffers = {buffer_holding(tl::full({64, 64}, 3, tl::float16)),
+                                buffer_holding(tl::full({64, 64}, 5, tl::float16))};
+    Tile sum = tl::zeros({64, 64}, tl::float32);
+    for (const SharedBuffer& buffer : buffers) {
+      for (const Tile& trip : tl::range(2)) {
+        sum = tl::dot(load_dense(ones + trip * 64 * 64, {64, 64}), buffer.load(), {.acc = sum});
+      }
+    }
+    return sum;
+  }));
+}
+
+TEST(Explicit, ACopyThatLandsLaterGetsAFenceOfItsOwn) {
+  NEEDS_HOPPER();
+  EXPECT_TRUE(sums_to(2 * 64, [](const Tile& ones) {
+    const SharedBuffer slots =
+        allocate_shared_memory(tl::float16, {2, 64, 64}, NVMMASharedLayout{});
+    for (const int slot : {0, 1}) {
+      async_copy(slots.index(slot), ones + positions({64, 64}));
+      commit_group();
+    }
+    Tile sum = tl::zeros({64, 64}, tl::float32);
+    for (const int slot : {0, 1}) {
+      wait_group(1 - slot);
+      sum = dot_wait(dot_async(slots.index(slot), slots.index(slot), sum));
+    }
+    return sum;
+  }));
+}
+
+TEST(Explicit, AClusterBarrierWaitsForTheCompilersOwnStores) {
+  NEEDS_SM(90);
+  const auto swap = kernel("swap", [](tl::Ptr<int> x, tl::Ptr<int> out) {
+    set_cluster_size(2);
+    const Tile rank = cluster_rank();
+    tl::make_tensor_descriptor(x, {128, 64}, {64, 1}, {64, 64}).store({rank * 64, 0}, rank);
+    cluster_barrier();
+    store_dense(out + rank * 4096, load_dense(x + (1 - rank) * 4096, {64, 64}));
+  });
+  const auto out = sentinels<int>(2 * 4096);
+  ASSERT_OK(swap.launch(device(), 1, sentinels<int>(2 * 4096), out));
+  EXPECT_TRUE(holds(out, tabulate(2, 4096, [](int rank, int /*at*/) { return 1 - rank; })));
+}
+
+TEST(Explicit, AScaledDotInAPartitionStaysWithItsWarps) {
+  NEEDS_SM(80);
+  // Two e2m1 ones in each byte, and scales of 1.
+  EXPECT_TRUE(stores(filled({128, 16}, 64), [](const Tile& out) {
+    const auto multiply = [&] {
+      const auto bytes = [](const Shape& shape, int value) {
+        return tl::full(shape, value, tl::uint8);
+      };
+      store_dense(
+          out, tl::dot_scaled(bytes({128, 32}, 0x22), bytes({128, 2}, 127), tl::ScaledFormat::e2m1,
+                              bytes({32, 16}, 0x22), bytes({16, 2}, 127), tl::ScaledFormat::e2m1));
+    };
+    warp_specialize(
+        {{.warps = 4, .body = [] { tl::debug_barrier(); }}, {.warps = 4, .body = multiply}});
+  }));
+}
+
 TEST(Explicit, StrictKernelsConvertOnlyWhereTheyAreTold) {
   const BlockedLayout rows{{1, 1}, {1, 32}, {4, 1}, {1, 0}};
   const BlockedLayout columns{{1, 1}, {32, 1}, {1, 4}, {0, 1}};

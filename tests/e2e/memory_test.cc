@@ -175,6 +175,27 @@ TEST(Memory, AStoreToABooleanTestsAgainstZero) {
   EXPECT_TRUE(holds(bytes, {0, 1, 1, 1, 1, 1, 1, 1}));
 }
 
+TEST(Memory, FollowsAnOffsetThatIsMeantToWrap) {
+  run_probe([](Probe& probe) {
+    const Tile x = probe.pointer_to(counting({1024}), tl::int32);
+    const Tile at = tl::arange(0, 256);
+    const Tile lowest = probe.argument(INT32_MIN);
+    const tl::OverflowOptions wrap{.sanitize_overflow = false};
+    probe.expect(tl::load(x + tl::mul(probe.argument(1 << 30) + at, 4, wrap)),
+                 scaled(counting({256}), 4));
+    probe.expect(tl::load(x + tl::add(lowest + at, lowest, wrap)), counting({256}));
+  });
+}
+
+TEST(Memory, ReachesTheLastRowsThatInt32CanCount) {
+  run_probe([](Probe& probe) {
+    const Tile end = probe.pointer_to(counting({2, 256}), tl::int32) + 512;
+    const Tile rows = probe.argument(1 << 23) + tl::arange(-2, 0);
+    const Tile offsets = rows(all, none) * 256 + tl::arange(0, 256);
+    probe.expect(tl::load(end - (int64_t{1} << 31) + offsets), counting({2, 256}));
+  });
+}
+
 TEST(Memory, ReachesPastFourGibibytes) {
   const auto huge = device().allocate<int8_t>((size_t{1} << 32) + 256);
   if (absl::IsResourceExhausted(huge.status())) GTEST_SKIP() << huge.status();
@@ -256,6 +277,67 @@ TEST(ProgramOrder, UpdatesOfASmallTileInPlaceHappenOnce) {
   ASSERT_OK(bump.launch(device(), 1, data, seen));
   EXPECT_TRUE(holds(data, {5, 10, 20, 30}));
   EXPECT_TRUE(holds(seen, tabulate(5, 256, [](int trip, int) { return trip; })));
+}
+
+TEST(ProgramOrder, AStoreWaitsForOtherLoadsOfTheSamePointers) {
+  const auto add_one = kernel("add_one", [](tl::Ptr<int> x, tl::I32 count) {
+    const Tile at = tl::arange(0, 512);
+    const Tile pointers = x + at % count;
+    tl::store(pointers, tl::load(pointers) + 1, {.mask = at < count});
+  });
+  const auto x = upload<int>(counting({100}));
+  ASSERT_OK(add_one.launch(device(), 1, x, 100));
+  EXPECT_TRUE(holds(x, plus(counting({100}), filled({100}, 1))));
+}
+
+TEST(ProgramOrder, AnUpdateInPlaceMayWriteInAnyWay) {
+  using Write = void (*)(const Tile& to, const Tile& values);
+  const Write writes[] = {[](const Tile& to, const Tile& values) {
+                            store_dense(to.to(tl::pointer_type(tl::uint32)), values);
+                          },
+                          [](const Tile& to, const Tile& values) {
+                            tl::make_tensor_descriptor(to, {16}, {1}, {16}).store({0}, values);
+                          },
+                          [](const Tile& to, const Tile& values) {
+                            tl::atomic_xchg(to + tl::arange(0, 16), values,
+                                            {.sem = tl::Semantic::relaxed});
+                          }};
+  for (const Write write : writes) {
+    for (const int warps : {1, 4}) {
+      const auto update =
+          kernel("update", {.num_warps = warps},
+                 [&](tl::Ptr<int> from, tl::Ptr<int> to, tl::Ptr<int> copies) {
+                   const Tile values = load_dense(from, {16}) + 1;
+                   write(to, values);
+                   store_dense(copies, tl::broadcast_to(values(none, all), {32, 16}));
+                 });
+      const auto x = upload<int>(counting({16}));
+      const auto copies = sentinels<int>(32 * 16);
+      ASSERT_OK(update.launch(device(), 1, x, x, copies));
+      EXPECT_TRUE(holds(x, tabulate(16, [](int at) { return at + 1; })));
+      EXPECT_TRUE(holds(copies, tabulate(32, 16, [](int /*row*/, int at) { return at + 1; })));
+    }
+  }
+}
+
+TEST(ProgramOrder, ADebugBarrierOrdersDescriptorsToo) {
+  const auto blocks = [](const Tile& base) {
+    return tl::make_tensor_descriptor(base, {64, 64}, {64, 1}, {64, 64});
+  };
+  for (const bool stores_by_descriptor : {false, true}) {
+    const auto pass_on =
+        kernel("pass_on", [&](tl::Ptr<int> x, tl::Ptr<int> same, tl::Ptr<int> out) {
+          const Tile values = positions({64, 64});
+          stores_by_descriptor ? blocks(x).store({0, 0}, values) : store_dense(x, values);
+          tl::debug_barrier();
+          store_dense(
+              out, stores_by_descriptor ? load_dense(same, {64, 64}) : blocks(same).load({0, 0}));
+        });
+    const auto x = sentinels<int>(64 * 64);
+    const auto out = sentinels<int>(64 * 64);
+    ASSERT_OK(pass_on.launch(device(), 1, x, x, out));
+    EXPECT_TRUE(holds(out, counting({64, 64})));
+  }
 }
 
 TEST(ProgramOrder, ALoopReadsItsOwnStores) {

@@ -395,6 +395,29 @@ TEST(Pipelines, CarryPointerTilesWithoutReadingPastTheLastTrip) {
   }
 }
 
+TEST(Pipelines, RunAheadWithOnlyTheirOwnPartOfABranch) {
+  const Array rows = random_integers({4, 256}, 0);
+  const Array counts = tabulate(1, 4, [](int /*row*/, int column) { return column < 3 ? 2 : 1; });
+  run_probe([&](Probe& probe) {
+    const Tile data = probe.pointer_to(rows, tl::int32) + tl::arange(0, 256);
+    const Tile counter = probe.output({7}, tl::int64);
+    tl::store(counter, 0);
+    Tile sum = tl::zeros({256}, tl::int32);
+    Tile row = 0;
+    Tile last_ticket = tl::cast(0, tl::int64);
+    for (const Tile& trip : tl::range(probe.argument(7), {.num_stages = 3})) {
+      sum += tl::load(data + row * 256);
+      const Tile ticket = tl::atomic_add(counter, 1, {.sem = tl::Semantic::relaxed});
+      tl::if_(trip % 2 == 1, [&] {
+        last_ticket = ticket;
+        row += 1;
+      });
+    }
+    probe.expect(sum(none, all), product(counts, rows));
+    probe.expect(last_ticket, scalar(5));
+  });
+}
+
 TEST(Pipelines, KeepAnOtherThatIsNotZero) {
   const Array xs = random_integers({100}, 0, -4, -1);
   const Array as = random_integers({64, 80}, 1);

@@ -199,6 +199,74 @@ TEST(ConsecutiveLoops, ShareOnePipelineAtAnyTripCounts) {
   EXPECT_EQ(code.find("wgmma.commit_group"), code.rfind("wgmma.commit_group"));
 }
 
+TEST(Producers, DoNotRepeatALoadThatIsUpdatedInPlace) {
+  constexpr int kBlock = 64;
+  const auto advance = kernel("advance", [](Half a, tl::Ptr<float> out, tl::Ptr<const int> position,
+                                            tl::Ptr<int> next, tl::I32 trips) {
+    const auto blocks =
+        tl::make_tensor_descriptor(a, {4 * kBlock, kBlock}, {kBlock, 1}, {kBlock, kBlock});
+    const Tile first = tl::load(position);
+    tl::store(next, first + 1);
+    Tile sum = tl::zeros({kBlock, kBlock}, tl::float32);
+    for (const Tile& trip : tl::range(trips)) {
+      sum = tl::dot(blocks.load({(first + trip) * kBlock, 0}), blocks.load({0, 0}), {.acc = sum});
+    }
+    store_dense(out, sum);
+  });
+  const Array as = random_integers({4 * kBlock, kBlock}, 0);
+  const auto block = [&](int index) { return window(as, {index * kBlock, 0}, {kBlock, kBlock}); };
+  const auto out = sentinels<float>(kBlock * kBlock);
+  const auto position = upload<int>(filled({1}, 1));
+  ASSERT_OK(advance.launch(device(), 1, upload<Float16>(as), out, position, position, 2));
+  EXPECT_TRUE(holds(out, product(map(block(1), block(2), std::plus()), block(0))));
+  EXPECT_TRUE(holds(position, filled({1}, 2)));
+}
+
+tl::TensorDescriptor in_squares(const Tile& base) {
+  return tl::make_tensor_descriptor(base, {256, 64}, {64, 1}, {64, 64});
+}
+
+TEST(Producers, AreNotOvertakenAroundAnInnerLoop) {
+  const auto nest = kernel("nest", [](Half ones, tl::Ptr<float> out, tl::I32 trips) {
+    Tile first = tl::zeros({64, 64}, tl::float32);
+    Tile second = first;
+    Tile plain = first;
+    for (const Tile& trip : tl::range(trips, {.warp_specialize = true})) {
+      for (const Tile& inner : tl::range(trips)) plain += in_squares(ones).load({inner * 64, 0});
+      const Tile block = in_squares(ones).load({trip * 64, 0});
+      first = tl::dot(block, block, {.acc = first});
+      second = tl::dot(block, block.T(), {.acc = second});
+    }
+    store_dense(out, first + second + plain);
+  });
+  const auto out = sentinels<float>(64 * 64);
+  ASSERT_OK(nest.launch(device(), 1, upload<Float16>(filled({256, 64}, 1)), out, 4));
+  EXPECT_TRUE(holds(out, filled({64, 64}, 2 * 4 * 64 + 4 * 4)));
+}
+
+TEST(Turns, HoldNoBarrierForAStoreBeforeTheirLoop) {
+  const auto chain =
+      kernel("chain", {.num_warps = 8},
+             [](Half ones, tl::Ptr<float> factors, tl::Ptr<float> out, tl::I32 trips) {
+               const Tile left =
+                   tl::make_tensor_descriptor(ones, {256, 64}, {64, 1}, {128, 64}).load({0, 0});
+               store_dense(factors, tl::full({256}, 2, tl::float32));
+               Tile sum = tl::zeros({128, 64}, tl::float32);
+               for (const Tile& trip : tl::range(trips)) {
+                 Tile factor = 0.0F;
+                 const Tile scores = tl::dot(left, in_squares(ones).load({trip * 64, 0}).T());
+                 tl::if_(trip > 1, [&] { factor = tl::load(factors + trip); });
+                 sum = tl::dot((scores * factor * tl::load(ones + trip)).to(tl::float16),
+                               in_squares(ones).load({(3 - trip) * 64, 0}), {.acc = sum});
+               }
+               store_dense(out, sum);
+             });
+  const auto out = sentinels<float>(128 * 64);
+  ASSERT_OK(chain.launch(device(), 1, upload<Float16>(filled({256, 64}, 1)), sentinels<float>(256),
+                         out, 4));
+  EXPECT_TRUE(holds(out, filled({128, 64}, 2 * 64 * 2 * 64)));
+}
+
 INSTANTIATE_TEST_SUITE_P(Warps, ChainedDots, testing::Values(4, 8),
                          testing::PrintToStringParamName());
 

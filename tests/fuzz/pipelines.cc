@@ -16,19 +16,26 @@ class Stream {
       : moving_(moving),
         is_transposed_(draft.choices.chance(30)),
         tensor_(draft, Tensor::Use::read, dtype, {axes[stored(0)], axes[stored(1)]}),
-        other_(other) {
+        other_(other),
+        is_looked_up_(draft.odd(5)) {
     if (draft.choices.chance(30)) pointers_ = tensor_.pointers(place(0));
   }
 
   Value next(const Tile& trip) {
     const int step = tensor_.block()[stored(moving_)];
-    const Place here = place(trip * step);
+    const Place here = place((is_looked_up_ ? looked_up(trip) : trip) * step);
     const Value block = pointers_ ? tensor_.load_through(*pointers_, here) : tensor_.load(here);
     if (pointers_) *pointers_ += step * tensor_.stride(stored(moving_));
     return {is_transposed_ ? block.tile.T() : block.tile, block.bound};
   }
 
  private:
+  // The same number, but from a table, as a page's is.
+  static Tile looked_up(const Tile& trip) {
+    constexpr int kMostTrips = 8;
+    const Tile index = tl::broadcast_to(trip.to(tl::int32), {1});
+    return tl::gather(tl::arange(0, kMostTrips), index, 0).sum();
+  }
   int stored(int dim) const { return is_transposed_ ? 1 - dim : dim; }
   Place place(const Tile& start) const {
     return stored(moving_) == 0 ? Place{{start, other_}} : Place{{other_, start}};
@@ -38,6 +45,7 @@ class Stream {
   bool is_transposed_;
   Tensor tensor_;
   Tile other_;  // where the blocks start along the other dimension
+  bool is_looked_up_;
   std::optional<Tile> pointers_;
 };
 
@@ -172,9 +180,11 @@ void Generator::attention() {
   Tile total = tl::zeros({rows}, tl::float32);
   const bool rescales = choices_.chance(75);
   const bool has_gradient = choices_.chance(15);
+  const bool loads_values_first = choices_.chance(25);
   const tl::RangeOptions options = range_options();
 
   const auto step = [&](const Tile& trip, bool is_masked) {
+    const auto early = loads_values_first ? std::optional(value.next(trip)) : std::nullopt;
     const Factors factors(query, key.next(trip), ceiling_of_sums(dtype));
     Value scores{tl::dot(factors.left.tile, factors.right.tile), factors.bound()};
     if (is_masked) {
@@ -192,7 +202,7 @@ void Generator::attention() {
     }
     const Value weights = values_.emplace_back(convert(fit(scores, data_bound(dtype)), dtype));
     disturb();
-    add_product(sum, weights, value.next(trip));
+    add_product(sum, weights, early ? *early : value.next(trip));
     if (has_gradient) store({tl::dot(weights.tile.T(), query.tile)});
   };
   const auto run = [&](const Tile& first, const Tile& end, bool is_masked) {

@@ -41,10 +41,7 @@ TEST(LinearMap, FindsTheRankAndThePreimagesThatEnumerationDoes) {
   }
 }
 
-TEST(LinearMap, DepositsAndExtractsBits) {
-  EXPECT_EQ(deposit_map(0b101100).apply(0b101), 0b100100U);
-  EXPECT_EQ(extract_bits(0b110111, 0b101100), 0b101U);
-}
+TEST(LinearMap, DepositsBits) { EXPECT_EQ(deposit_map(0b101100).apply(0b101), 0b100100U); }
 
 TEST(Cover, PacksEachCoordinateIntoItsOwnBits) {
   const Cover cover({3, 6});

@@ -235,8 +235,8 @@ class Tabulator {
           alloc ? StrCat(alloc->slots, " of ", type_text(op->result()->type)) : "mbarriers";
       table.rows.push_back(
           {op->location,
-           {alloc ? role_of(op) : "a ring's signals", holds, StrCat(offset), StrCat(entry.bytes)},
-           Table::Bar{offset / whole, (offset + entry.bytes) / whole}});
+           {alloc ? role_of(op) : "a ring's signals", holds, StrCat(offset), StrCat(entry.size)},
+           Table::Bar{offset / whole, (offset + entry.size) / whole}});
     }
     std::ranges::stable_sort(table.rows, {}, [](const Table::Row& row) { return row.bar->begin; });
     return table;

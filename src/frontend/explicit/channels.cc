@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "frontend/explicit/access.h"
+#include "ir/hardware.h"
 
 namespace kiln {
 namespace {
@@ -15,8 +16,6 @@ using detail::BufferAccess;
 using ir::OpKind;
 using ir::Value;
 using lang::debug_barrier;
-
-constexpr int kWarpLanes = 32;
 
 int cluster_size() {
   const Trace* trace = Trace::current();
@@ -90,7 +89,7 @@ Channel::Channel(const std::vector<ChannelBuffer>& buffers, const ChannelOptions
     : options_(options),
       filled_(options.slots, 1, line),
       freed_(options.slots,
-             std::clamp(options.consumer_warps, 0, kWarpLanes) *
+             std::clamp(options.consumer_warps, 0, ir::kWarpLanes) *
                  (options.multicast ? cluster_size() : 1),
              line) {
   const Call call("Channel", line);
@@ -155,7 +154,7 @@ void Channel::release(SourceLine line) {
     // One lane arrives for its warp, so it must come after the other lanes' loads.
     if (threads_read && options_.filled_by_copies) ptx::fence_proxy_async(ptx::Space::shared_cta);
     if (threads_read) cuda::warp_sync();
-    const Tile lane = thread_index() & (kWarpLanes - 1);
+    const Tile lane = thread_index() & (ir::kWarpLanes - 1);
     if (options_.multicast && cluster_size() > 1) {
       // Every block that copies into the slot must hear of it, each from one lane.
       ptx::mbarrier_arrive(freed, {.cta_id = lane, .pred = lane < cluster_size()});

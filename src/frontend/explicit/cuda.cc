@@ -6,6 +6,7 @@
 #include <bit>
 
 #include "frontend/explicit/modifiers.h"
+#include "ir/hardware.h"
 
 namespace kiln::cuda {
 namespace {
@@ -14,8 +15,6 @@ using namespace frontend;
 using absl::StrCat;
 using lang::cast;
 using enum DType;
-
-constexpr int kWarpLanes = 32;
 
 // An operand that must have `dtype`, or as a C++ number is given it. Integers need only its width.
 Tile exactly(const char* name, const Operand& operand, DType dtype) {
@@ -86,7 +85,7 @@ Tile func_call(std::string_view name, const std::vector<Operand>& arguments,
 
 void warp_sync(SourceLine line) { invoke({"warp_sync", line, "bar.warp.sync", {~0U}}); }
 
-void warpgroup_sync(const Operand& barrier) { ptx::bar_sync(barrier, 4 * kWarpLanes); }
+void warpgroup_sync(const Operand& barrier) { ptx::bar_sync(barrier, 4 * ir::kWarpLanes); }
 
 void cta_sync(SourceLine line) { invoke({"cta_sync", line, "bar.sync", {0}}); }
 
@@ -153,7 +152,7 @@ Tile reduce_min_sync_u32(const Operand& mask, const Operand& value) {
 
 Tile warp_reduce(const Operand& value, Reduction reduction, int width) {
   const Call call("warp_reduce", line_of(value));
-  if (width < 1 || width > kWarpLanes || !std::has_single_bit(unsigned(width))) {
+  if (width < 1 || width > ir::kWarpLanes || !std::has_single_bit(unsigned(width))) {
     fail("warp_reduce", line_of(value), StrCat("it takes a power of two up to 32, not ", width));
     return {};
   }
@@ -175,8 +174,8 @@ Tile cta_reduce(const Operand& value, Reduction reduction, int num_warps, const 
   const Tile partial = warp_reduce(value, reduction);
   const int bytes = ir::byte_width(partial.dtype());
   const Tile thread = thread_rank();
-  lang::if_(thread % kWarpLanes == 0,
-            [&] { ptx::st(scratch + thread / kWarpLanes * bytes, partial); });
+  lang::if_(thread % ir::kWarpLanes == 0,
+            [&] { ptx::st(scratch + thread / ir::kWarpLanes * bytes, partial); });
   cta_sync();
   const Tile other = ptx::ld(scratch + thread % num_warps * bytes, partial.dtype());
   // The scratch may be used again at once.

@@ -5,6 +5,7 @@
 #include <bit>
 
 #include "frontend/explicit/modifiers.h"
+#include "ir/hardware.h"
 
 namespace kiln::ptx {
 namespace {
@@ -13,7 +14,6 @@ using namespace frontend;
 using absl::StrCat;
 using enum DType;
 
-constexpr int kWarpLanes = 32;
 constexpr uint32_t kAllLanes = ~0U;
 
 // The first three letters of `name` are the instruction.
@@ -127,14 +127,14 @@ Tile elect_sync(SourceLine line) {
 Tile shfl_sync(Shuffle mode, const Operand& value, const Operand& lane, int width) {
   const Call call("shfl_sync", line_of(value));
   const ir::Element element = element_of(value);
-  if (width < 1 || width > kWarpLanes || !std::has_single_bit(unsigned(width)) ||
+  if (width < 1 || width > ir::kWarpLanes || !std::has_single_bit(unsigned(width)) ||
       element.is_pointer) {
     fail("shfl_sync", line_of(value),
          "it takes a number, and a width that is a power of two up to 32");
     return {};
   }
   // The operand c of the manual: which lane bits name the group, and the group's last lane.
-  const int clamp = (kWarpLanes - width) << 8 | (mode == Shuffle::up ? 0 : kWarpLanes - 1);
+  const int clamp = (ir::kWarpLanes - width) << 8 | (mode == Shuffle::up ? 0 : ir::kWarpLanes - 1);
   const std::string opcode =
       StrCat("shfl.sync", pick(mode, {".up", ".down", ".bfly", ".idx"}), ".b32");
   const auto shuffle = [&](const Tile& bits) {

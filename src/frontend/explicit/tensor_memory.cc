@@ -17,6 +17,7 @@
 
 #include "frontend/explicit/access.h"
 #include "ir/explicit.h"
+#include "ir/hardware.h"
 #include "ir/queries.h"
 
 namespace kiln {
@@ -27,8 +28,7 @@ using detail::TensorBufferAccess;
 
 constexpr int kColumns = 512;
 constexpr int kFewestColumns = 32;
-constexpr int kWarpLanes = 32;
-constexpr int kGroupWarps = kTensorLanes / kWarpLanes;
+constexpr int kGroupWarps = kTensorLanes / ir::kWarpLanes;
 constexpr int kMostWordsMoved = 128;
 
 int blocks_of(int rows) { return std::max(rows / kTensorLanes, 1); }
@@ -64,7 +64,7 @@ struct Sharing {
     for (int step = block_groups; step < blocks; step *= 2) {
       result.registers.push_back({step * kTensorLanes, 0});
     }
-    const int warp_rows = kWarpLanes / halves();
+    const int warp_rows = ir::kWarpLanes / halves();
     for (int step = 1; step < warp_rows; step *= 2) result.lanes.push_back({step, 0});
     if (has_half_lanes) result.lanes.push_back({0, length});
     for (int step = 1; step < kGroupWarps * block_groups; step *= 2) {
@@ -107,10 +107,10 @@ std::optional<Sharing> share(const TensorBuffer& buffer) {
 void for_each_move(const TensorBuffer& buffer, const Sharing& sharing,
                    absl::FunctionRef<void(const Tile&, int, const ptx::MoveOptions&)> move) {
   const int block_columns = TensorBufferAccess::block_columns(buffer);
-  const Tile warp = thread_index() / kWarpLanes;
+  const Tile warp = thread_index() / ir::kWarpLanes;
   const Tile group = warp / kGroupWarps;
   const Tile own =
-      cuda::get_tmem_addr(buffer.address(), warp % kGroupWarps * kWarpLanes,
+      cuda::get_tmem_addr(buffer.address(), warp % kGroupWarps * ir::kWarpLanes,
                           group % sharing.block_groups * block_columns +
                               group / sharing.block_groups * (sharing.halves() * sharing.words));
   ptx::MoveOptions options;
@@ -139,7 +139,7 @@ void make_allocation(Trace& trace) {
   const Tile address = word.address();
   use.address_word = value_of(trace, address);
   per_thread([&] {
-    lang::if_(thread_index() < kWarpLanes, [&] {
+    lang::if_(thread_index() < ir::kWarpLanes, [&] {
       ptx::tcgen05_alloc(address, kColumns);
       use.allocation = trace.builder().region()->last;
       ptx::tcgen05_relinquish_alloc_permit();
@@ -159,7 +159,7 @@ void free_allocation(Trace& trace, int columns, int threads, bool frees) {
   per_thread([&] {
     if (!frees) return ptx::bar_arrive(0, threads);
     ptx::bar_sync(0, threads);
-    lang::if_(thread_index() < kWarpLanes, [&] {
+    lang::if_(thread_index() < ir::kWarpLanes, [&] {
       const Tile word = trace.tile(trace.tensor_memory.address_word);
       ptx::tcgen05_dealloc(ptx::ld(word, DType::uint32), columns);
     });
@@ -179,7 +179,7 @@ void frontend::finish_tensor_memory(Trace& trace) {
 
   const ir::Op* last = function.body().last;
   if (last->kind != ir::OpKind::partitions) {
-    return free_allocation(trace, columns, function.attr.num_warps * kWarpLanes, true);
+    return free_allocation(trace, columns, function.attr.num_warps * ir::kWarpLanes, true);
   }
   std::vector<ir::Region*> users;
   for (ir::Region* partition : last->regions) {
@@ -187,7 +187,7 @@ void frontend::finish_tensor_memory(Trace& trace) {
   }
   if (users.empty() && !last->regions.empty()) users.push_back(last->regions[0]);
   int threads = 0;
-  for (const ir::Region* user : users) threads += ir::warp_count(function, user) * kWarpLanes;
+  for (const ir::Region* user : users) threads += ir::warp_count(function, user) * ir::kWarpLanes;
   for (ir::Region* user : users) {
     user->last->erase();
     trace.open(user);

@@ -4,11 +4,11 @@
 #include <kiln/explicit/tensor_memory.h>
 
 #include "frontend/trace.h"
+#include "ir/tensor_memory.h"
 
 namespace kiln::frontend {
 
-// The most rows of a matrix that share columns.
-inline constexpr int kTensorLanes = 128;
+using ir::kTensorLanes;
 inline constexpr int kTensorCellBytes = 4;
 
 // Once the kernel's body has been traced: sizes its one allocation, and frees that at its end.

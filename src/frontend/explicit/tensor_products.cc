@@ -8,6 +8,7 @@
 #include "frontend/explicit/access.h"
 #include "frontend/explicit/tensor_memory.h"
 #include "ir/explicit.h"
+#include "ir/hardware.h"
 
 namespace kiln::tcgen05 {
 namespace {
@@ -18,8 +19,7 @@ using detail::TensorBufferAccess;
 using ptx::MmaKind;
 using ptx::MmaType;
 
-constexpr int kDepthBytes = 32;  // of one instruction
-constexpr int kWidestProduct = 256;
+constexpr int kDepthBytes = 32;        // of one instruction
 constexpr int kNarrowestProduct = 16;  // that every type and transposition has
 constexpr int kChunkBytes = 16;
 constexpr int kLinesInAtom = 8;
@@ -128,11 +128,11 @@ void multiply(const std::optional<Side>& a, const std::optional<Side>& b, const 
     ptx::tcgen05_fence_after_thread_sync();
     for (int k = 0; k < a->depth; k += kDepthBytes / ir::byte_width(a->dtype)) {
       for (int row = 0; row < a->extent; row += kTensorLanes) {
-        for (int column = 0; column < b->extent; column += kWidestProduct) {
+        for (int column = 0; column < b->extent; column += ir::kWidestProduct) {
           const Tile descriptor = ptx::tcgen05_encode_instr_descriptor(
               {.kind = a_type->kind,
                .m = std::min(a->extent, kTensorLanes),
-               .n = std::min(b->extent - column, kWidestProduct),
+               .n = std::min(b->extent - column, ir::kWidestProduct),
                .a = a_type->type,
                .b = b_type->type,
                .d = acc.dtype(),

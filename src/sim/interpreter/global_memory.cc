@@ -28,7 +28,7 @@ uint64_t read(uint64_t address, int bytes) {
 // Any byte but zero is a true boolean.
 Cell loaded(DType dtype, uint64_t bits) { return {dtype == DType::int1 && bits != 0 ? 1 : bits}; }
 
-// Whether an atomic minimum or maximum replaces `old`. It skips NaN, and puts -0.0 below 0.0.
+// Whether an atomic minimum or maximum replaces `old`. As on a GPU, floats go by their bits.
 bool is_more_extreme(AtomicKind kind, DType dtype, uint64_t value, uint64_t old) {
   const uint64_t lower = kind == AtomicKind::min ? value : old;
   const uint64_t upper = kind == AtomicKind::min ? old : value;
@@ -36,10 +36,8 @@ bool is_more_extreme(AtomicKind kind, DType dtype, uint64_t value, uint64_t old)
     return ir::decode_integer(dtype, lower) < ir::decode_integer(dtype, upper);
   }
   if (ir::is_integer(dtype)) return lower < upper;
-  if (std::isnan(ir::decode_float(dtype, old))) return true;
-  const double low = ir::decode_float(dtype, lower);
-  const double high = ir::decode_float(dtype, upper);
-  return low == high ? std::signbit(low) : low < high;
+  const uint64_t sign = uint64_t{1} << (ir::bit_width(dtype) - 1);
+  return ((lower | upper) & sign) != 0 ? lower > upper : lower < upper;
 }
 
 // What an atomic leaves in memory. Only compare_swap looks at `expected`.

@@ -9,6 +9,7 @@
 #include <llvm/IR/PatternMatch.h>
 #include <llvm/Support/KnownBits.h>
 
+#include "ir/hardware.h"
 #include "targets/amd/families.h"
 
 namespace kiln::targets::amd {
@@ -17,7 +18,6 @@ namespace {
 using llvm::Value;
 
 constexpr unsigned kResourceSpace = 8;
-constexpr int kWidestAccess = 16;
 // The size that every resource is given. An access at this offset is dropped.
 constexpr uint32_t kResourceBytes = 1U << 30;
 
@@ -101,7 +101,7 @@ class AddressTerms {
   Value* root_ = nullptr;
   llvm::SmallVector<Term> uniform_;
   llvm::SmallVector<Term> bounded_;
-  int64_t room_ = kResourceBytes - kWidestAccess;
+  int64_t room_ = kResourceBytes - ir::kWidestAccess;
 };
 
 // The last arguments of a buffer access: resource, lane's offset, wave's offset and cache policy.
@@ -197,13 +197,13 @@ Value* unmasked_atomic(Emitter& emitter, const ir::AtomicAttr& attr, DType dtype
 
 Value* address_or_zeros(Emitter& emitter, Value* address, Value* mask) {
   if (Emitter::is_true(mask)) return address;
-  llvm::Type* type = llvm::ArrayType::get(emitter.getInt8Ty(), kWidestAccess);
+  llvm::Type* type = llvm::ArrayType::get(emitter.getInt8Ty(), ir::kWidestAccess);
   Value* zeros = emitter.module().getOrInsertGlobal("zeros", type, [&] {
     auto* global = new llvm::GlobalVariable(emitter.module(), type, /*isConstant=*/true,
                                             llvm::GlobalValue::InternalLinkage,
                                             llvm::Constant::getNullValue(type), "zeros", nullptr,
                                             llvm::GlobalValue::NotThreadLocal, kGlobalSpace);
-    global->setAlignment(llvm::Align(kWidestAccess));
+    global->setAlignment(llvm::Align(ir::kWidestAccess));
     return global;
   });
   return emitter.CreateSelect(mask, address, zeros);

@@ -35,7 +35,10 @@ Affine split_constant(Value* value) {
   if (match(value, m_APInt(constant))) return {nullptr, *constant, true};
   if (match(value, m_Add(m_Value(base), m_APInt(constant))) ||
       match(value, m_PtrAdd(m_Value(base), m_APInt(constant)))) {
-    return {base, *constant, match(value, m_NSWAdd(m_Value(), m_Value()))};
+    const bool never_wraps = match(value, m_NSWAdd(m_Value(), m_Value()));
+    // Without a negative constant, the rest of an offset near 2^31 could wrap.
+    const bool must_stay = constant->getBitWidth() == 32 && constant->isNegative() && !never_wraps;
+    if (!must_stay) return {base, *constant, never_wraps};
   }
   const unsigned bits =
       value->getType()->isPointerTy() ? 64 : value->getType()->getIntegerBitWidth();
@@ -118,7 +121,7 @@ class ElementLowering {
     if (llvm::isa<llvm::ConstantInt>(x)) std::swap(x, y);
     const auto* factor = llvm::dyn_cast<llvm::ConstantInt>(y);
     const Affine left = split_constant(x);
-    if (!factor || !left.base) return emitter_.CreateMul(x, y);
+    if (!factor || factor->isNegative() || !left.base) return emitter_.CreateMul(x, y);
     return plus(shared(left.base, y, [&] { return emitter_.CreateMul(left.base, y); }),
                 left.constant * factor->getValue());
   }
@@ -269,6 +272,26 @@ class ElementLowering {
   llvm::DenseMap<std::pair<Value*, Value*>, Value*> bases_;
 };
 
+// A kernel that means to wrap computes in uint32, but LLVM's integers have no sign to show that.
+bool may_have_wrapped(const ir::Op& op) {
+  const ir::Type from = op.operand(0)->type;
+  return (op.kind == OpKind::cast || op.kind == OpKind::bitcast) && from.is_number() &&
+         from.dtype() == DType::uint32 && op.result()->type.dtype() == DType::int32;
+}
+
+// Keeps an address from being taken apart into the terms of such arithmetic.
+void hide_arithmetic(Emitter& emitter, const ir::Op& op) {
+  Slots results = emitter.slots(op.operand(0));
+  llvm::DenseMap<Value*, Value*> hidden;
+  for (Value*& value : results) {
+    if (!llvm::isa_and_nonnull<llvm::OverflowingBinaryOperator>(value)) continue;
+    Value*& frozen = hidden[value];
+    if (!frozen) frozen = emitter.CreateFreeze(value);
+    value = frozen;
+  }
+  emitter.bind(op.result(), std::move(results));
+}
+
 }  // namespace
 
 void lower_elementwise(Emitter& emitter, const ir::Op& op) {
@@ -280,6 +303,7 @@ void lower_elementwise(Emitter& emitter, const ir::Op& op) {
   }
   const bool widens_index =
       op.operand(0)->type.dtype() == DType::int32 && type.dtype() == DType::int64;
+  if (may_have_wrapped(op)) return hide_arithmetic(emitter, op);
   if (op.kind == OpKind::cast && !widens_index) return lower_cast(emitter, op);
 
   ElementLowering lower(emitter, op);

@@ -3,18 +3,13 @@
 
 #include <algorithm>
 
+#include "ir/hardware.h"
 #include "ir/queries.h"
 #include "targets/common/lower.h"
 
 namespace kiln::targets {
 
 using llvm::Value;
-
-namespace {
-
-constexpr int kWidestAccess = 16;
-
-}  // namespace
 
 Buffer Buffer::of(const Emitter& emitter, const ir::Value* view) {
   const ir::Type type = view->type;
@@ -136,7 +131,7 @@ std::optional<ir::LinearMap> SharedAccess::contiguous_registers(int elements) co
 }
 
 ir::LinearMap SharedAccess::widest_vector() const {
-  for (int width = kWidestAccess / element_.bytes(); coincides_ && width > 1; width /= 2) {
+  for (int width = ir::kWidestAccess / element_.bytes(); coincides_ && width > 1; width /= 2) {
     const std::optional<ir::LinearMap> run = contiguous_registers(width);
     if (run && others_are_aligned(run->output_mask(), width)) return *run;
   }

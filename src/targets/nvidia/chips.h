@@ -7,16 +7,25 @@
 
 namespace kiln::targets::nvidia {
 
-// Chips that multiply with mma.sync and stage with cp.async.
-std::vector<Chip> sm80_chips();
-// Hopper, which adds wgmma, TMA and warp specialization to those.
-std::vector<Chip> sm90_chips();
-// Blackwell, which has tcgen05 and tensor memory in place of wgmma.
-std::vector<Chip> sm100_chips();
+// What differs among the chips of one architecture.
+struct ChipRow {
+  Chip (*make)(const ChipRow& row);
+  int version;
+  int shared_kibibytes;  // for one block
+  int resident_warps;
+  int resident_blocks;
+  int ptx_version;
+};
 
-// What sm100 starts from: all of sm90 but wgmma.
-Chip make_sm90_chip(int version, const char* ptx_version);
-// What sm90 starts from.
-Chip make_sm80_chip(int version, int shared_kibibytes, const char* ptx_version);
+std::vector<Chip> chips();
+
+// It multiplies with mma.sync and stages with cp.async.
+Chip make_sm80_chip(const ChipRow& row);
+// That, with TMA, clusters and warp specialization.
+Chip make_clustered_chip(const ChipRow& row);
+// Hopper adds wgmma to those.
+Chip make_sm90_chip(const ChipRow& row);
+// Blackwell adds tcgen05 and tensor memory instead.
+Chip make_sm100_chip(const ChipRow& row);
 
 }  // namespace kiln::targets::nvidia

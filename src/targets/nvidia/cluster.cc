@@ -3,6 +3,7 @@
 #include <llvm/IR/IntrinsicsNVPTX.h>
 
 #include "ir/explicit.h"
+#include "ir/hardware.h"
 #include "targets/common/combiner.h"
 #include "targets/nvidia/families.h"
 #include "targets/nvidia/ptx.h"
@@ -12,7 +13,6 @@ namespace {
 
 using llvm::Value;
 
-constexpr int kMbarrierBytes = 8;
 constexpr int kPlaceBytes = 8;
 // A block may be a reduction ahead of another, so each has two mbarriers and two inboxes.
 constexpr int kInboxes = 2;
@@ -35,8 +35,8 @@ class Inbox {
     emitter.CreateStore(emitter.CreateAdd(runs, emitter.getInt32(1)), counter);
     Value* which = emitter.CreateAnd(runs, 1);
     parity_ = emitter.CreateAnd(emitter.CreateLShr(runs, 1), 1);
-    mbarrier_ = step(emitter.scalar(op.scratch()), which, kMbarrierBytes);
-    Value* inboxes = emitter.advance(emitter.scalar(op.scratch()), kInboxes * kMbarrierBytes);
+    mbarrier_ = step(emitter.scalar(op.scratch()), which, ir::kMbarrierBytes);
+    Value* inboxes = emitter.advance(emitter.scalar(op.scratch()), kInboxes * ir::kMbarrierBytes);
     own_ = step(step(inboxes, which, blocks() * bytes_each_),
                 emitter.apply(layout_.threads(), emitter.thread()), kPlaceBytes);
   }
@@ -145,7 +145,8 @@ void prepare_inboxes(Emitter& emitter) {
     for (const ir::Op* op : reductions) {
       const int arrivals = 1 + (repeats(*op) ? emitter.function.attr.num_ctas : 0);
       for (int inbox = 0; inbox < kInboxes; ++inbox) {
-        const int offset = op->scratch()->op->attr<ir::AllocAttr>().offset + inbox * kMbarrierBytes;
+        const int offset =
+            op->scratch()->op->attr<ir::AllocAttr>().offset + inbox * ir::kMbarrierBytes;
         Ptx ptx(emitter);
         ptx.run(absl::StrFormat("mbarrier.init.shared::cta.b64 %s, %d;",
                                 ptx.address(emitter.shared_address(offset)), arrivals));

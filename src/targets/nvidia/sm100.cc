@@ -42,8 +42,11 @@ ir::MatrixInstruction make_scaled(DType a, DType b, DType scale) {
   return mma;
 }
 
-Chip make_sm100_chip(int version, bool multiplies_integers) {
-  Chip chip = make_sm90_chip(version, "+ptx88");
+}  // namespace
+
+Chip make_sm100_chip(const ChipRow& row) {
+  const bool multiplies_integers = row.version == 100;
+  Chip chip = make_clustered_chip(row);
   chip.tensor_memory_columns = 512;
   chip.copy_engine->moves_rows = true;
   chip.has_float_pairs = true;
@@ -61,12 +64,6 @@ Chip make_sm100_chip(int version, bool multiplies_integers) {
     tcgen05.push_back(make_scaled(DType::uint8, DType::uint8, scale));
   chip.matrix_instructions.insert(chip.matrix_instructions.begin(), tcgen05.begin(), tcgen05.end());
   return chip;
-}
-
-}  // namespace
-
-std::vector<Chip> sm100_chips() {
-  return {make_sm100_chip(100, true), make_sm100_chip(103, false)};
 }
 
 }  // namespace kiln::targets::nvidia

@@ -75,31 +75,27 @@ const char* matrix_type_name(DType dtype, bool is_accumulator) {
   }
 }
 
-Chip make_sm80_chip(int version, int shared_kibibytes, const char* ptx_version) {
+Chip make_sm80_chip(const ChipRow& chip_row) {
+  const int version = chip_row.version;
   Chip chip;
   chip.name = absl::StrCat("sm", version);
   chip.toolchain = &kToolchain;
   chip.version = version;
   chip.llvm_cpu = absl::StrCat("sm_", version);
-  chip.llvm_features = ptx_version;
-  chip.shared_bytes = shared_kibibytes << 10;
+  chip.llvm_features = absl::StrCat("+ptx", chip_row.ptx_version);
+  chip.shared_bytes = chip_row.shared_kibibytes << 10;
+  chip.resident_warps = chip_row.resident_warps;
+  chip.resident_blocks = chip_row.resident_blocks;
   chip.registers_per_thread = 255;
   chip.registers_per_block = 64 << 10;
   chip.has_matrix_loads = true;
   chip.has_named_barriers = true;
   chip.async_copy_bytes = 4;
+  chip.overlaps_launches = version >= 90;
   for (const Row& row : kRows) {
     if (version >= row.first_version) chip.matrix_instructions.push_back(make_instruction(row));
   }
   return chip;
-}
-
-// Shared memory is from the CUDA C++ Programming Guide's table of compute capabilities. Each chip
-// asks for the oldest PTX that has all it needs, so that older drivers can load it.
-std::vector<Chip> sm80_chips() {
-  return {make_sm80_chip(80, 163, "+ptx82"), make_sm80_chip(86, 99, "+ptx82"),
-          make_sm80_chip(87, 163, "+ptx82"), make_sm80_chip(89, 99, "+ptx84"),
-          make_sm80_chip(120, 99, "+ptx88"), make_sm80_chip(121, 99, "+ptx88")};
 }
 
 }  // namespace kiln::targets::nvidia

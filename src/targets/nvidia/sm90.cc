@@ -32,27 +32,25 @@ ir::MatrixInstruction make_wgmma(const ir::MatrixInstruction& per_warp) {
 
 }  // namespace
 
-Chip make_sm90_chip(int version, const char* ptx_version) {
-  Chip chip = make_sm80_chip(version, 227, ptx_version);
+Chip make_clustered_chip(const ChipRow& row) {
+  Chip chip = make_sm80_chip(row);
   chip.llvm_cpu += "a";
   chip.copy_engine =
       ir::CopyEngine{.takes_tensor_maps = true, .stores_by_warp = true, .merges = true};
   chip.cluster_blocks = 8;
   chip.has_async_proxy = true;
   chip.partition_warps = 4;
-  chip.overlaps_launches = true;
   return chip;
 }
 
-std::vector<Chip> sm90_chips() {
-  // Earlier assemblers take the strides of a tensor map that a kernel builds in other units.
-  Chip chip = make_sm90_chip(90, "+ptx86");
+Chip make_sm90_chip(const ChipRow& row) {
+  Chip chip = make_clustered_chip(row);
   std::vector<ir::MatrixInstruction> wgmma;
   for (const ir::MatrixInstruction& per_warp : chip.matrix_instructions) {
     if (per_warp.accumulator != DType::float64) wgmma.push_back(make_wgmma(per_warp));
   }
   chip.matrix_instructions.insert(chip.matrix_instructions.begin(), wgmma.begin(), wgmma.end());
-  return {chip};
+  return chip;
 }
 
 }  // namespace kiln::targets::nvidia

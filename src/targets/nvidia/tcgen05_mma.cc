@@ -4,6 +4,7 @@
 #include <absl/strings/str_format.h>
 #include <absl/strings/str_join.h>
 
+#include "ir/hardware.h"
 #include "ir/scaled_dot.h"
 #include "ir/tensor_memory.h"
 #include "targets/nvidia/families.h"
@@ -15,7 +16,6 @@ namespace {
 
 using llvm::Value;
 
-constexpr int kWidestProduct = 256;
 constexpr int kStepBytes = 32;
 constexpr int kRowsPerScaleColumn = ir::kTensorLanes / ir::kScaleBlockColumns;
 
@@ -75,7 +75,8 @@ class Product {
     const ir::Dims& sum = op_.operand(2)->type.shape();
     for (int k = 0; k < a.shape()[1]; k += kStepBytes / a.element().bytes()) {
       for (int row = 0; row < sum[0]; row += ir::kTensorLanes) {
-        for (int column = 0; column < sum[1]; column += kWidestProduct) multiply(row, column, k);
+        for (int column = 0; column < sum[1]; column += ir::kWidestProduct)
+          multiply(row, column, k);
       }
     }
   }
@@ -131,7 +132,7 @@ class Product {
     const ir::Value* sum = op_.operand(2);
     const int packing = a->type.dtype() == DType::uint8 ? 2 : 1;
     const int group = scale_ ? k * packing / ir::scale_group(*scale_) : 0;
-    const int width = std::min(sum->type.shape()[1] - column, kWidestProduct);
+    const int width = std::min(sum->type.shape()[1] - column, ir::kWidestProduct);
     Ptx ptx(emitter_);
     std::vector<std::string> operands = {
         ptx.address(address_in(sum, ir::tensor_column(sum->type, row, column))),

@@ -7,6 +7,7 @@
 #include <absl/strings/str_format.h>
 #include <llvm/IR/IntrinsicsNVPTX.h>
 
+#include "ir/hardware.h"
 #include "ir/queries.h"
 #include "ir/warp_boxes.h"
 #include "targets/common/lower.h"
@@ -19,7 +20,6 @@ namespace {
 using ir::OpKind;
 using llvm::Value;
 
-constexpr int kMbarrierBytes = 8;
 constexpr int kTensorMapBytes = 128;
 constexpr int kTensorMapAlignment = 64;
 
@@ -142,9 +142,9 @@ void Tma::begin_kernel(llvm::Function& kernel) {
 
 Value* Tma::signal(const ir::Op& channel, Signal which, Value* slot) {
   const int first = channel.attr<ir::ChannelAttr>().signals +
-                    (which == Signal::empty ? ir::channel_depth(&channel) * kMbarrierBytes : 0);
+                    (which == Signal::empty ? ir::channel_depth(&channel) * ir::kMbarrierBytes : 0);
   return emitter_.CreatePtrAdd(emitter_.shared_address(first),
-                               emitter_.CreateMul(slot, emitter_.getInt32(kMbarrierBytes)));
+                               emitter_.CreateMul(slot, emitter_.getInt32(ir::kMbarrierBytes)));
 }
 
 void wait_for_phase(Emitter& emitter, Value* mbarrier, Value* parity) {

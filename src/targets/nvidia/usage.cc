@@ -1,27 +1,15 @@
 // Reads registers and spills from ptxas, and works out how many blocks a multiprocessor holds.
 #include <llvm/Support/Regex.h>
 
+#include "ir/hardware.h"
 #include "status_macros.h"
 #include "targets/nvidia/toolchain.h"
 
 namespace kiln::targets::nvidia {
 namespace {
 
-// From the CUDA C++ Programming Guide's table of compute capabilities, and cuda_occupancy.h.
-struct Multiprocessor {
-  int first_version;
-  int warps;
-  int blocks;
-};
-constexpr Multiprocessor kMultiprocessors[] = {
-    {.first_version = 120, .warps = 48, .blocks = 24},
-    {.first_version = 90, .warps = 64, .blocks = 32},
-    {.first_version = 89, .warps = 48, .blocks = 24},
-    {.first_version = 86, .warps = 48, .blocks = 16},
-    {.first_version = 80, .warps = 64, .blocks = 32},
-};
+// From cuda_occupancy.h.
 constexpr int kRegisterFiles = 4;  // a warp's registers all lie in one
-constexpr int kRegisterStep = 8;
 constexpr int kSharedStep = 128;
 constexpr int kReservedSharedBytes = 1024;  // for each block
 
@@ -38,17 +26,15 @@ absl::StatusOr<Usage> measure_usage(const std::string& assembly, const Chip& chi
       figures[2].getAsInteger(10, usage.registers)) {
     return absl::UnknownError("ptxas did not count the registers");
   }
-  const Multiprocessor& most = *llvm::find_if(
-      kMultiprocessors, [&](const auto& row) { return row.first_version <= chip.version; });
   const int warps = block.threads / chip.wave_size;
   const int warp_registers =
-      ir::round_up(std::max(usage.registers, 1), kRegisterStep) * chip.wave_size;
+      ir::round_up(std::max(usage.registers, 1), ir::kRegisterStep) * chip.wave_size;
   const int warps_in_file = chip.registers_per_block / kRegisterFiles / warp_registers;
   const int shared_bytes = ir::round_up(block.shared_bytes + kReservedSharedBytes, kSharedStep);
   usage.limits = {{"registers", warps_in_file * kRegisterFiles / warps},
                   {"shared memory", (chip.shared_bytes + kReservedSharedBytes) / shared_bytes},
-                  {"warp slots", most.warps / warps},
-                  {"block slots", most.blocks}};
+                  {"warp slots", chip.resident_warps / warps},
+                  {"block slots", chip.resident_blocks}};
   return usage;
 }
 

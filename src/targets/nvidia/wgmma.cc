@@ -6,6 +6,7 @@
 #include <llvm/ADT/SetVector.h>
 #include <llvm/IR/IntrinsicsNVPTX.h>
 
+#include "ir/hardware.h"
 #include "ir/queries.h"
 #include "targets/nvidia/families.h"
 #include "targets/nvidia/panel_operand.h"
@@ -16,7 +17,6 @@ namespace {
 
 using llvm::Value;
 
-constexpr int kWidestProduct = 256;
 // The registers that a thread needs besides one instruction's accumulators.
 constexpr int kOtherRegisters = 32;
 
@@ -38,7 +38,7 @@ int widest_product(const Emitter& emitter, const ir::Layout& result) {
       emitter.chip.registers_per_block / (emitter.partition.warps * emitter.chip.wave_size);
   const int affordable =
       static_cast<int>(std::bit_floor(unsigned(2 * (registers - kOtherRegisters))));
-  return std::min({1 << std::countr_one(held), kWidestProduct, affordable});
+  return std::min({1 << std::countr_one(held), ir::kWidestProduct, affordable});
 }
 
 Slots register_operand(Emitter& emitter, const ir::Value* a, const ir::Layout& fragment, int row,
