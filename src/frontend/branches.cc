@@ -95,14 +95,19 @@ OpenBranch::OpenBranch(Trace& trace, const char* name, const Operand& condition)
   trace.open(op_->regions[0]);
 }
 
-OpenBranch::Bindings OpenBranch::leave_arm() {
-  Bindings bindings;
+std::vector<OpenBranch::Outcome> OpenBranch::leave_arm() {
+  std::vector<Outcome> outcomes;
   for (uint64_t variable : variables_) {
     const detail::Handle* binding = trace_->binding(variable);
-    bindings.push_back(binding && trace_->is_usable(*binding) ? *binding : detail::Handle());
+    outcomes.push_back(binding ? Outcome{*binding, trace_->is_usable(*binding)} : Outcome());
   }
   trace_->close();
-  return bindings;
+  return outcomes;
+}
+
+// Whether an arm has assigned the tile something that cannot be used, such as an escaped value.
+bool OpenBranch::is_lost(size_t index, const Outcome& outcome) const {
+  return !outcome.is_usable && outcome.handle.value != before_[index].value;
 }
 
 void OpenBranch::bind(size_t index, detail::Handle handle) {
@@ -117,16 +122,22 @@ void OpenBranch::enter_second_arm(Exit exit) {
 }
 
 Exit OpenBranch::finish(Exit exit) {
-  const Bindings after_second = leave_arm();
+  const std::vector<Outcome> after_second = leave_arm();
   const Call call(name_, line_);
   ir::Function& function = trace_->function();
   std::array<ir::Values, 2> yielded;
   for (size_t index = 0; index < variables_.size(); ++index) {
-    Value* first = after_first_[index].value;
-    Value* second = after_second[index].value;
-    // A tile that only one arm gives a value keeps that value, and to use it is an error.
-    if (first && !second) bind(index, after_first_[index]);
-    if (!first || !second || first == second) continue;
+    const Outcome& one = after_first_[index];
+    const Outcome& other = after_second[index];
+    if (!one.is_usable || !other.is_usable) {
+      // A tile that only one arm gives a value keeps that value, and to use it is an error.
+      const bool keeps_first = is_lost(index, one) || (one.is_usable && !is_lost(index, other));
+      if (keeps_first) bind(index, one.handle);
+      continue;
+    }
+    Value* first = one.handle.value;
+    Value* second = other.handle.value;
+    if (first == second) continue;
     if (first->type != second->type) {
       trace_->fail("a tile is ", first->type.text(), " after one branch and ", second->type.text(),
                    " after the other: it must keep its type");

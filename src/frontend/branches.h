@@ -28,9 +28,13 @@ class OpenBranch {
   Exit finish(Exit exit);
 
  private:
-  using Bindings = std::vector<detail::Handle>;
+  struct Outcome {
+    detail::Handle handle;
+    bool is_usable = false;
+  };
 
-  Bindings leave_arm();
+  std::vector<Outcome> leave_arm();
+  bool is_lost(size_t index, const Outcome& outcome) const;
   void bind(size_t index, detail::Handle handle);
 
   Trace* trace_;
@@ -38,8 +42,8 @@ class OpenBranch {
   SourceLine line_;
   ir::Op* op_ = nullptr;
   Variables variables_;
-  Bindings before_;
-  Bindings after_first_;
+  std::vector<detail::Handle> before_;
+  std::vector<Outcome> after_first_;
   Exit first_exit_;
 };
 

@@ -182,8 +182,12 @@ Range::~Range() {
 
 Range::Iterator Range::begin() {
   Trace* trace = Trace::current();
-  if (!trace || loop_) return Iterator(this);
+  if (!trace) return Iterator(this);
   const Call call("range", line_of(end_));
+  if (loop_) {
+    trace->fail("a loop over this range is already open: give the inner loop a range of its own");
+    return Iterator(nullptr);
+  }
   const DType dtype = index_dtype(*trace, {start_, end_, step_});
   const Tile start = cast(start_, dtype);
   const Tile step = cast(step_, dtype);

@@ -2,6 +2,7 @@
 #include "frontend/operands.h"
 
 #include <kiln/lang/arithmetic.h>
+#include <kiln/lang/memory.h>
 #include <kiln/lang/shapes.h>
 
 #include <algorithm>
@@ -228,6 +229,15 @@ ir::Dims checked_shape(Trace& trace, const lang::Shape& shape) {
   if (problem.empty()) return dims;
   trace.fail(problem);
   return {1};
+}
+
+bool check_tensor_rank(Trace& trace, size_t extents, size_t strides, size_t block) {
+  if (block >= 1 && block <= detail::kMaxTensorRank && extents == block && strides == block) {
+    return true;
+  }
+  trace.fail("the shape, the strides and the block need one length, from 1 to ",
+             detail::kMaxTensorRank, ", but have ", extents, ", ", strides, " and ", block);
+  return false;
 }
 
 std::optional<int> checked_axis(Trace& trace, int axis, int rank) {

@@ -46,6 +46,8 @@ Tile window(const Tile& tile, int dim, int start, int extent);
 
 // Gives a valid shape, failing if `shape` is not one.
 ir::Dims checked_shape(Trace& trace, const lang::Shape& shape);
+// Fails unless a tensor's three lists have one length, which a descriptor can have.
+bool check_tensor_rank(Trace& trace, size_t extents, size_t strides, size_t block);
 // Counts a negative axis from the end, and fails if it is out of range.
 std::optional<int> checked_axis(Trace& trace, int axis, int rank);
 std::optional<int> checked_axis(int axis, int rank);

@@ -41,17 +41,15 @@ StridedTensor make_tensor(const Operand& base, const std::vector<Operand>& shape
     if (!value->type.is_pointer() || !value->type.is_scalar()) {
       return trace.fail("the base is ", value->type.text(), ", not one pointer");
     }
-    if (rank < 1 || rank > detail::kMaxTensorRank || shape.size() != rank ||
-        strides.size() != rank) {
-      return trace.fail(
-          "the shape, the strides and the block need one length, from 1 to 5, but have ",
-          shape.size(), ", ", strides.size(), " and ", rank);
-    }
-    checked_shape(trace, block_shape);
+    if (!check_tensor_rank(trace, shape.size(), strides.size(), rank)) return value;
+    const ir::Dims shape_of_block = checked_shape(trace, block_shape);
     tensor.block_shape = block_shape;
+    // The block's shape is a host value. A spare tile lets a loop or a branch see it change.
+    if (rank < detail::kMaxTensorRank)
+      tensor.extents[rank] = trace.tile(trace.witness_of(shape_of_block));
     for (size_t dim = 0; dim < rank; ++dim) {
-      const bool is_wide =
-          keeps_wide_extents && value_of(trace, shape[dim])->type.element().bytes() == 8;
+      const DType given = value_of(trace, shape[dim])->type.dtype();
+      const bool is_wide = keeps_wide_extents && (given == uint32 || ir::bit_width(given) == 64);
       tensor.extents[dim] = scalar_integer("an extent", shape[dim], is_wide ? int64 : int32);
       tensor.strides[dim] = scalar_integer("a stride", strides[dim], int64);
     }

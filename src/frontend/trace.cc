@@ -7,6 +7,7 @@
 
 #include "frontend/branches.h"
 #include "frontend/explicit/tensor_memory.h"
+#include "ir/carry.h"
 #include "ir/limits.h"
 #include "ir/verifier.h"
 #include "status_macros.h"
@@ -20,6 +21,16 @@ std::atomic<uint64_t> next_serial = 1;
 
 ir::Location location_of(SourceLine line) {
   return ir::Location::at(line.file_name(), static_cast<int>(line.line()));
+}
+
+// For a value that loops and branches only pass along.
+void erase_with_its_carries(ir::Value* value) {
+  while (!value->uses.empty()) {
+    const ir::Carry carry = *ir::carry_of(value->uses.back());
+    for (ir::Value* target : carry.targets()) target->replace_uses_with(value);
+    carry.erase();
+  }
+  value->op->erase();
 }
 
 }  // namespace
@@ -55,6 +66,7 @@ absl::Status Trace::complete() {
   KILN_RETURN_IF_ERROR(status_);
   location_ = function_->location;
   builder().effect(ir::OpKind::yield, {});
+  for (const auto& [shape, witness] : witnesses_) erase_with_its_carries(witness);
   return ir::verify(*function_);
 }
 
@@ -69,6 +81,13 @@ Tile Trace::tile(ir::Value* value) const {
   Tile result;
   detail::TraceAccess::handle(result) = handle(value);
   return result;
+}
+
+ir::Value* Trace::witness_of(const ir::Dims& shape) {
+  ir::Value*& witness = witnesses_[shape];
+  if (witness) return witness;
+  ir::Builder start(*function_, &function_->body(), function_->body().first, location_);
+  return witness = start.value(ir::OpKind::undefined, {}, ir::Type::tile(DType::int1, shape));
 }
 
 bool Trace::is_usable(detail::Handle handle) const {

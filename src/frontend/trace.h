@@ -102,6 +102,8 @@ class Trace {
   int count_report() { return reports_++; }
 
   Tile tile(ir::Value* value) const;
+  // The one value that stands for a shape. Nothing computes with it, and it is gone from the IR.
+  ir::Value* witness_of(const ir::Dims& shape);
   // What a handle refers to. Fails if that is nothing, or cannot be used here.
   ir::Value* resolve(detail::Handle handle);
   bool is_usable(detail::Handle handle) const;
@@ -129,6 +131,7 @@ class Trace {
   std::unique_ptr<ir::Function> function_;
   std::vector<ir::Region*> open_regions_;
   std::map<uint64_t, const Tile*> variables_;
+  std::map<ir::Dims, ir::Value*> witnesses_;
   KernelOptions options_;
   TargetInfo target_;
   bool depends_on_target_ = false;

@@ -292,6 +292,35 @@ TEST(ControlErrors, AValueDoesNotEscapeItsRegion) {
     mark_next_line();
     tl::store(given.output, sometimes);
   });
+  expect_error({"escapes"}, [](Given& given) {
+    Tile kept = 0;
+    tl::if_(given.count, [&] {
+      Tile sometimes;
+      tl::if_(given.count > 1, [&] { sometimes = given.count * 2; });
+      kept = sometimes;
+    });
+    mark_next_line();
+    tl::store(given.output, kept);
+  });
+}
+
+TEST(ControlErrors, ARangeServesOneLoopAtATime) {
+  expect_error({"already open"}, [](Given& given) {
+    mark_next_line();
+    tl::Range trips = tl::range(given.count);
+    for (const Tile& outer : trips) {
+      for (const Tile& inner : trips) tl::store(given.output, outer + inner);
+    }
+  });
+}
+
+TEST(ControlErrors, ADescriptorKeepsItsBlockShape) {
+  expect_error({"8xi1", "4xi1", "keep its type"}, [](Given& given) {
+    auto blocks = tl::make_tensor_descriptor(given.input, {64}, {1}, {4});
+    const auto wider = tl::make_tensor_descriptor(given.input, {64}, {1}, {8});
+    mark_next_line();
+    tl::if_(given.count, [&] { blocks = wider; });
+  });
 }
 
 TEST(TileErrors, ATileNeedsAValueFromItsOwnKernel) {

@@ -35,7 +35,7 @@ class KILN_API Range {
     explicit Iterator(Range* range) : range_(range) {}
     Tile operator*() const { return range_->index_; }
     void operator++() { range_->close(); }
-    bool operator!=(End /*end*/) const { return range_->loop_ != nullptr; }
+    bool operator!=(End /*end*/) const { return range_ && range_->loop_; }
 
    private:
     Range* range_;

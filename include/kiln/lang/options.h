@@ -52,7 +52,7 @@ struct AlwaysTrue {
 struct IndexedOptions {
   std::optional<int> axis;
   AlwaysTrue return_indices;
-  bool return_indices_tie_break_left = true;
+  bool return_indices_tie_break_left = true;  // if false, any of the equal elements may be chosen
   bool keep_dims = false;
   PropagateNan propagate_nan = PropagateNan::none;
 };

@@ -98,13 +98,7 @@ ir::Values frontend::tensor_values(Trace& trace, const Operand& base,
                                    const std::vector<Operand>& shape,
                                    const std::vector<Operand>& strides,
                                    const lang::Shape& block_shape) {
-  constexpr size_t kMaxRank = 5;
-  const size_t rank = block_shape.size();
-  if (rank < 1 || rank > kMaxRank || shape.size() != rank || strides.size() != rank) {
-    trace.fail("the shape, the strides and the block need one length, from 1 to 5, but have ",
-               shape.size(), ", ", strides.size(), " and ", rank);
-    return {};
-  }
+  if (!check_tensor_rank(trace, shape.size(), strides.size(), block_shape.size())) return {};
   ir::Values values = {value_of(trace, base)};
   for (const Operand& extent : shape)
     values.push_back(scalar_as(trace, "an extent", extent, DType::int32));

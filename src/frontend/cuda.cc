@@ -1,37 +1,13 @@
-// What a kernel asks of the chip: tl::target_info, and the operations of kiln::cuda.
+// The operations of kiln::cuda that tile code may use.
 #include <kiln/lang/cuda.h>
-#include <kiln/lang/target_info.h>
-
-#include <absl/strings/numbers.h>
 
 #include "frontend/trace.h"
-
-namespace kiln::lang::target_info {
-
-std::optional<Target> current_target() {
-  frontend::Trace* trace = frontend::Trace::current();
-  return trace ? trace->ask_for_target() : std::nullopt;
-}
-
-bool is_cuda() { return current_target().value_or(Target()).backend == "cuda"; }
-bool is_hip() { return current_target().value_or(Target()).backend == "hip"; }
-bool is_hip_cdna3() { return current_target().value_or(Target()).arch == "gfx942"; }
-bool is_hip_cdna4() { return current_target().value_or(Target()).arch == "gfx950"; }
-
-bool cuda_capability_geq(int major, int minor) {
-  int version = 0;
-  return is_cuda() && absl::SimpleAtoi(current_target()->arch.substr(2), &version) &&
-         std::pair(version / 10, version % 10) >= std::pair(major, minor);
-}
-
-}  // namespace kiln::lang::target_info
+#include "ir/hardware.h"
 
 namespace kiln::cuda {
 namespace {
 
 using namespace frontend;
-
-constexpr int kWarpSize = 32;
 
 // Its op has the user's name for it, and is rejected by the devices that lack it.
 Tile vendor_op(ir::OpKind kind, const ir::Types& results, SourceLine line) {
@@ -59,6 +35,6 @@ int num_warps() {
   return trace ? trace->options().num_warps : 0;
 }
 
-int num_threads() { return num_warps() * kWarpSize; }
+int num_threads() { return num_warps() * ir::kWarpLanes; }
 
 }  // namespace kiln::cuda
