@@ -18,6 +18,7 @@
 #include "driver/report/text.h"
 #include "ir/limits.h"
 #include "ir/text.h"
+#include "runtime/drivers.h"
 #include "status_macros.h"
 
 namespace kiln::detail {
@@ -44,9 +45,12 @@ struct ExportRequest {
 
 absl::Status list_devices() {
   for (const std::string& name : Device::available()) {
-    KILN_ASSIGN_OR_RETURN(const Device device, Device::open(name));
-    absl::PrintF("%-8s %-8s %s\n", device.name(), device.target(), device.description());
+    // One that is full, or that another process has to itself, does not hide the rest.
+    const absl::StatusOr<Device> device = Device::open(name);
+    absl::PrintF("%-8s %-8s %s\n", name, device.ok() ? device->target() : "",
+                 device.ok() ? device->description() : device.status().message());
   }
+  if (runtime::list_gpus().empty()) absl::FPrintF(stderr, "%s\n", runtime::why_no_gpu());
   return absl::OkStatus();
 }
 
@@ -96,6 +100,9 @@ absl::StatusOr<std::string> emitted_text(const driver::Compilation& compilation,
 absl::StatusOr<driver::Compilation> compile_input(const Request& request) {
   KILN_ASSIGN_OR_RETURN(const ir::Target* target, targets::find_target(request.target));
   KILN_ASSIGN_OR_RETURN(auto function, read_function(request.input));
+  // Its own location would name the file that it was compiled from.
+  if (function->attr.level != ir::Level::traced)
+    function->location = ir::Location::at(request.input, 1);
   return driver::compile(std::move(function), *target,
                          {.keep_stages = true, .passes = request.run});
 }
@@ -173,7 +180,7 @@ int exit_status(const absl::Status& status) {
 int run_command(int argc, char** argv) {
   CLI::App app("Kiln, a GPU tile compiler", "kiln");
   app.set_version_flag("--version", KILN_VERSION);
-  app.require_subcommand(1);
+  app.require_subcommand(0, 1);
   Request request;
   CLI::App* devices = app.add_subcommand("devices", "List the devices of this machine");
   CLI::App* opt = app.add_subcommand("opt", "Run passes on IR text and print the result");
@@ -215,6 +222,8 @@ int run_command(int argc, char** argv) {
   pack->add_option("files", variants, "IR text, a file for each variant")->required();
   add_export_options(*pack, export_request);
   CLI11_PARSE(app, argc, argv);
+  // Only now, so that a mistyped one is named.
+  if (app.get_subcommands().empty()) return app.exit(CLI::RequiredError::Subcommand(1));
 
   absl::Status status;
   if (*devices) status = list_devices();

@@ -83,9 +83,11 @@ absl::Status insert_variant(Variants& variants, const Function& function) {
   return absl::OkStatus();
 }
 
-// The variant, and if it has tensor maps, its twin for the tensors that a map cannot describe.
+// The variant, and if it has tensor maps, its twin for the tensors that a map cannot describe. An
+// author's own maps have no twin.
 absl::StatusOr<std::vector<runtime::PackagedVariant>> compile_variant(const Function& function,
                                                                       const ir::Target& target) {
+  const bool needs_engine = !ir::find_ops(function->body(), ir::OpKind::tensor_map).empty();
   std::vector<runtime::PackagedVariant> packaged;
   for (const bool use_copy_engine : {true, false}) {
     KILN_ASSIGN_OR_RETURN(const driver::Compilation compilation,
@@ -93,7 +95,7 @@ absl::StatusOr<std::vector<runtime::PackagedVariant>> compile_variant(const Func
     KILN_ASSIGN_OR_RETURN(runtime::KernelImage image,
                           driver::make_image(compilation, {.target = target.name}));
     packaged.push_back({target.name, {*facts_of(*function), use_copy_engine}, std::move(image)});
-    if (compilation.recipe.maps.empty()) break;
+    if (compilation.recipe.maps.empty() || needs_engine) break;
   }
   return packaged;
 }

@@ -21,8 +21,8 @@ absl::StatusOr<passes::Roots> written_roots(const ir::Function& function) {
   passes::Roots written = 0;
   absl::Status status;
   ir::walk(function.body(), [&](const ir::Op* op) {
-    // The user's own code declares no effects, so it may write through any pointer that allows it.
-    if ((op->kind == ir::OpKind::assembly || op->kind == ir::OpKind::call) && !ir::is_pure(op)) {
+    // It may write through any pointer that allows that.
+    if (ir::has_unknown_effects(op)) {
       for (const ir::Value* parameter : function.parameters()) {
         if (!parameter->type.element().is_const) written |= aliases.roots(parameter);
       }

@@ -62,6 +62,9 @@ class Trials {
   }
 
   absl::StatusOr<size_t> run(void* stream, const detail::UntypedTuner::GridOf& grid_of) {
+    for (Entrant& entrant : entrants_) {
+      entrant.status.Update(entrant.kernel->check_grid(grid_of(entrant.index).extents));
+    }
     KILN_RETURN_IF_ERROR(drop_misfits());
     compile_all();
     KILN_RETURN_IF_ERROR(drop_misfits());

@@ -43,8 +43,13 @@ class CudaKernel : public LoadedKernel {
     if (!status.ok()) return {status.code(), absl::StrCat(status.message(), " ", log.data())};
     KILN_RETURN_IF_ERROR(call(context_, "find the kernel", driver()->find_function, &function_,
                               module_, image.entry.c_str()));
-    KILN_RETURN_IF_ERROR(call(context_, "reserve shared memory", driver()->set_attribute, function_,
-                              kMaxDynamicSharedBytes, image.shared_bytes));
+    // Code for another chip may want more than this one has.
+    const absl::Status reserved = call(context_, "reserve shared memory", driver()->set_attribute,
+                                       function_, kMaxDynamicSharedBytes, image.shared_bytes);
+    if (!reserved.ok()) {
+      return absl::ResourceExhaustedError(
+          absl::StrCat(reserved.message(), ". The kernel needs ", image.shared_bytes, " bytes"));
+    }
     return attach();
   }
 

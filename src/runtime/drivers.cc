@@ -31,6 +31,14 @@ std::vector<std::string> list_gpus() {
   return names;
 }
 
+std::string why_no_gpu() {
+  std::string text = "no GPU can be used:";
+  for (const Driver& driver : kDrivers) {
+    absl::StrAppend(&text, "\n  ", driver.name, ": ", driver.open(0).status().message());
+  }
+  return text;
+}
+
 absl::StatusOr<std::shared_ptr<Backend>> open_gpu(const std::string& name) {
   const size_t colon = name.find(':');
   const std::string digits = colon == std::string::npos ? "0" : name.substr(colon + 1);

@@ -11,6 +11,8 @@ namespace kiln::runtime {
 
 // Such as "cuda:0" and "cuda:1".
 std::vector<std::string> list_gpus();
+// What each driver answers when asked for its first device, a line each. It is for an empty list.
+std::string why_no_gpu();
 // The error is InvalidArgument if `name` is not a GPU's.
 absl::StatusOr<std::shared_ptr<Backend>> open_gpu(const std::string& name);
 

@@ -60,6 +60,10 @@ absl::StatusOr<const Program*> ExportedKernel::load(Backend& backend,
     unmet = unmet_assumption(variant.facts, packaged.variant.facts);
     if (unmet.empty()) return load_image(backend, index);
   }
+  if (unmet.empty()) {
+    return signature().error(
+        "a tensor map needs a tensor that is not empty and has positive strides");
+  }
   return absl::UnimplementedError(absl::StrCat(
       signature().label, ": no exported variant fits these arguments. The most general one needs ",
       unmet, ": export a variant for them"));

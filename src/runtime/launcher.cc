@@ -81,16 +81,20 @@ absl::Status Launcher::preload(Backend& backend, std::span<const uint64_t> argum
   return choose(backend, std::move(facts), arguments, Launch().grid, specs).status();
 }
 
+absl::Status Launcher::check_grid(const std::array<int64_t, 3>& grid) const {
+  for (size_t axis = 0; axis < grid.size(); ++axis) {
+    if (grid[axis] >= 0 && grid[axis] <= kMaxGrid[axis]) continue;
+    return signature_.error("axis ", axis, " of the grid is ", grid[axis], ", but must be 0 to ",
+                            kMaxGrid[axis]);
+  }
+  return absl::OkStatus();
+}
+
 absl::Status Launcher::launch(Backend& backend, void* stream, const std::array<int64_t, 3>& grid,
                               std::span<const uint64_t> arguments) {
+  KILN_RETURN_IF_ERROR(check_grid(grid));
   Launch launch{.stream = stream};
-  for (size_t axis = 0; axis < grid.size(); ++axis) {
-    if (grid[axis] < 0 || grid[axis] > kMaxGrid[axis]) {
-      return signature_.error("axis ", axis, " of the grid is ", grid[axis], ", but must be 0 to ",
-                              kMaxGrid[axis]);
-    }
-    launch.grid[axis] = static_cast<uint32_t>(grid[axis]);
-  }
+  std::ranges::copy(grid, launch.grid.begin());
   KILN_ASSIGN_OR_RETURN(Facts facts, signature_.facts_of(arguments));
   if (std::ranges::count(launch.grid, 0U) != 0) return absl::OkStatus();
 

@@ -21,6 +21,7 @@ class Launcher {
 
   const Signature& signature() const { return signature_; }
 
+  absl::Status check_grid(const std::array<int64_t, 3>& grid) const;
   absl::Status launch(Backend& backend, void* stream, const std::array<int64_t, 3>& grid,
                       std::span<const uint64_t> arguments);
   // Loads what a launch with these arguments would, on a grid of one program.

@@ -1,4 +1,6 @@
 // What Kiln asks of a GPU's driver and of the process around it, seen through the fake driver.
+#include <kiln/explicit.h>
+
 #include <fcntl.h>
 #include <unistd.h>
 
@@ -176,6 +178,19 @@ TEST_F(Embedding, ExplainsAnOldDriverAndAFaultThatSticks) {
   EXPECT_THAT(fill().launch(gpu_, 1, out_, 5), fails_with("refuses all further work"));
 }
 
+TEST_F(Embedding, SaysHowMuchSharedMemoryAGpuRefused) {
+  state().most_shared_bytes = 4096;
+  const auto hoard = kernel("hoard", [](tl::Ptr<int> out) {
+    const SharedBuffer buffer =
+        allocate_shared_memory(tl::int32, {2048}, SwizzledSharedLayout{.order = {0}});
+    buffer.store(tl::arange(0, 2048));
+    tl::store(out + tl::arange(0, 2048), buffer.load());
+  });
+  const absl::Status status = hoard.launch(gpu_, 1, out_);
+  EXPECT_TRUE(absl::IsResourceExhausted(status));
+  EXPECT_THAT(status, fails_with("The kernel needs 8192 bytes"));
+}
+
 TEST_F(Embedding, GivesBackItsModulesAndMemory) {
   {
     const Device other = must(Device::open("cuda:1"));
@@ -246,6 +261,13 @@ TEST_F(Tuning, SkipsWhatDoesNotTraceCompileOrLaunch) {
   EXPECT_THAT(none, fails_with("configuration 1: CUDA cannot launch"));
 }
 
+TEST_F(Tuning, SkipsAConfigurationWhoseGridIsTooLarge) {
+  const auto grid = [](int warps) { return Grid(1, 100'000 / warps); };
+  EXPECT_EQ(must(make_tuner({1, 2}).choose(gpu_, grid, out_, 0)), 2);
+  EXPECT_THAT(make_tuner({1}).choose(gpu_, grid, out_, 0).status(),
+              fails_with("axis 1 of the grid is 100000"));
+}
+
 TEST_F(Tuning, RefusesBadKeysAndAnEmptyList) {
   EXPECT_THAT(choose(make_tuner({}), 1).status(), fails_with("no configurations"));
   for (const int position : {-1, 0, 2}) {
@@ -305,6 +327,21 @@ TEST_F(Tuning, GuardsAgainstAssemblyAndRefusesPointersFromNowhere) {
   };
   EXPECT_THAT(autotune<int>(by_address, {0}).choose(gpu_, grid, uint64_t{64}).status(),
               fails_with("not derived from an argument"));
+}
+
+TEST_F(Tuning, GuardsAgainstAnAuthorsOwnCopies) {
+  const auto by_engine = [](int /*config*/) {
+    return kernel("overwrite", [](tl::Ptr<int> out) {
+      const auto blocks = tma::make_tensor_descriptor(out, {32, 32}, {32, 1}, {32, 32});
+      tma::async_store(blocks, {0, 0},
+                       allocate_shared_memory(tl::int32, {32, 32}, blocks.layout()));
+      tma::store_wait();
+    });
+  };
+  ASSERT_THAT(
+      autotune<int>(by_engine, {0}).choose(gpu_, [](int) { return 1; }, out_).status(), kOk);
+  EXPECT_NE(state().last_map.address, nullptr);
+  EXPECT_NE(state().last_map.address, out_.data());
 }
 
 TEST_F(Tuning, ShowsProgressOnlyOnATerminal) {

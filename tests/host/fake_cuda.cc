@@ -12,7 +12,13 @@
 namespace fake_cuda {
 namespace {
 
-enum Result { kSuccess = 0, kOutOfMemory = 2, kInvalidContext = 201, kNotFound = 500 };
+enum Result {
+  kSuccess = 0,
+  kInvalidValue = 1,
+  kOutOfMemory = 2,
+  kInvalidContext = 201,
+  kNotFound = 500
+};
 constexpr int kOutOfResources = 701;
 constexpr size_t kMemoryBytes = size_t{1} << 30;
 
@@ -174,7 +180,9 @@ int cuModuleGetGlobal_v2(void** address, size_t* /*bytes*/, Module* /*module*/, 
   if (std::strcmp(name, "nvshmemi_device_lib_version_d") != 0) return kNotFound;
   return in_context([&] { *address = state().nvshmem_version.data(); });
 }
-int cuFuncSetAttribute(Module* /*function*/, int /*attribute*/, int /*value*/) { return kSuccess; }
+int cuFuncSetAttribute(Module* /*function*/, int /*attribute*/, int bytes) {
+  return bytes > state().most_shared_bytes ? kInvalidValue : kSuccess;
+}
 
 // CUlaunchConfig and CUlaunchAttribute, as cuda.h lays them out.
 struct LaunchConfig {

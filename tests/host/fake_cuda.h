@@ -32,7 +32,8 @@ struct State {
   int load_result = 0;
   int launch_result = 0;
   unsigned most_threads = 1024;  // a larger block is out of resources
-  size_t mapping_bytes = 0;      // if not 0, an allocation is mapped in pieces of this size
+  int most_shared_bytes = 227 * 1024;
+  size_t mapping_bytes = 0;  // if not 0, an allocation is mapped in pieces of this size
   bool is_capturing = false;
   std::array<int, 3> nvshmem_version = {3, 4, 5};  // of the device code in every module
   float (*milliseconds)(const Launch&) = [](const Launch&) { return 1.0F; };

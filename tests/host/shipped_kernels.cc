@@ -1,4 +1,5 @@
 // The kernels that shipped_test.cc launches.
+#include <kiln/explicit.h>
 #include <kiln/kiln.h>
 
 namespace tl = kiln::lang;
@@ -13,8 +14,17 @@ int main(int argc, char** argv) {
     tl::make_tensor_descriptor(x, {rows, 48}, {stride, 1}, {64, 64})
         .store({0, 0}, tl::zeros({64, 64}, tl::float32));
   });
+  const auto clear_by_engine = kiln::kernel("clear_by_engine", [](tl::Ptr<float> x, tl::I32 rows) {
+    if (!tl::target_info::cuda_capability_geq(9)) return;
+    const auto blocks = kiln::tma::make_tensor_descriptor(x, {rows, 32}, {32, 1}, {8, 32});
+    const auto zeros = kiln::allocate_shared_memory(tl::float32, {8, 32}, blocks.layout());
+    zeros.store(tl::zeros({8, 32}, tl::float32));
+    kiln::tma::async_store(blocks, {0, 0}, zeros);
+    kiln::tma::store_wait();
+  });
 
   kiln::Export library;
+  library.add(clear_by_engine, nullptr, 3);
   library.add_general(scale);
   library.add(scale, nullptr, int8_t{1}, 0.0);
   library.add(scale, nullptr, int8_t{4}, 0.0);

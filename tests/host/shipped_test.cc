@@ -81,6 +81,15 @@ TEST_F(Shipped, KernelsEncodeDescriptorsWhereTheChipAndTheTensorAllow) {
   EXPECT_EQ(state().launches, 3);
 }
 
+TEST_F(Shipped, AnAuthorsOwnTensorMapHasNoTwin) {
+  KilnDevice* const hopper = open("cuda:0");
+  ASSERT_EQ(clear_by_engine(hopper, nullptr, kOneProgram, floats_at(kAligned), 5), KILN_OK);
+  EXPECT_THAT(state().last_map.extents, ElementsAre(32, 5));
+  EXPECT_EQ(clear_by_engine(hopper, nullptr, kOneProgram, floats_at(kAligned), 0),
+            KILN_INVALID_ARGUMENT);
+  EXPECT_THAT(kiln_last_error(), HasSubstr("a tensor that is not empty"));
+}
+
 TEST_F(Shipped, KernelsSayWhyNoVariantFits) {
   EXPECT_EQ(nothing(open("cuda:2"), nullptr, kOneProgram), KILN_NO_VARIANT);
   EXPECT_THAT(kiln_last_error(), HasSubstr("is sm86, and it was exported only for sm80 sm90"));

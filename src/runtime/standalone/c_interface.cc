@@ -66,7 +66,7 @@ const char* kiln_last_error() { return last_error.c_str(); }
 KilnStatus kiln_device_open(const char* name, KilnDevice** device) {
   if (name) return hand_over(kiln::runtime::open_gpu(name), device);
   const std::vector<std::string> names = kiln::runtime::list_gpus();
-  if (names.empty()) return hand_over(absl::NotFoundError("this machine has no GPU"), device);
+  if (names.empty()) return hand_over(absl::NotFoundError(kiln::runtime::why_no_gpu()), device);
   return hand_over(kiln::runtime::open_gpu(names.front()), device);
 }
 
