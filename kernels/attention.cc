@@ -23,9 +23,15 @@ const char* problem_with(const AttentionShape& shape, const AttentionOptions& op
   return nullptr;
 }
 
-AttentionConfig with_options(AttentionConfig config, const AttentionOptions& options) {
+// One that is longer than the keys hides nothing, and would overflow the kernels' bounds.
+bool has_window(const AttentionShape& shape, const AttentionOptions& options) {
+  return options.window > 0 && options.window < shape.keys;
+}
+
+AttentionConfig with_options(AttentionConfig config, const AttentionShape& shape,
+                             const AttentionOptions& options) {
   config.causal = options.causal;
-  config.has_window = options.window > 0;
+  config.has_window = has_window(shape, options);
   config.has_query_lengths = options.query_lengths != nullptr;
   config.has_key_lengths = options.key_lengths != nullptr;
   return config;
@@ -41,7 +47,8 @@ AttentionConfig choose_forward(const Chip& chip, const AttentionShape& shape,
   if (!chip.specializes()) return {{4, 2}, 64, width > 128 ? 16 : 32, width};
   if (width > 128) return {{8, 2}, 128, 64, width};
   // Narrow heads are bound by the softmax, whose fixed costs a long block spreads.
-  const bool sees_many_keys = !options.causal && options.window == 0 && shape.keys >= kManyKeys;
+  const bool sees_many_keys =
+      !options.causal && !has_window(shape, options) && shape.keys >= kManyKeys;
   if (width <= 64 && sees_many_keys) return {{8, 2}, 128, 256, width};
   return {{8, width > 64 ? 2 : 4}, 128, 128, width};
 }
@@ -94,8 +101,10 @@ absl::Status Attention::forward(const Stream& stream, const AttentionShape& shap
                                 Heads<Input> k, Heads<Input> v, Heads<Output> out, float* log_sums,
                                 const AttentionOptions& options, const ExtraValues& extras) const {
   if (const char* problem = problem_with(shape, options)) return invalid("attention", problem);
+  if (const char* problem = problem_with_dtypes({q.data, k.data}))
+    return invalid("attention", problem);
   const Chip chip = Chip::of(stream);
-  AttentionConfig config = with_options(choose_forward(chip, shape, options), options);
+  AttentionConfig config = with_options(choose_forward(chip, shape, options), shape, options);
   config.has_log_sums = log_sums != nullptr;
 
   const int blocks = shape.batch * shape.heads * cdiv(shape.queries, config.block_queries);
@@ -117,8 +126,13 @@ absl::Status Attention::backward(const Stream& stream, const AttentionShape& sha
   if (state_->variant.score && !state_->variant.score_derivative) {
     return invalid("attention", "a variant with a score needs its score_derivative to go backward");
   }
+  if (!log_sums && std::min({shape.batch, shape.heads, shape.queries}) > 0) {
+    return invalid("attention", "going backward needs the log_sums that the forward pass wrote");
+  }
+  if (const char* problem = problem_with_dtypes({q.data, k.data, v.data, gradients.out.data}))
+    return invalid("attention", problem);
   const AttentionConfig config =
-      with_options(choose_backward(Chip::of(stream), shape.features), options);
+      with_options(choose_backward(Chip::of(stream), shape.features), shape, options);
   const int query_blocks = shape.batch * shape.heads * cdiv(shape.queries, config.block_queries);
   const Grid key_blocks(cdiv(shape.keys, config.block_keys), shape.key_heads, shape.batch);
   const size_t vector = size_t{1} * query_blocks * config.block_queries;

@@ -7,13 +7,30 @@
 namespace kiln::kernels {
 namespace {
 
+// A block of q's gradient is summed as rows of this many floats, in an order of its own. A thread
+// then writes 16 bytes at a time without bank conflicts, and each warp one box.
+constexpr int kRowOfSums = 32;
+
+// From features by queries. A thread holds two neighbouring queries of two features, 8 apart.
+Tile in_threads_order(const Tile& block) {
+  const int width = block.shape()[0], queries = block.shape()[1];
+  const Tile parts = tl::reshape(block, {width / 16, 2, 8, queries / 8, 4, 2});
+  return tl::reshape(tl::permute(parts, {0, 3, 2, 4, 1, 5}),
+                     {1, width * queries / kRowOfSums, kRowOfSums});
+}
+
+// To queries by features.
+Tile from_threads_order(const Tile& rows, int width, int queries) {
+  const Tile parts = tl::reshape(rows, {width / 16, queries / 8, 8, 4, 2, 2});
+  return tl::reshape(tl::permute(parts, {1, 3, 5, 0, 4, 2}), {queries, width});
+}
+
 // The workspace. It takes three parameters, and has whole blocks of queries for each head.
 class QueryData {
  public:
   QueryData(const AttentionConfig& config, const AttentionSizes& sizes, Parameters& parameters)
       : heads_(sizes.heads),
         block_(config.block_queries),
-        width_(config.width),
         blocks_(tl::cdiv(sizes.queries, block_)) {
     const auto [log2_sums, products, gradients] = parameters.take<3>();
     const Tile count = sizes.batch * sizes.heads * blocks_;
@@ -21,8 +38,10 @@ class QueryData {
       vectors_.push_back(
           tl::make_tensor_descriptor(base, {count, block_}, {block_, 1}, {1, block_}));
     }
-    gradients_.emplace(tl::make_tensor_descriptor(
-        gradients, {count, width_, block_}, {width_ * block_, block_, 1}, {1, width_, block_}));
+    const int rows = config.width * block_ / kRowOfSums;
+    gradients_.emplace(tl::make_tensor_descriptor(gradients, {count, rows, kRowOfSums},
+                                                  {rows * kRowOfSums, kRowOfSums, 1},
+                                                  {1, rows, kRowOfSums}));
   }
 
   Tile index(const Tile& batch, const Tile& head, const Tile& query) const {
@@ -41,7 +60,7 @@ class QueryData {
 
  private:
   Tile heads_;
-  int block_, width_;
+  int block_;
   Tile blocks_;
   std::vector<tl::TensorDescriptor> vectors_;
   std::optional<tl::TensorDescriptor> gradients_;
@@ -69,7 +88,8 @@ void attention_prepare_kernel(const AttentionConfig& config, Parameters& paramet
       tl::load(log_sums + start + rows, {.mask = rows < sizes.queries, .other = kInfinity});
   data.log2_sums().store({tl::program_id(0), 0},
                          tl::where(given == -kInfinity, kInfinity, given * kLog2E));
-  data.gradients().store({tl::program_id(0), 0, 0}, tl::zeros({1, config.width, bq}, tl::float32));
+  data.gradients().store({tl::program_id(0), 0, 0},
+                         tl::zeros(data.gradients().block_shape(), tl::float32));
 }
 
 void attention_backward_kernel(const AttentionConfig& config, const AttentionVariant& variant,
@@ -113,15 +133,23 @@ void attention_backward_kernel(const AttentionConfig& config, const AttentionVar
     Tile scores = variant.score ? variant.score(raw * sizes.scale, place) : raw;
     visibility.hide(scores, place, at, row);
     const Tile factor = variant.score ? Tile(kLog2E) : sizes.scale * kLog2E;
-    const Tile weights = tl::exp2(tl::fma(scores, factor, -data.log2_sums().load({index, 0})));
+    Tile exponents = tl::fma(scores, factor, -data.log2_sums().load({index, 0}));
+    // With huge scores, rounding alone can make one positive.
+    if (variant.score)
+      exponents = tl::minimum(exponents, 0, {.propagate_nan = tl::PropagateNan::all});
+    const Tile weights = tl::exp2(exponents);
     Tile by_scores = weights * (by_weights - data.products().load({index, 0}));
     if (variant.score) by_scores *= variant.score_derivative(raw * sizes.scale, place);
+    // Where a key is hidden, the other factors need not be finite.
+    if (variant.score || config.has_key_lengths || config.has_query_lengths) {
+      by_scores = tl::where(weights == 0, 0, by_scores);
+    }
 
     const Tile narrow = by_scores.to(keys.dtype());
     value_sum = tl::dot(weights.to(keys.dtype()), given, {.acc = value_sum});
     const Tile by_queries = tl::dot(tl::trans(keys), narrow);
     key_sum = tl::dot(narrow, queries, {.acc = key_sum});
-    data.gradients().atomic_add({index, 0, 0}, by_queries(none, all, all));
+    data.gradients().atomic_add({index, 0, 0}, in_threads_order(by_queries));
 
     head += tl::where(step + 1 == steps, 1, 0);
     step = tl::where(step + 1 == steps, 0, step + 1);
@@ -136,9 +164,9 @@ void attention_finish_kernel(const AttentionConfig& config, Parameters& paramete
   const HeadBlocks q_gradient(parameters, {sizes.batch, sizes.heads, sizes.queries, sizes.features},
                               config.block_queries, config.width);
   const auto [batch, head, row] = data.own_place();
-  const Tile sums = tl::reshape(data.gradients().load({tl::program_id(0), 0, 0}),
-                                {config.width, config.block_queries});
-  q_gradient.store(batch, head, row, tl::trans(sums) * sizes.scale);
+  const Tile sums = from_threads_order(data.gradients().load({tl::program_id(0), 0, 0}),
+                                       config.width, config.block_queries);
+  q_gradient.store(batch, head, row, sums * sizes.scale);
 }
 
 }  // namespace kiln::kernels

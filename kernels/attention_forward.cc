@@ -27,10 +27,11 @@ void attention_forward_kernel(const AttentionConfig& config, const AttentionVari
       const ScorePlace place{batch, head, rows, (at + tl::arange(0, bk))(none, all),
                              parameters.rest()};
       Tile scores = tl::dot(queries, tl::trans(k.load(batch, head / sizes.group, at)));
-      if (variant.score) scores = variant.score(scores * sizes.scale, place);
+      // A huge score, such as a mask of -1e9, must be rounded before the largest is taken off.
+      if (variant.score) scores = variant.score(scores * sizes.scale, place) * kLog2E;
       visibility.hide(scores, place, row, at);
       const auto [weights, correction] =
-          softmax.add(scores, variant.score ? Tile(kLog2E) : sizes.scale * kLog2E);
+          softmax.add(scores, variant.score ? Tile(1.0F) : sizes.scale * kLog2E);
       const Tile values = v.load(batch, head / sizes.group, at);
       sum = tl::dot(weights.to(values.dtype()), values, {.acc = sum * correction});
     }

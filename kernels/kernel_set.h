@@ -124,8 +124,23 @@ struct Chip {
   // One block with a producer of its own fills a multiprocessor, and blocks form clusters.
   bool specializes() const { return target == "sm90" || has_tensor_memory(); }
   // Its matrix unit takes 128 rows at a time.
-  bool has_tensor_memory() const { return target == "sm100" || target == "sm103"; }
+  bool has_tensor_memory() const { return target.starts_with("sm10"); }
 };
+
+inline bool is_float8(DType dtype) {
+  return tl::Type(dtype).is_floating() && tl::Type(dtype).bit_width() == 8;
+}
+
+// For arrays that are multiplied with each other and summed in float32.
+inline const char* problem_with_dtypes(std::initializer_list<Input> arrays) {
+  const DType first = arrays.begin()->dtype;
+  for (const Input& array : arrays) {
+    if (array.dtype == DType::float64) return "it does not take float64";
+    if (array.dtype == first || (is_float8(first) && is_float8(array.dtype))) continue;
+    return "the arrays that it multiplies must hold one dtype, or all 8-bit floats";
+  }
+  return nullptr;
+}
 
 inline absl::Status invalid(const char* kernel, const char* problem) {
   return absl::InvalidArgumentError(std::string(kernel) + ": " + problem);

@@ -70,6 +70,8 @@ absl::Status Matmul::operator()(const Stream& stream, Matrix<Input> a, Matrix<In
                                 Matrix<Output> c, int m, int n, int k,
                                 const ExtraValues& extras) const {
   if (m < 0 || n < 0 || k < 0) return invalid("matmul", "a size is negative");
+  if (const char* problem = problem_with_dtypes({a.data, b.data}))
+    return invalid("matmul", problem);
   const Chip chip = Chip::of(stream);
   const MatmulProblem problem{m, n, k, std::max(tl::Type(a.data.dtype).bit_width() / 8, 1)};
   MatmulConfig config = choose_matmul_config(chip, problem);

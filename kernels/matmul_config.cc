@@ -1,4 +1,4 @@
-// Chooses a matmul's tiles: on Hopper by a model of its time, and elsewhere by what fits the chip.
+// Chooses a matmul's tiles: from Hopper on by a model of its time, and elsewhere by what fits.
 #include <bit>
 #include <limits>
 
@@ -34,7 +34,7 @@ double hopper_cycles(const Chip& chip, const MatmulProblem& problem, const Matmu
 }
 
 // Widths that are no power of two fill the last wave of tiles better.
-MatmulConfig choose_for_hopper(const Chip& chip, const MatmulProblem& problem) {
+MatmulConfig choose_by_model(const Chip& chip, const MatmulProblem& problem) {
   MatmulConfig best{};
   double least = std::numeric_limits<double>::infinity();
   for (const auto& [block_m, blocks] : {std::pair(256, 2), {128, 1}, {64, 1}}) {
@@ -73,16 +73,30 @@ int choose_splits(const Chip& chip, const MatmulProblem& problem, const MatmulCo
   return static_cast<int>(std::bit_floor(uint64_t(std::max<int64_t>(splits, 1))));
 }
 
+struct FixedTiles {
+  const char* targets;  // those whose names start so; the first row that matches counts
+  int warps, stages, block_n, depth_bytes;
+};
+
+constexpr FixedTiles kFixedTiles[] = {
+    {.targets = "gfx950", .warps = 8, .stages = 3, .block_n = 256, .depth_bytes = 128},
+    {.targets = "gfx125", .warps = 8, .stages = 3, .block_n = 256, .depth_bytes = 128},
+    // Two stages fill the 64 KiB of the others. Waves of 32 lanes have registers for half as much.
+    {.targets = "gfx9", .warps = 8, .stages = 2, .block_n = 128, .depth_bytes = 128},
+    {.targets = "gfx", .warps = 8, .stages = 2, .block_n = 128, .depth_bytes = 64},
+    // On four warps, ptxas spills for these two.
+    {.targets = "sm86", .warps = 8, .stages = 3, .block_n = 128, .depth_bytes = 64},
+    {.targets = "sm89", .warps = 8, .stages = 3, .block_n = 128, .depth_bytes = 64},
+    {.targets = "", .warps = 4, .stages = 3, .block_n = 128, .depth_bytes = 64},
+};
+
 MatmulConfig choose_tiles(const Chip& chip, const MatmulProblem& problem) {
-  const int line = kLineBytes / problem.element_bytes;
-  if (chip.specializes()) return choose_for_hopper(chip, problem);
-  if (chip.target == "gfx950" || chip.target.starts_with("gfx125")) return {{8, 3}, 128, 256, line};
-  // Two stages fill the 64 KiB of the others. Waves of 32 lanes have registers for half as much.
-  if (chip.target.starts_with("gfx"))
-    return {{8, 2}, 128, 128, chip.target.starts_with("gfx9") ? line : line / 2};
-  // On four warps, ptxas spills for these two.
-  if (chip.target == "sm86" || chip.target == "sm89") return {{8, 3}, 128, 128, line / 2};
-  return {{4, 3}, 128, 128, line / 2};
+  constexpr int kRows = 128;
+  if (chip.specializes()) return choose_by_model(chip, problem);
+  const FixedTiles& tiles = *std::ranges::find_if(
+      kFixedTiles, [&](const FixedTiles& row) { return chip.target.starts_with(row.targets); });
+  return {
+      {tiles.warps, tiles.stages}, kRows, tiles.block_n, tiles.depth_bytes / problem.element_bytes};
 }
 
 }  // namespace

@@ -34,20 +34,4 @@ KILN_API void quantized_matmul_kernel(const MatmulConfig& config, const Epilogue
 void sum_splits_kernel(const MatmulConfig& config, const Epilogue& epilogue,
                        Parameters& parameters);
 
-// The kernel for dense matrices of one dtype, for those who only want to read its code.
-inline absl::StatusOr<CompiledKernel> compile_matmul(const Chip& chip, DType dtype,
-                                                     const MatmulProblem& problem,
-                                                     bool b_transposed = true) {
-  KernelSet<MatmulConfig> kernels("matmul", [](const MatmulConfig& config, Parameters& parameters) {
-    matmul_kernel(config, {}, parameters);
-  });
-  MatmulConfig config = choose_matmul_config(chip, problem);
-  config.b_transposed = b_transposed;
-  const auto [m, n, k, bytes] = problem;
-  const Input input(nullptr, dtype);
-  const Arguments arguments(input, int64_t{k}, input, int64_t{b_transposed ? k : n},
-                            Output(nullptr, dtype), int64_t{n}, m, n, k);
-  return kernels.get(config, arguments).compile(chip.target, arguments.values);
-}
-
 }  // namespace kiln::kernels

@@ -95,6 +95,8 @@ absl::Status paged_decode(const Stream& stream, const DecodeShape& shape, Input 
   if (cache.page_size < 16 || cache.page_size % 16 != 0)
     return invalid(name, "a page holds a multiple of 16 positions");
   if (scale && !(*scale > 0)) return invalid(name, "the scale must be positive");
+  if (const char* problem = problem_with_dtypes({q, cache.k.data, cache.v.data}))
+    return invalid(name, problem);
 
   static KernelSet<DecodeConfig> decode(name, decode_kernel);
   static KernelSet<DecodeConfig> join("join_splits", join_kernel);

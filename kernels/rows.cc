@@ -115,6 +115,9 @@ class Rows {
     const Tile column = first + tl::arange(0, config_.width)(none, all);
     const Tile inside = column < width;
     const Tile x = tl::load(x_ + starts_ + column, {.mask = exists & inside, .other = padding_});
+    // An 8-bit float may have no infinity to pad with.
+    if (is_float8(x.dtype()))
+      return {tl::where(inside, x.to(tl::float32), padding_), column, inside};
     return {x.to(tl::float32), column, inside};
   }
 
@@ -164,15 +167,15 @@ void cross_entropy_kernel(const RowsConfig& config, Parameters& parameters) {
   const auto [targets, loss, gradient] = parameters.take<3>();
   const Tile given = tl::load(targets + rows.row, {.mask = rows.exists});
   const Tile counts = rows.exists & (given >= 0) & (given < rows.width);
-  const Tile target = tl::where(counts, given, -1).to(tl::int32);
+  const Tile target = tl::where(counts, given.to(tl::int32), -1);
   const Tile chosen = rows.pick(target, counts);
   const auto [largest, total] = rows.largest_and_total();
   tl::store(loss + rows.row, tl::where(counts, largest - chosen + tl::log(total), 0),
             {.mask = rows.exists});
   if (!config.writes_rows) return;
-  const Tile scale = tl::where(counts, 1 / total, 0);
+  const Tile scale = 1 / total;
   rows.store(gradient, [&](const Chunk& chunk) {
-    const Tile share = shifted_exp(chunk.x, largest) * scale;
+    const Tile share = tl::where(counts, shifted_exp(chunk.x, largest) * scale, 0);
     return tl::where(chunk.column == target, share - 1, share);
   });
 }

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <mutex>
+#include <utility>
 #include <vector>
 
 namespace kiln::kernels {
@@ -25,14 +26,14 @@ class Workspace {
     auto entry = std::ranges::find_if(entries_, [&](const Entry& known) {
       return known.device == device && known.stream == stream.native_handle();
     });
-    Buffer<float>& buffer =
-        entry != entries_.end()
-            ? entry->buffer
-            : entries_.emplace_back(Entry{device, stream.native_handle()}).buffer;
+    if (entry == entries_.end()) entry = entries_.insert(entry, {device, stream.native_handle()});
+    Buffer<float>& buffer = entry->buffer;
     if (buffer.size() < count) {
-      absl::StatusOr<Buffer<float>> larger = device.allocate<float>(count);
+      // Doubling keeps the outgrown ones together smaller than the last.
+      absl::StatusOr<Buffer<float>> larger =
+          device.allocate<float>(std::max(count, 2 * buffer.size()));
       if (!larger.ok()) return larger.status();
-      buffer = *std::move(larger);
+      entry->outgrown.push_back(std::exchange(buffer, *std::move(larger)));
     }
     return Lease{std::move(lock), buffer.data()};
   }
@@ -42,6 +43,7 @@ class Workspace {
     Device device;
     void* stream;
     Buffer<float> buffer;
+    std::vector<Buffer<float>> outgrown;  // a captured graph may still use them
   };
 
   std::mutex mutex_;

@@ -205,10 +205,49 @@ INSTANTIATE_TEST_SUITE_P(
                       .key_lengths = {7, 140, 131}},
         AttentionCase{.name = "lambdas", .shape = {1, 2, 1, 50, 150, 64}, .has_lambdas = true},
         AttentionCase{.name = "one_position", .shape = {2, 1, 1, 1, 1, 64}, .causal = true},
+        AttentionCase{.name = "endless_window", .shape = {1, 1, 1, 9, 5, 32}, .window = INT32_MAX},
+        AttentionCase{"odd_96", {1, 1, 1, 70, 130, 96}},
         AttentionCase{"long_64", {1, 1, 1, 3, 2100, 64}},
         AttentionCase{"no_keys", {1, 1, 1, 5, 0, 32}},
         AttentionCase{"no_batch", {0, 2, 1, 16, 16, 32}}),
     testing::PrintToStringParamName());
+
+// All scores are 0 and all values 1, but most keys get a huge bias, where the derivative is NaN.
+TEST(AttentionLambdas, MayHideKeysWithAHugeScore) {
+  constexpr int kKeys = 200, kHidden = 168, kWidth = 32;
+  const auto if_hidden = [](double hidden, bool adds_score) {
+    return [=](const Tile& score, const kernels::ScorePlace& place) {
+      return adds_score ? score + tl::where(place.keys < kHidden, hidden, 0.0)
+                        : tl::where(place.keys < kHidden, hidden, 1.0);
+    };
+  };
+  const kernels::Attention attention(
+      {.score = if_hidden(-1e9, true), .score_derivative = if_hidden(kNan, false)});
+  const auto array = [](int positions, double value) {
+    return upload<Float16>(filled({positions, kWidth}, value));
+  };
+  const Layout one{1, 1, kWidth};
+  const Layout many{kKeys, 1, kWidth};
+  const auto q = array(1, 0), k = array(kKeys, 1), ones = array(1, 1), out = array(1, kSentinel);
+  const auto q_gradient = array(1, kSentinel), k_gradient = array(kKeys, kSentinel),
+             v_gradient = array(kKeys, kSentinel);
+  const auto log_sums = sentinels<float>(1);
+  using kernels::Input, kernels::Output;
+  const AttentionShape shape{1, 1, 1, 1, kKeys, kWidth};
+
+  ASSERT_OK(attention.forward(device(), shape, one.of<Input>(q), many.of<Input>(k),
+                              many.of<Input>(k), one.of<Output>(out), log_sums.data()));
+  EXPECT_TRUE(holds(out, filled({kWidth}, 1), {.absolute = 1e-3}));
+  ASSERT_OK(attention.backward(device(), shape, one.of<Input>(q), many.of<Input>(k),
+                               many.of<Input>(k), one.of<Input>(out), log_sums.data(),
+                               {one.of<Input>(ones), one.of<Output>(q_gradient),
+                                many.of<Output>(k_gradient), many.of<Output>(v_gradient)}));
+  EXPECT_TRUE(holds(q_gradient, filled({kWidth}, 0), {.absolute = 1e-2}));
+  const Array shares = tabulate(kKeys, kWidth, [](int key, int /*feature*/) {
+    return key < kHidden ? 0 : 1.0 / (kKeys - kHidden);
+  });
+  EXPECT_TRUE(holds(v_gradient, shares, {.absolute = 1e-3}));
+}
 
 TEST(PagedDecode, ReadsEachSequencesOwnPages) {
   for (const auto& [page_size, pages_each] : {std::pair(16, 3), {64, 9}}) {
@@ -248,6 +287,9 @@ TEST(AttentionErrors, NameWhatIsWrong) {
   EXPECT_TRUE(fails_with(forward({1, 4, 3, 8, 8, 64}, {}), {"attention", "key_heads"}));
   EXPECT_TRUE(fails_with(forward({1, 1, 1, 8, 8, 257}, {}), {"attention", "256 features"}));
   EXPECT_TRUE(fails_with(forward({1, 1, 1, 8, 8, 64}, {.scale = 0}), {"attention", "scale"}));
+  EXPECT_TRUE(fails_with(
+      kernels::Attention().backward(device(), {1, 1, 1, 8, 8, 64}, {}, {}, {}, {}, nullptr, {}),
+      {"log_sums"}));
   kernels::AttentionVariant variant = capped_and_sparse();
   variant.score_derivative = {};
   EXPECT_TRUE(fails_with(kernels::Attention(variant).backward(device(), {1, 1, 1, 8, 8, 64}, {}, {},

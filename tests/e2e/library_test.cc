@@ -2,6 +2,7 @@
 #include <kiln/kernels.h>
 
 #include <cmath>
+#include <numbers>
 
 #include "harness.h"
 
@@ -161,6 +162,22 @@ TEST(LibraryRows, CrossEntropyIgnoresATargetThatIsNoColumn) {
   }
 }
 
+TEST(LibraryRows, CrossEntropyIgnoresARowThatIsNotFinite) {
+  const auto x = upload<float>({kNan, kInfinity, 0, 0});
+  const auto loss = sentinels<float>(2);
+  ASSERT_OK(kernels::cross_entropy(device(), x, upload<uint8_t>({255, 1}), loss, x, 2, 2));
+  EXPECT_TRUE(holds(loss, {0, std::numbers::ln2}, {.absolute = 1e-4}));
+  EXPECT_TRUE(holds(x, {0, 0, 0.5, -0.5}, {.absolute = 1e-4}));
+}
+
+TEST(LibraryRows, SoftmaxPadsAFloatThatHasNoInfinity) {
+  constexpr int kLowestE4m3 = 0xFE;
+  const auto x = upload<uint8_t>(filled({10}, kLowestE4m3));
+  const auto out = sentinels<float>(10);
+  ASSERT_OK(kernels::softmax(device(), {x.data(), tl::float8e4nv}, out, 1, 10));
+  EXPECT_TRUE(holds(out, filled({10}, 0.1), {.relative = 1e-4}));
+}
+
 TEST(LibraryRows, TransposeAnySize) {
   for (const Shape& shape : {Shape{1, 1}, Shape{67, 130}, Shape{128, 80}}) {
     const Array xs = counting(shape);
@@ -226,6 +243,12 @@ TEST(LibraryErrors, NameTheArgumentThatIsWrong) {
   EXPECT_TRUE(fails_with(kernels::softmax(device(), data, data, 4, -1), {"softmax", "negative"}));
   EXPECT_TRUE(fails_with(kernels::matmul(device(), {data, 4}, {data, 4}, {data, 4}, 4, 4, -4),
                          {"matmul", "negative"}));
+  const kernels::Input halves(data, tl::float16);
+  const kernels::Input doubles(data, tl::float64);
+  EXPECT_TRUE(fails_with(kernels::matmul(device(), {data, 4}, {halves, 4}, {data, 4}, 4, 4, 4),
+                         {"matmul", "one dtype"}));
+  EXPECT_TRUE(fails_with(kernels::matmul(device(), {doubles, 4}, {doubles, 4}, {data, 4}, 4, 4, 4),
+                         {"matmul", "float64"}));
   const kernels::QuantizedMatrix weights{nullptr, data};
   EXPECT_TRUE(fails_with(kernels::matmul(device(), {data, 4}, weights, {data, 4}, 4, 4, 4),
                          {"matmul", "multiple of 128"}));

@@ -50,7 +50,18 @@ constexpr Expected kExpected[] = {
 class Matmul : public testing::TestWithParam<std::tuple<Expected, bool>> {
  protected:
   CompiledKernel compile() const {
-    return required(kernels::compile_matmul(chip_, DType::float16, kProblem, b_transposed_));
+    kernels::KernelSet<kernels::MatmulConfig> set("matmul",
+                                                  [](const auto& config, auto& parameters) {
+                                                    kernels::matmul_kernel(config, {}, parameters);
+                                                  });
+    kernels::MatmulConfig config = kernels::choose_matmul_config(chip_, kProblem);
+    config.b_transposed = b_transposed_;
+    const auto [m, n, k, bytes] = kProblem;
+    const kernels::Input input(nullptr, DType::float16);
+    const kernels::Arguments arguments(input, int64_t{k}, input, int64_t{b_transposed_ ? k : n},
+                                       kernels::Output(nullptr, DType::float16), int64_t{n}, m, n,
+                                       k);
+    return required(set.get(config, arguments).compile(target_, arguments.values));
   }
 
   // One block of the result, with the tiles that the large problem gets.

@@ -40,9 +40,9 @@ using Epilogue = std::function<lang::Tile(const ProductBlock&)>;
 
 // A matmul that passes each block through an epilogue before it is stored. Any thread may use it.
 //
-// a and b hold one float dtype, or two 8-bit ones. float32 is rounded to tf32 on chips that have
-// it. A product that is too small to fill the GPU is split along k, through a workspace that this
-// object keeps for each stream.
+// a and b hold one float dtype of up to 32 bits, or two 8-bit ones. float32 is rounded to tf32 on
+// chips that have it. A product that is too small to fill the GPU is split along k, through a
+// workspace that this object keeps for each stream.
 class KILN_API Matmul {
  public:
   explicit Matmul(Epilogue epilogue = {}, ExtraTypes extra_types = {});
