@@ -3,7 +3,6 @@ target_link_libraries(first_kernels PRIVATE Kiln::kiln)
 
 add_executable(kiln_demo demo.cc)
 target_link_libraries(kiln_demo PRIVATE Kiln::kernels)
-target_include_directories(kiln_demo PRIVATE ${PROJECT_SOURCE_DIR}/kernels)
 
 add_executable(debugging debugging.cc)
 target_link_libraries(debugging PRIVATE Kiln::kiln)

@@ -12,8 +12,6 @@
 #include <random>
 #include <vector>
 
-#include "matmul_kernel.h"
-
 namespace {
 
 using kiln::BFloat16;
@@ -116,9 +114,8 @@ int main() {
 
   if (device.target().empty()) {
     // The interpreter runs the traced IR, so there are no stages to see until a GPU is named.
-    must(
-        kiln::kernels::compile_matmul({"sm90", 132}, kiln::DType::bfloat16, {4096, 4096, 4096, 2}));
-    std::cout << "compiled the matmul for sm90 as well\n";
+    std::cout << "device   sim:sm90, a simulated H100\n";
+    show_matmul(must(kiln::Device::open("sim:sm90")), 128, 1);
   }
   std::cout << "stages   " << std::filesystem::absolute(std::getenv("KILN_DUMP")).string() << "\n";
 }

@@ -1,4 +1,4 @@
-// Kiln's whole public API.
+// The language, kernels and devices. The explicit level, timers and NVSHMEM have their own headers.
 #pragma once
 
 #include <kiln/autotune.h>

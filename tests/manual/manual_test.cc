@@ -51,6 +51,12 @@ TEST_F(Manual, Softmax) {
   EXPECT_THAT(out.download().value(), Each(testing::FloatEq(0.2F)));
 }
 
+#include "running_1.inc"
+
+TEST_F(Manual, Running) {
+  EXPECT_THAT(softmax_of_two_rows({1, 1, 7, 7}).value(), Each(testing::FloatEq(0.5F)));
+}
+
 TEST_F(Manual, Scale) {
   const int n = 3;
   const Buffer<float> buffer = filled(n, 4);
