@@ -30,7 +30,9 @@ class Draft {
 
   // A constant or an argument.
   Tile number(int value) {
-    if (!choices.chance(50)) return value;
+    // What is left of a kernel's 256 parameters is for pointers, which cannot be constants.
+    constexpr size_t kMostArguments = 160;
+    if (!choices.chance(50) || arguments_.size() >= kMostArguments) return value;
     return add({.number = value}, value);
   }
 
