@@ -105,6 +105,7 @@ absl::StatusOr<Code> generate_code(const ir::Function& function, const ir::Targe
   }
 
   KILN_ASSIGN_OR_RETURN(code.assembly, emit_assembly(module, *machine));
+  if (chip.toolchain->amend) code.assembly = chip.toolchain->amend(code.assembly);
   if (options.observe) options.observe(chip.toolchain->assembly_stage, code.assembly);
   return code;
 }

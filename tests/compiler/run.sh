@@ -7,8 +7,8 @@ PATH=$1:$PATH file=$2
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 
-# usage: check [PREFIX]. Matches the standard input against the file's CHECK or PREFIX lines.
-check() { FileCheck "$file" --check-prefix="${1:-CHECK}"; }
+# usage: check [PREFIX [OPTION...]]. Matches the standard input against the CHECK or PREFIX lines.
+check() { FileCheck "$file" --check-prefix="${1:-CHECK}" "${@:2}"; }
 
 # usage: opt PASSES [OPTION...]. Prints the file's own kernel after these passes.
 opt() { kiln opt "$file" --no-locations --pass "$@"; }

@@ -313,6 +313,25 @@ TEST(Arithmetic, DividesARangeThatCrossesZero) {
   }
 }
 
+// ptxas loses some of these unless they are respelled.
+TEST(Arithmetic, NegationsSurviveExtremesAndWrapBeforeTheyWiden) {
+  for (const DType dtype : {tl::int8, tl::int16, tl::int32}) {
+    const int64_t limit = int64_t{1} << (bit_width(dtype) - 1);
+    const auto negate = [&](double x) { return wrapped(dtype, -static_cast<int64_t>(x)); };
+    run_probe([&](Probe& probe) {
+      const Array xs = random_integers({8, 128}, 0, -limit, limit - 1);
+      const Array negated = map(xs, negate);
+      probe.expect(tl::max(-probe.input(xs, dtype), {.axis = 0}), reduced(negated, 0, larger));
+      probe.expect(tl::min(-probe.input(xs, dtype), {.axis = 0}), reduced(negated, 0, smaller));
+
+      const Array ends = {double(-limit), double(limit - 1), -1};
+      probe.expect((-probe.input(ends, dtype)).to(tl::int32), map(ends, negate));
+      probe.expect(tl::abs(probe.input(ends, dtype)).to(tl::int32),
+                   {double(-limit), double(limit - 1), 1});
+    });
+  }
+}
+
 TEST(Arithmetic, ConstantsFoldToWhatTheDeviceComputes) {
   run_probe([](Probe& probe) {
     probe.expect(Tile(-7) / 2, scalar(-3));

@@ -221,6 +221,22 @@ TEST(Dots, TakeConstantBroadcastAndSlicedOperands) {
   });
 }
 
+// Each 64 rows are then the same instruction on the same registers, which ptxas would run once.
+TEST(Dots, TakeALeftOperandWhoseRowsAreAllEqual) {
+  for (const int depth : {16, 64}) {
+    const Array row = random_integers({1, depth}, 0);
+    const Array bs = random_integers({depth, 16}, 1);
+    const Array as = tabulate(256, depth, [&](int /*row*/, int k) { return row.values[k]; });
+    run_probe([&](Probe& probe) {
+      const Tile b = probe.input(bs, tl::float16);
+      probe.expect(tl::dot(tl::broadcast_to(probe.input(row, tl::float16), {256, depth}), b),
+                   product(as, bs));
+      probe.expect(tl::dot(tl::full({128, depth}, 1, tl::float16), b),
+                   product(filled({128, depth}, 1), bs));
+    });
+  }
+}
+
 TEST(Dots, LeaveTheirAccumulatorOperandIntact) {
   const Array as = random_integers({64, 32}, 0);
   const Array bs = random_integers({32, 32}, 1);

@@ -20,6 +20,7 @@ struct Toolchain {
   const char* assembly_stage;  // the name of the last stage in dumps
   const char* library_passes;  // LLVM passes that a linked math library needs, each with a comma
   std::unique_ptr<Vendor> (*make_vendor)(Emitter& emitter);
+  std::string (*amend)(const std::string& assembly) = nullptr;  // if LLVM's will not do as it is
   absl::StatusOr<Binary> (*assemble)(const std::string& assembly, const Chip& chip,
                                      const std::string& present);
   absl::StatusOr<Usage> (*measure_usage)(const std::string& assembly, const Chip& chip,

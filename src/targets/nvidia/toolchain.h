@@ -16,6 +16,7 @@ inline constexpr const char* kLibdevice = "nvvm/libdevice/libdevice.10.bc";
 std::vector<std::string> toolkit_paths(const std::string& relative_path);
 
 std::unique_ptr<Vendor> make_vendor(Emitter& emitter);
+std::string avoid_ptxas_faults(const std::string& ptx);
 absl::StatusOr<Usage> measure_usage(const std::string& assembly, const Chip& chip,
                                     const Block& block);
 

@@ -142,9 +142,15 @@ void lower_mma_async(Emitter& emitter, const ir::Op& op) {
 
   Slots sums = emitter.slots(op.operand(2));
   if (!Emitter::is_false(emitter.scalar(op.operand(3)))) pin(emitter, sums);
-  Ptx(emitter).run("wgmma.fence.sync.aligned;");
+  int fenced_row = -1;
   for (int k = 0; k < depth; k += instruction.k) {
     for (const Product& product : products) {
+      // Rows in registers may be equal, and ptxas (12.8 to 13.0 at least) drops a product that
+      // repeats another since the last fence.
+      if (fenced_row < 0 || (k == 0 && !a_panels && product.row != fenced_row)) {
+        Ptx(emitter).run("wgmma.fence.sync.aligned;");
+        fenced_row = product.row;
+      }
       Value* adds = k == 0 ? emitter.scalar(op.operand(3)) : emitter.getTrue();
       Slots before;
       for (int slot : product.slots) before.push_back(sums[slot]);
