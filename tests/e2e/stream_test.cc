@@ -123,6 +123,25 @@ TEST_F(Graphs, ForkAndJoinByEvents) {
   EXPECT_TRUE(holds(y_, tabulate(kCount, [](int at) { return 2 * (at + 2); })));
 }
 
+TEST_F(Graphs, ReuseAWorkspaceOnceItIsDropped) {
+  std::vector<const int*> addresses;
+  const Graph graph = must(first_.capture([&] {
+    const Buffer<int> held = must(first_.allocate<int>(kCount));
+    absl::Status status = first_.fill(held, 100);
+    for (const int term : {1, 2}) {
+      const Buffer<int> workspace = must(first_.allocate<int>(kCount));
+      addresses.push_back(workspace.data());
+      status.Update(first_.fill(workspace, term));
+      status.Update(add_.launch(first_, 1, workspace, y_));
+    }
+    status.Update(add_.launch(first_, 1, held, y_));
+    return status;
+  }));
+  EXPECT_EQ(addresses.front(), addresses.back());
+  ASSERT_OK(graph.launch(second_));
+  EXPECT_TRUE(holds(y_, filled({kCount}, 103)));
+}
+
 TEST_F(Graphs, RefuseWhatCannotBeReplayedAndLeaveTheStreamUsable) {
   const auto capture = [&](const std::function<absl::Status()>& work) {
     return first_.capture(work).status();

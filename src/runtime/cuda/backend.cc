@@ -91,6 +91,7 @@ class CudaBackend : public Backend {
   }
 
   absl::StatusOr<void*> allocate(size_t bytes) override {
+    const RelaxedCaptureScope relaxed;
     Address address = 0;
     KILN_RETURN_IF_ERROR(call(context_, "allocate memory", api_.allocate, &address, bytes));
     return std::bit_cast<void*>(address);

@@ -61,6 +61,7 @@ class HipBackend : public Backend {
   }
 
   absl::StatusOr<void*> allocate(size_t bytes) override {
+    const RelaxedCaptureScope relaxed;
     return gpu_.make("allocate memory", &Api::allocate, bytes);
   }
 

@@ -95,8 +95,36 @@ Capture::~Capture() {
   for (const auto& release : postponed_) release();
 }
 
-std::vector<std::shared_ptr<Memory>> Capture::take_memories() {
+Capture* Capture::of(const Backend& backend, void* stream) {
+  if (!tables().has_captures) return nullptr;
+  const uint64_t id = backend.capture_id(stream);
   const std::lock_guard lock(tables().mutex);
+  const auto found = std::ranges::find(tables().captures, id, &Capture::id_);
+  return found == tables().captures.end() ? nullptr : *found;
+}
+
+absl::StatusOr<detail::Bytes> Capture::take_workspace(const std::shared_ptr<Backend>& backend,
+                                                      void* stream, size_t bytes) {
+  const std::lock_guard lock(workspaces_mutex_);
+  Workspace* best = nullptr;
+  for (Workspace& spare : workspaces_) {
+    if (spare.stream != stream || !spare.user.expired() || spare.bytes.size < bytes) continue;
+    if (!best || spare.bytes.size < best->bytes.size) best = &spare;
+  }
+  if (!best) {
+    KILN_ASSIGN_OR_RETURN(void* data, backend->allocate(bytes));
+    const auto release = [owner = backend.get(), data] { owner->release(data); };
+    best = &workspaces_.emplace_back(stream, Memory::make(backend, data, bytes, release));
+  }
+  const auto hold = [whole = best->bytes] {};
+  const detail::Bytes taken = Memory::make(backend, best->bytes.data, bytes, hold, id_);
+  best->user = taken.memory;
+  return taken;
+}
+
+std::vector<std::shared_ptr<Memory>> Capture::take_memories() {
+  const std::scoped_lock lock(workspaces_mutex_, tables().mutex);
+  for (const Workspace& workspace : workspaces_) kept_.push_back(workspace.bytes.memory);
   return std::move(kept_);
 }
 
@@ -107,17 +135,15 @@ bool Capture::has_live_workspace() const {
 }
 
 void Capture::keep(const Backend& backend, void* stream, std::span<const uint64_t> addresses) {
-  if (!tables().has_captures) return;
-  const uint64_t id = backend.capture_id(stream);
+  Capture* const capture = of(backend, stream);
+  if (!capture) return;
   const std::lock_guard lock(tables().mutex);
-  const auto capture = std::ranges::find(tables().captures, id, &Capture::id_);
-  if (capture == tables().captures.end()) return;
   for (uint64_t address : addresses) {
     const auto after = tables().memories.upper_bound(address);
     if (after == tables().memories.begin()) continue;
     const Entry& entry = std::prev(after)->second;
     if (address >= entry.end || entry.memory->capture() != 0) continue;
-    std::vector<std::shared_ptr<Memory>>& kept = (*capture)->kept_;
+    std::vector<std::shared_ptr<Memory>>& kept = capture->kept_;
     const auto is_it = [&](const std::shared_ptr<Memory>& held) {
       return held.get() == entry.memory;
     };

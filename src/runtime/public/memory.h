@@ -5,6 +5,7 @@
 
 #include <functional>
 #include <memory>
+#include <mutex>
 
 #include "runtime/backend.h"
 
@@ -45,6 +46,13 @@ class Capture {
   // capture.
   ~Capture();
 
+  // The one that `stream` is in, if any.
+  static Capture* of(const Backend& backend, void* stream);
+
+  // The graph keeps it for good: the driver's nodes that take and return memory would stop the
+  // kernels around them from overlapping.
+  absl::StatusOr<detail::Bytes> take_workspace(const std::shared_ptr<Backend>& backend,
+                                               void* stream, size_t bytes);
   // What its work points into.
   std::vector<std::shared_ptr<Memory>> take_memories();
   // Whether a buffer that was taken from one of its streams is still held.
@@ -58,8 +66,17 @@ class Capture {
  private:
   friend class Memory;
 
+  // What was dropped serves later work on the same stream.
+  struct Workspace {
+    void* stream;
+    detail::Bytes bytes;
+    std::weak_ptr<Memory> user;
+  };
+
   const Backend& backend_;
   uint64_t id_;
+  std::mutex workspaces_mutex_;
+  std::vector<Workspace> workspaces_;
   std::vector<std::shared_ptr<Memory>> kept_;
   std::vector<std::function<void()>> postponed_;
 };

@@ -87,6 +87,9 @@ absl::Status Stream::synchronize() const {
 absl::StatusOr<detail::Bytes> Stream::allocate_bytes(size_t count, size_t element_bytes) const {
   KILN_ASSIGN_OR_RETURN(const size_t bytes, bytes_for(*backend_, count, element_bytes));
   if (bytes == 0) return runtime::Memory::make(backend_, nullptr, 0, {});
+  if (Capture* capture = Capture::of(*backend_, handle_.get())) {
+    return capture->take_workspace(backend_, handle_.get(), bytes);
+  }
   KILN_ASSIGN_OR_RETURN(void* data, backend_->allocate_on_stream(bytes, handle_.get()));
   const auto release = [backend = backend_.get(), stream = handle_, data] {
     backend->release_on_stream(data, stream.get());
