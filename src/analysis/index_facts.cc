@@ -187,6 +187,7 @@ IndexFacts transfer_elementwise(const Op& op, Operands operands) {
   const IndexFacts& left = *operands.front();
   const IndexFacts& right = *operands.back();
   if (op.kind == OpKind::bitcast && (source.is_pointer() || type.is_pointer())) {
+    if (source.is_pointer() && type.is_pointer() && unit_of(source) == unit_of(type)) return left;
     // An address keeps its alignment in bytes.
     if (!source.is_float())
       result.divisor =

@@ -5,6 +5,8 @@
 #include <numeric>
 #include <span>
 
+#include "ir/queries.h"
+
 namespace kiln::analysis {
 
 using namespace ir;
@@ -20,7 +22,8 @@ bool only_renames(const Op* op) {
 
 bool is_only_multiplied(const Value* tile) {
   return std::ranges::all_of(tile->uses, [](const Use& use) {
-    if (use.user->kind == OpKind::permute) return is_only_multiplied(use.user->result());
+    if (use.user->kind == OpKind::permute || drops_leading_ones(*use.user))
+      return is_only_multiplied(use.user->result());
     return (use.user->kind == OpKind::dot || use.user->kind == OpKind::dot_scaled) &&
            use.index != 2;
   });
@@ -134,11 +137,11 @@ BlockNeeds estimate_needs(const Function& function, int peak_registers, int64_t 
                                          available_registers(function, target)),
                    .shared_bytes = shared_bytes * programs};
   for (const Op* partitions : find_ops(function.body(), OpKind::partitions)) {
-    const auto& [warps, registers] = partitions->attr<PartitionAttr>();
+    const auto& [warps, registers, resident] = partitions->attr<PartitionAttr>();
     needs.warps = std::reduce(warps.begin(), warps.end());
     // Warps that trade registers start with all that there are.
     if (std::ranges::max(registers) != 0) {
-      needs.registers = target.registers_at_launch(needs.warps * target.wave_size);
+      needs.registers = target.registers_at_launch(resident * needs.warps * target.wave_size);
     }
   }
   return needs;

@@ -98,49 +98,58 @@ bool is_open(const ir::Value* extent) {
   return ir::constant_integer(extent) == std::numeric_limits<int32_t>::max();
 }
 
-// The indices along `dim` that the function's copies by this map reach.
-analysis::RangeId indices_reached(const ir::Function& function,
-                                  const targets::TensorMapRequest& map, int dim,
+// The function's ops that use this map.
+std::vector<const ir::Op*> users_of(const targets::TensorMapRequest& map,
+                                    const ir::Function& function) {
+  std::vector<const ir::Op*> users;
+  ir::walk(function.body(), [&](const ir::Op* op) {
+    if (op->kind != OpKind::tensor_map && !std::holds_alternative<ir::TensorAttr>(op->attribute))
+      return;
+    const ir::TensorOperands tensor(*op);
+    if (tensor.base == map.base && std::ranges::equal(tensor.extents, map.extents) &&
+        std::ranges::equal(tensor.strides, map.strides)) {
+      users.push_back(op);
+    }
+  });
+  return users;
+}
+
+analysis::RangeId indices_reached(const std::vector<const ir::Op*>& users, int dim,
                                   const analysis::RangeAnalysis& ranges) {
   analysis::RangeFormula& formula = ranges.formula();
   analysis::RangeId reached = formula.constant(0);
-  ir::walk(function.body(), [&](const ir::Op* op) {
-    const bool is_authored = op->kind == OpKind::tensor_map;
-    if (!is_authored && !std::holds_alternative<ir::TensorAttr>(op->attribute)) return;
-    const ir::TensorOperands tensor(*op);
-    if (tensor.base != map.base || !std::ranges::equal(tensor.extents, map.extents) ||
-        !std::ranges::equal(tensor.strides, map.strides)) {
-      return;
-    }
-    if (is_authored) {
-      reached = formula.every_value_of(DType::int32);
-      return;
-    }
+  for (const ir::Op* op : users) {
+    if (op->kind == OpKind::tensor_map) return formula.every_value_of(DType::int32);
     const ir::Value* block = op->operand(op->kind == OpKind::warp_copy_out ? -2 : -1);
     const analysis::RangeId first =
-        analysis::GuardedRanges(ranges, *op, nullptr)[tensor.offsets[dim]];
+        analysis::GuardedRanges(ranges, *op, nullptr)[ir::TensorOperands(*op).offsets[dim]];
     const analysis::RangeId within = formula.constant({0, block->type.shape()[dim] - 1});
     reached = formula.either(reached, formula.apply(RangeStep::Kind::add, first, within));
-  });
+  }
   return reached;
 }
 
-void add_open_extents(const ir::Function& function,
+void add_used_indices(const ir::Function& function,
                       const std::vector<targets::TensorMapRequest>& maps,
                       runtime::LaunchRecipe& recipe) {
   analysis::RangeFormula formula;
   std::optional<analysis::RangeAnalysis> ranges;
   for (int map = 0; map < std::ssize(maps); ++map) {
     const int rank = std::ssize(maps[map].extents);
+    const std::vector<const ir::Op*> users = users_of(maps[map], function);
     for (int dim = 0; dim < rank; ++dim) {
-      if (!is_open(maps[map].extents[dim])) continue;
+      const bool must_fit = std::ranges::any_of(users, [&](const ir::Op* op) {
+        const auto* attr = std::get_if<ir::TensorAttr>(&op->attribute);
+        return attr && (attr->unproven >> dim & 1) != 0;
+      });
+      if (!must_fit && !is_open(maps[map].extents[dim])) continue;
       if (!ranges) ranges.emplace(function, formula);
-      recipe.open_extents.push_back(
-          {map, rank - 1 - dim, indices_reached(function, maps[map], dim, *ranges)});
+      recipe.used_indices.push_back(
+          {map, rank - 1 - dim, indices_reached(users, dim, *ranges), must_fit});
     }
   }
   std::vector<analysis::RangeId*> results;
-  for (runtime::OpenExtent& extent : recipe.open_extents) results.push_back(&extent.indices);
+  for (runtime::UsedIndices& used : recipe.used_indices) results.push_back(&used.indices);
   recipe.ranges = formula.extract(results);
 }
 
@@ -159,7 +168,7 @@ runtime::LaunchRecipe make_recipe(const ir::Function& function,
                                   const std::vector<targets::TensorMapRequest>& requests) {
   RecipeWriter writer;
   for (const targets::TensorMapRequest& request : requests) writer.add_map(request);
-  add_open_extents(function, requests, writer.recipe);
+  add_used_indices(function, requests, writer.recipe);
   return writer.recipe;
 }
 

@@ -161,6 +161,14 @@ bool is_described_at_launch(const Op& op) {
   return std::ranges::all_of(TensorOperands(op).descriptor(), is_known_at_launch);
 }
 
+bool drops_leading_ones(const Op& op) {
+  if (op.kind != OpKind::reshape) return false;
+  const Dims& from = op.source()->type.shape();
+  const Dims& to = op.result()->type.shape();
+  return !to.empty() && to.size() < from.size() &&
+         std::equal(to.rbegin(), to.rend(), from.rbegin());
+}
+
 bool is_known_at_launch(const Value* value) {
   absl::flat_hash_set<const Value*> seen;
   std::vector<const Value*> pending = {value};

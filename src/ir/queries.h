@@ -63,6 +63,9 @@ struct TensorOperands {
   int offset_index(int dim) const { return 1 + 2 * rank + dim; }
 };
 
+// Whether an op only reshapes a block such as 1x64x128 to 64x128, which its buffer can be seen as.
+bool drops_leading_ones(const Op& op);
+
 // Whether a launch can compute this scalar from the kernel's arguments.
 bool is_known_at_launch(const Value* value);
 // Whether that holds for the whole descriptor of a tensor access.

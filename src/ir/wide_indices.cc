@@ -30,6 +30,11 @@ Value* narrow_offset(Builder& builder, Value* offset) {
   return builder.value(OpKind::select, {fits, narrow, builder.integer(narrow->type, INT32_MIN)});
 }
 
+Value* saturate_offset(Builder& builder, Value* offset) {
+  return builder.cast(at_most(builder, at_least(builder, offset, INT32_MIN), INT32_MAX),
+                      DType::int32);
+}
+
 Value* narrow_extent_at_launch(Builder& builder, Value* extent) {
   if (!is_wide(extent)) return extent;
   constexpr int64_t kWrapsToLowest = int64_t{1} << 31;

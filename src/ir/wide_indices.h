@@ -15,6 +15,10 @@ Value* signed_index(Builder& builder, Value* index);
 // For a tensor whose extent fits int32. An offset that does not becomes one that is also outside.
 Value* narrow_offset(Builder& builder, Value* offset);
 
+// For an offset that a launch will prove to fit. One that does not has an end of int32 in its
+// range.
+Value* saturate_offset(Builder& builder, Value* offset);
+
 // For a tensor map that the launch encodes. An extent that does not fit becomes negative, and the
 // launch then has no map for the tensor.
 Value* narrow_extent_at_launch(Builder& builder, Value* extent);

@@ -26,6 +26,7 @@ Pass split_programs;
 Pass unroll_loops;
 Pass promote_sums;
 Pass legalize_descriptors;
+Pass narrow_comparisons;
 Pass plan_explicit;
 Pass hoist_scalars;
 Pass plan;

@@ -53,6 +53,8 @@ constexpr Step kSteps[] = {
     // Before the plan, which decides how each of the shorter dots gets its operands.
     {"promote-sums", promote_sums, traced},
     {"legalize-descriptors", legalize_descriptors, traced},
+    // Only now, since it hides the bounds that masks give.
+    {"narrow-comparisons", narrow_comparisons, traced, kOptional},
     {"simplify", simplify, traced},
     {"plan-explicit", plan_explicit, traced},
     {"hoist-scalars", hoist_scalars, traced, kOptional},

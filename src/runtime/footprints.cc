@@ -130,22 +130,27 @@ ArgumentSet find_far_reaching(const Footprints& footprints, std::span<const uint
   return far;
 }
 
-void close_extents(const LaunchRecipe& recipe, const Backend& backend,
+bool close_extents(const LaunchRecipe& recipe, const Backend& backend,
                    std::span<const uint64_t> arguments, const GridRanges& grid,
                    TensorMapSpecs& specs) {
+  if (recipe.used_indices.empty()) return true;
   Intervals ranges;
   evaluate_ranges(recipe.ranges, arguments, grid, ranges);
-  for (const OpenExtent& open : recipe.open_extents) {
-    TensorMapSpec& spec = specs[open.map];
-    uint64_t& extent = spec.extents[open.dim];
-    const auto last = static_cast<uint64_t>(std::max<int64_t>(ranges[open.indices].high, 0));
+  for (const UsedIndices& used : recipe.used_indices) {
+    const auto [low, high] = ranges[used.indices];
+    if (used.must_fit && (low <= INT32_MIN || high >= INT32_MAX)) return false;
+    TensorMapSpec& spec = specs[used.map];
+    uint64_t& extent = spec.extents[used.dim];
+    if (extent != INT32_MAX) continue;
+    const auto last = static_cast<uint64_t>(std::max<int64_t>(high, 0));
     if (last + 1 < extent) {
       extent = last + 1;
     } else if (const std::optional<Allocation> array = backend.find_allocation(spec.address);
                array && array->end > spec.address) {
-      extent = std::min(extent, (array->end - spec.address - 1) / spec.stride_bytes[open.dim] + 1);
+      extent = std::min(extent, (array->end - spec.address - 1) / spec.stride_bytes[used.dim] + 1);
     }
   }
+  return true;
 }
 
 }  // namespace kiln::runtime

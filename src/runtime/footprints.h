@@ -62,8 +62,8 @@ ArgumentSet find_far_reaching(const Footprints& footprints, std::span<const uint
                               const GridRanges& grid, const Arrays& arrays);
 
 // Cuts the maps' open extents to the indices that the kernel reaches, or where those come from
-// memory, to the tensor's allocation.
-void close_extents(const LaunchRecipe& recipe, const Backend& backend,
+// memory, to the tensor's allocation. Gives false if an index that must fit int32 may not.
+bool close_extents(const LaunchRecipe& recipe, const Backend& backend,
                    std::span<const uint64_t> arguments, const GridRanges& grid,
                    TensorMapSpecs& specs);
 

@@ -62,12 +62,12 @@ bool LaunchRecipe::is_sound(size_t argument_count) const {
     if (step.bits < 1 || step.bits > 64 || !has_operands(step, argument_count, index)) return false;
   }
   const auto is_sound_map = [&](const auto& map) { return has_steps(map, steps.size()); };
-  const auto is_sound_extent = [&](const OpenExtent& extent) {
+  const auto is_sound_extent = [&](const UsedIndices& extent) {
     return is_index(extent.map, maps.size()) && is_index(extent.dim, maps[extent.map].fixed.rank) &&
            is_index(extent.indices, ranges.size());
   };
   return std::ranges::all_of(maps, is_sound_map) && are_sound(ranges, argument_count) &&
-         std::ranges::all_of(open_extents, is_sound_extent);
+         std::ranges::all_of(used_indices, is_sound_extent);
 }
 
 bool LaunchRecipe::evaluate(std::span<const uint64_t> arguments, std::span<const uint32_t> grid,

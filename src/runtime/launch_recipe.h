@@ -47,12 +47,14 @@ struct TensorMapRecipe {
   std::array<int, kMaxTensorRank> strides{};  // in elements
 };
 
-// An extent of a map that the kernel leaves open, and that a launch cuts to the indices in use. The
-// copy engine of some chips reads ahead as far as a map's extents say that there is memory.
-struct OpenExtent {
+// The indices that a kernel uses along one dimension of a map. A launch cuts an extent that the
+// kernel leaves open to those, since the copy engine of some chips reads ahead as far as a map's
+// extents say that there is memory.
+struct UsedIndices {
   int map = 0;
   int dim = 0;
-  int indices = 0;  // the range step that bounds them
+  int indices = 0;        // the range step that bounds them
+  bool must_fit = false;  // strictly within int32, or else the engine cannot be used
 };
 
 // A launch with no more maps than this allocates nothing.
@@ -76,7 +78,7 @@ struct LaunchRecipe {
   // If there are any, their buffer is a hidden parameter before the maps.
   std::vector<ReportSite> reports;
   std::vector<RangeStep> ranges;
-  std::vector<OpenExtent> open_extents;
+  std::vector<UsedIndices> used_indices;
 
   // Whether every index in it names something, so that following it is safe.
   bool is_sound(size_t argument_count) const;

@@ -107,7 +107,10 @@ absl::StatusOr<const Program*> Launcher::choose(Backend& backend, Variant& varia
                                                 std::span<const uint32_t> grid,
                                                 TensorMapSpecs& specs) {
   KILN_ASSIGN_OR_RETURN(const Program* program, find_or_load(backend, variant));
-  if (program->recipe.evaluate(arguments, grid, specs)) return program;
+  const LaunchRecipe& recipe = program->recipe;
+  if (recipe.evaluate(arguments, grid, specs) &&
+      close_extents(recipe, backend, arguments, ranges_of(grid.first<3>()), specs))
+    return program;
   specs.clear();
   variant.use_copy_engine = false;
   return find_or_load(backend, variant);
@@ -207,9 +210,6 @@ absl::Status Launcher::launch(Backend& backend, void* stream, const std::array<i
   TensorMapSpecs specs;
   KILN_ASSIGN_OR_RETURN(const Program* program,
                         choose(backend, variant, arguments, launch.grid, specs));
-  if (!program->recipe.open_extents.empty()) {
-    close_extents(program->recipe, backend, arguments, ranges_of(launch.grid), specs);
-  }
   if (grid[0] * program->cluster_size > kMaxGrid[0]) {
     return signature_.error("axis 0 of the grid times num_ctas must be at most ", kMaxGrid[0]);
   }

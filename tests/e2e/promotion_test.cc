@@ -234,7 +234,31 @@ TEST(Promotion, TakesInt64IndicesThatCannotBeNegative) {
   ASSERT_OK(chunks(1 << 24).launch(device(), {3, 2, 5}, a, b, c, kLength));
   EXPECT_TRUE(holds(c, product(as, bs)));
   EXPECT_EQ(count_promoted(chunks(1 << 24), a, b, c, kLength), 3);
-  EXPECT_EQ(count_promoted(chunks(-1), a, b, c, kLength), 1);
+}
+
+TEST(Promotion, LeavesItToTheLaunchToProveThatInt64IndicesFit) {
+  // The pointers move back by as many rows as the index moves on.
+  const auto counted = kernel("counted", [](Half a, Half b, tl::Ptr<float> c, tl::I64 start) {
+    // The maximum keeps `start` from cancelling.
+    const Tile block = tl::maximum(start + tl::program_id(0), start);
+    const Tile rows = (block * kBlock + tl::arange(0, kBlock))(all, none);
+    const Tile first = a - start * (kBlock * kDepth);
+    const auto left = [&](const Tile& depths) { return tl::load(first + rows * kDepth + depths); };
+    const Tile own = (tl::program_id(0) * kBlock + tl::arange(0, kBlock))(all, none);
+    tl::store(c + own * kBlock + tl::arange(0, kBlock),
+              product_in_loop(kDepth, left, dense_rows(b)));
+  });
+  const Array as = random_integers({2 * kBlock, kDepth}, 0);
+  const Array bs = random_integers({kDepth, kBlock}, 1);
+  const auto a = upload<Float16>(as);
+  const auto b = upload<Float16>(bs);
+  for (const int64_t start : {int64_t{0}, int64_t{5}, int64_t{-3}, (int64_t{1} << 31) - 1,
+                              int64_t{1} << 32, -(int64_t{1} << 32)}) {
+    const auto c = sentinels<float>(2 * kBlock * kBlock);
+    ASSERT_OK(counted.launch(device(), {2}, a, b, c, start));
+    EXPECT_TRUE(holds(c, product(as, bs))) << start;
+    EXPECT_EQ(count_promoted(counted, a, b, c, start), 3);
+  }
 }
 
 }  // namespace

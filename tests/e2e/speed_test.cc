@@ -57,6 +57,111 @@ TEST(HintedWarps, AreNoMoreThanABlockOfWideWavesHolds) {
   EXPECT_FALSE(fixed.compile("gfx942", nullptr, nullptr, nullptr).ok());
 }
 
+TEST(HintedWarps, AreOneGroupForAProductThatTwoWouldCutIntoSlivers) {
+  const auto threads = [](int columns) {
+    const auto product = [=](tl::Ptr<const Float16> a, tl::Ptr<const Float16> b, tl::Ptr<float> c) {
+      store_dense(c, tl::dot(load_dense(a, {64, 64}), load_dense(b, {64, columns})));
+    };
+    const auto hinted = kernel("product", {.num_warps = 8, .are_hints = true}, product);
+    return must(hinted.compile("sm90", nullptr, nullptr, nullptr)).threads();
+  };
+  EXPECT_EQ(threads(32), 128);
+  EXPECT_EQ(threads(128), 256);
+}
+
+TEST(RowReductions, GiveEachWarpWholeRowsAndSoNeedNoBarrier) {
+  constexpr int kRows = 8, kWidth = 512;
+  const auto sums = kernel("sums", [](Floats x, tl::Ptr<float> out) {
+    store_dense(out, tl::sum(load_dense(x, {kRows, kWidth}), {.axis = 1}));
+  });
+  const auto x = upload<float>(tabulate(kRows, kWidth, [](int row, int) { return row; }));
+  const auto out = sentinels<float>(kRows);
+  ASSERT_OK(sums.launch(device(), 1, x, out));
+  EXPECT_TRUE(holds(out, tabulate(kRows, [](int row) { return row * kWidth; })));
+  EXPECT_EQ(must(sums.compile("sm90", x, out)).shared_bytes(), 0);
+}
+
+TEST(SmallBlocks, AreCopiedByThreadsIfTheKernelLeavesThatOpen) {
+  const auto uses_engine = [](int columns) {
+    const auto product = [=](tl::Ptr<const Float16> a, tl::Ptr<const Float16> b, tl::Ptr<float> c,
+                             tl::I32 steps) {
+      Tile sum = tl::zeros({16, columns}, tl::float32);
+      for (const Tile& step : tl::range(steps)) {
+        const Tile rows = (step * 16 + tl::arange(0, 16))(all, none);
+        sum += tl::dot(tl::load(a + rows * 16 + tl::arange(0, 16)),
+                       tl::load(b + rows * columns + tl::arange(0, columns)));
+      }
+      store_dense(c, sum);
+    };
+    const auto hinted = kernel("product", {.are_hints = true}, product);
+    return must(hinted.compile("sm90", nullptr, nullptr, nullptr, 7))
+               .assembly()
+               .find("cp.async.bulk") != std::string::npos;
+  };
+  EXPECT_FALSE(uses_engine(64));
+  EXPECT_TRUE(uses_engine(256));
+}
+
+TEST(WideComparisons, AreRightAtAnyDistance) {
+  constexpr int kCount = 8;
+  const auto compare = kernel("compare", [](tl::Ptr<int> out, tl::I32 block, tl::I64 bound) {
+    const Tile lanes = tl::arange(0, kCount);
+    const Tile index = block.to(tl::int64) * 4096 + lanes;
+    const auto column_sums = [&](const Tile& holds, int value) {
+      const Tile terms = tl::full({kCount, kCount}, value, tl::int32);
+      return tl::sum(tl::where(holds, terms, 0), {.axis = 0});
+    };
+    tl::store(out + lanes, column_sums(index < bound, 1) + column_sums(bound <= index, 2) +
+                               column_sums(index == bound, 4) +
+                               column_sums(index(all, none) <= index(none, all), 64));
+  });
+  const auto out = sentinels<int>(kCount);
+  for (const int block : {0, -1, INT32_MAX, INT32_MIN}) {
+    const int64_t first = int64_t{block} * 4096;
+    for (const int64_t bound : {first + 3, first + 3 + (int64_t{1} << 32), INT64_MIN, INT64_MAX}) {
+      ASSERT_OK(compare.launch(device(), 1, out, block, bound));
+      const Array expected = tabulate(kCount, [&](int lane) {
+        const int flags = (first + lane < bound ? 1 : 2) + (first + lane == bound ? 4 : 0);
+        return kCount * flags + 64 * (lane + 1);
+      });
+      EXPECT_TRUE(holds(out, expected)) << block << " " << bound;
+    }
+  }
+}
+
+// Triton reads booleans in this way.
+TEST(CastPointers, KeepTheirWideAccessesIfTheElementsKeepTheirSize) {
+  constexpr int kCount = 2048;
+  const auto copy = kernel("copy", [](tl::Ptr<const uint8_t> x, tl::Ptr<uint8_t> out) {
+    const Tile at = tl::arange(0, kCount);
+    const tl::Type signed_bytes = tl::pointer_type(tl::int8);
+    tl::store((out + at).to(signed_bytes, {.bitcast = true}), tl::load(x + at).to(tl::int8));
+  });
+  const Array values = tabulate(kCount, [](int at) { return at % 101; });
+  const auto x = upload<uint8_t>(values), out = upload<uint8_t>(filled({kCount}, 0));
+  ASSERT_OK(copy.launch(device(), 1, x, out));
+  EXPECT_TRUE(holds(out, values));
+  EXPECT_NE(must(copy.compile("sm90", x, out)).assembly().find("st.global.v4"), std::string::npos);
+}
+
+TEST(EvictionPolicies, ReachTheCopyEngineAndTheLoadsThatStandInForIt) {
+  constexpr int kSize = 64;
+  const auto copy = kernel("copy", [](Floats x, tl::Ptr<float> out) {
+    const tl::TensorDescriptor source =
+        tl::make_tensor_descriptor(x, {kSize, kSize}, {kSize, 1}, {kSize, kSize},
+                                   {.eviction_policy = tl::EvictionPolicy::evict_first});
+    store_dense(out, source.load({0, 0}));
+  });
+  const auto x = upload<float>(counting({kSize, kSize})), out = sentinels<float>(kSize * kSize);
+  ASSERT_OK(copy.launch(device(), 1, x, out));
+  EXPECT_TRUE(holds(out, counting({kSize, kSize})));
+  for (const auto& [target, hinted] :
+       {std::pair("sm90", "complete_tx::bytes.L2::cache_hint"), {"sm80", "L1::evict_first"}}) {
+    EXPECT_NE(must(copy.compile(target, x, out)).assembly().find(hinted), std::string::npos)
+        << target;
+  }
+}
+
 TEST(HintedWarps, StayWhereTheKernelWaitsForAnother) {
   const auto locked = kernel("locked", {.num_warps = 8, .are_hints = true}, [](tl::Ptr<int> lock) {
     tl::while_([&] { return tl::atomic_cas(lock, 0, 1) != 0; }, [] {});

@@ -62,8 +62,8 @@ TEST_F(Stored, APackageOfVersion2OpensWhole) {
   EXPECT_TRUE(package.variants[0].image.is_cooperative);
   EXPECT_EQ(package.variants[0].image.programs_per_block, 4);
   const runtime::LaunchRecipe& recipe = package.variants[0].image.recipe;
-  EXPECT_EQ(recipe.open_extents.at(0).dim, 1);
-  EXPECT_EQ(recipe.ranges.at(recipe.open_extents[0].indices).constant, Interval(0, 6));
+  EXPECT_EQ(recipe.used_indices.at(0).dim, 1);
+  EXPECT_EQ(recipe.ranges.at(recipe.used_indices[0].indices).constant, Interval(0, 6));
 }
 
 TEST_F(Stored, APackageIsWrittenAsItWasRead) {
@@ -92,7 +92,7 @@ TEST_F(Stored, APackageWhoseIndicesNameNothingIsRefused) {
       [](auto& packaged) { packaged.image.recipe.steps[0].bits = 0; },
       [](auto& packaged) { packaged.image.recipe.maps[0].fixed.rank = 6; },
       [](auto& packaged) { packaged.image.recipe.maps[0].strides[1] = -1; },
-      [](auto& packaged) { packaged.image.recipe.open_extents.push_back({}); },
+      [](auto& packaged) { packaged.image.recipe.used_indices.push_back({}); },
       [](auto& packaged) { packaged.image.recipe.ranges.push_back({RangeStep::Kind::add}); },
   };
   for (const Edit edit : edits) {

@@ -23,6 +23,7 @@ struct StridedTensor {
   lang::Tile extents[kMaxTensorRank];
   lang::Tile strides[kMaxTensorRank];
   lang::Shape block_shape;
+  lang::EvictionPolicy eviction_policy = lang::EvictionPolicy::none;
 };
 
 }  // namespace kiln::detail
@@ -99,6 +100,7 @@ class KILN_API TensorDescriptor {
 
 struct DescriptorOptions {
   Padding padding_option = Padding::zero;
+  EvictionPolicy eviction_policy = EvictionPolicy::none;  // of its loads
 };
 // Strides count elements. A tensor has one to five dimensions.
 KILN_API TensorDescriptor make_tensor_descriptor(const Operand& base,

@@ -180,7 +180,7 @@ class Tabulator {
   Table partitions() const {
     Table table{"Partitions", {"partition", "warps", "registers", "runs"}};
     for (const Op* op : find_ops(function_.body(), OpKind::partitions)) {
-      const auto& [warps, registers] = op->attr<PartitionAttr>();
+      const auto& [warps, registers, resident] = op->attr<PartitionAttr>();
       for (int index = 0; index < std::ssize(warps); ++index) {
         const std::string budget = registers[index] == 0 ? "as launched" : StrCat(registers[index]);
         table.rows.push_back(

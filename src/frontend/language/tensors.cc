@@ -185,8 +185,10 @@ Tile with_padding(const Tile& loaded, const Tile& pads_with_nan,
 Tile load_block(const StridedTensor& tensor, const Tiles& corner, const Shape& shape,
                 SourceLine line) {
   return traced("load", line, [&](Trace& trace) {
-    return trace.builder().value(ir::OpKind::tensor_load, tensor_operands(trace, tensor, corner),
-                                 ir::Type::tile(tensor.base.dtype(), checked_shape(trace, shape)));
+    return trace.builder().value(
+        ir::OpKind::tensor_load, tensor_operands(trace, tensor, corner),
+        ir::Type::tile(tensor.base.dtype(), checked_shape(trace, shape)),
+        ir::TensorAttr{.eviction = static_cast<ir::Eviction>(tensor.eviction_policy)});
   });
 }
 
@@ -269,8 +271,9 @@ TensorDescriptor make_tensor_descriptor(const Operand& base, const std::vector<O
                                         const Shape& block_shape, DescriptorOptions options) {
   const Call call("make_tensor_descriptor", line_of(base));
   TensorDescriptor descriptor;
-  const StridedTensor& tensor = Access::tensor(descriptor) =
+  StridedTensor& tensor = Access::tensor(descriptor) =
       make_tensor(base, shape, strides, block_shape);
+  tensor.eviction_policy = options.eviction_policy;
   Access::pads_with_nan(descriptor) = pads_floats(tensor, options.padding_option);
   return descriptor;
 }

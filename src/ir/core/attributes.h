@@ -292,10 +292,15 @@ struct TensorAttr {
   // for each dimension: where such an index is inside the tensor, and where it first wraps with %.
   int open = 0;
   int wrapping = 0;
+  // Likewise, where only a launch can prove that an int64 offset fits the engine's int32.
+  int unproven = 0;
+  Eviction eviction = Eviction::none;  // of what a load brings into L2
   void fields(auto&& visit) {
     visit("merge", merge);
     visit("open", open);
     visit("wrapping", wrapping);
+    visit("unproven", unproven);
+    visit("eviction", eviction);
   }
   bool operator==(const TensorAttr&) const = default;
 };
@@ -416,9 +421,11 @@ struct TurnAttr {
 struct PartitionAttr {
   Dims warps;
   Dims registers;
+  int resident = 1;  // how many blocks that trade registers share a multiprocessor's
   void fields(auto&& visit) {
     visit("warps", warps);
     visit("registers", registers);
+    visit("resident", resident);
   }
   bool operator==(const PartitionAttr&) const = default;
 };

@@ -90,7 +90,8 @@ std::string writable(Type pointer) {
 
 bool can_move_rows(const Op& op, int rank) {
   const auto* attr = std::get_if<TensorAttr>(&op.attribute);
-  return rank == 2 && attr && *attr == TensorAttr() && op.kind != OpKind::warp_copy_out;
+  return rank == 2 && attr && *attr == TensorAttr{.eviction = attr->eviction} &&
+         op.kind != OpKind::warp_copy_out;
 }
 
 std::string tensor_access(const Op& op, Type block, int extra) {

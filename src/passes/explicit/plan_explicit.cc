@@ -41,7 +41,8 @@ absl::Status check_registers(const Op& op, const Target& target, int total_warps
                       target.partition_warps, " warps and of 8 registers, from 24 to 256");
     }
   }
-  const int at_launch = target.registers_at_launch(total_warps * target.wave_size);
+  const int at_launch = target.registers_at_launch(op.attr<PartitionAttr>().resident * total_warps *
+                                                   target.wave_size);
   const int wanted = std::inner_product(warps.begin(), warps.end(), registers.begin(), 0);
   if (wanted <= at_launch * total_warps) return absl::OkStatus();
   return error_at(op.location, "the partitions ask for ", wanted * target.wave_size,

@@ -147,6 +147,22 @@ Layout LayoutCosts::in_patches(const Value* tile, const AccessAttr& access) cons
                               {{first_warp, threads.bases.end()}});
 }
 
+std::optional<Layout> LayoutCosts::within_warps(const Op& op, const Layout& layout) {
+  if (op.kind != OpKind::reduce && op.kind != OpKind::scan) return std::nullopt;
+  const int axis = op.kind == OpKind::scan ? op.attr<ScanAttr>().axis : op.attr<AxisAttr>().axis;
+  const uint32_t along = layout.cover().mask(axis);
+  if ((layout.warps.output_mask() & along) == 0) return std::nullopt;
+  uint32_t spare = layout.registers.output_mask() & ~along;
+  LinearMap warps = layout.warps;
+  for (auto& basis : warps.bases) {
+    if ((basis & along) == 0) continue;
+    if (spare == 0) return std::nullopt;
+    basis = lowest_bit(spare);
+    spare &= ~basis;
+  }
+  return Layout::from_threads(layout.shape, layout.lanes, warps);
+}
+
 Layout LayoutCosts::default_layout(const Value* tile) const {
   return blocked(tile, tile->type.rank() - 1,
                  kWidestAccess / std::max(tile->type.element().bytes(), 4));

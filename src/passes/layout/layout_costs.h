@@ -22,6 +22,9 @@ class LayoutCosts {
 
   // The widest vector that an op on global memory can use on this chip.
   ir::AccessAttr widest_access(const ir::Op& op) const;
+  // For a reduction or a scan that `layout` spreads over warps: the same with whole rows for each
+  // warp, if there are enough of them.
+  static std::optional<ir::Layout> within_warps(const ir::Op& op, const ir::Layout& layout);
 
  private:
   ir::Layout blocked(const ir::Value* tile, int inner_dim, int vector, int least_vector = 1) const;

@@ -64,6 +64,15 @@ LayoutSolver::LayoutSolver(const Function& function, const Target& target, const
     }
   }
 
+  for (int index = 0; index < std::ssize(nodes_); ++index) {
+    if (!nodes_[index].op) continue;
+    // A copy, since spreading adds to them.
+    for (const Layout& layout : std::vector(nodes_[index].proposed)) {
+      if (const auto other = LayoutCosts::within_warps(*nodes_[index].op, layout))
+        spread(index, *other);
+    }
+  }
+
   bool improved = true;
   for (int round = 0; round < kMaxRounds && improved; ++round) {
     improved = false;

@@ -27,6 +27,7 @@ constexpr int kMostWarpsForRegisters = 8;
 constexpr int kSpareRegistersWithDots = 64;
 constexpr int kManyWarps = 16;
 constexpr int kFewElementsPerThread = 16;
+constexpr int kFewSumsPerThread = 8;
 // More than this takes one warp longer than the wait for memory does.
 constexpr int kFewInstructionsPerThread = 600;
 // The registers of more would keep too many warps out.
@@ -51,6 +52,7 @@ struct Survey {
   bool has_reductions = false;
   int tile_loads = 0;
   int64_t largest_tile = 1;
+  int64_t largest_sum = 1;   // of a dot
   int64_t instructions = 0;  // of all threads together, with each loop's body once
 };
 
@@ -58,7 +60,8 @@ Survey survey(const Function& function) {
   Survey found;
   walk(function.body(), [&](const Op* op) {
     found.observes_warps |= observes_warps(op);
-    found.has_dots |= op->kind == OpKind::dot || op->kind == OpKind::dot_scaled;
+    const bool is_dot = op->kind == OpKind::dot || op->kind == OpKind::dot_scaled;
+    found.has_dots |= is_dot;
     found.has_loops |= op->is_loop();
     found.has_descriptors |= std::holds_alternative<TensorAttr>(op->attribute);
     found.has_reductions |= op->kind == OpKind::reduce;
@@ -66,6 +69,7 @@ Survey survey(const Function& function) {
     found.tile_loads += op->kind == OpKind::load;
     const int64_t elements = element_count(op->results[0]->type.shape());
     found.largest_tile = std::max(found.largest_tile, elements);
+    if (is_dot) found.largest_sum = std::max(found.largest_sum, elements);
     found.instructions += elements * instructions_per_element(*op);
   });
   return found;
@@ -101,7 +105,12 @@ int more_warps(const Function& function, const Survey& program, const Target& ta
 
 int fewer_warps(int warps, const Survey& program, const Target& target) {
   const auto elements_per_thread = [&] { return program.largest_tile / warps / target.wave_size; };
-  if (program.has_dots) return warps;
+  if (program.has_dots) {
+    // Two groups would each take a sliver of every product, and wait for each other.
+    const bool are_slivers = target.has_asynchronous_dots() && warps > target.partition_warps &&
+                             program.largest_sum / warps / target.wave_size <= kFewSumsPerThread;
+    return are_slivers && elements_per_thread() <= 2 * kFewElementsPerThread ? warps / 2 : warps;
+  }
   const bool only_reduces = program.has_reductions && !program.has_loops;
   if ((warps >= kManyWarps && elements_per_thread() <= kFewElementsPerThread) ||
       (warps >= kManyWarps / 2 && only_reduces && elements_per_thread() < kFewElementsPerThread)) {

@@ -93,7 +93,9 @@ void narrow_for_engine(Function& function, Op* op, const CopyEngine& engine) {
   if (engine.takes_tensor_maps) {
     for (int dim = 0; dim < tensor.rank; ++dim) {
       operands[1 + dim] = narrow_extent_at_launch(builder, tensor.extents[dim]);
-      operands[tensor.offset_index(dim)] = narrow_offset(builder, tensor.offsets[dim]);
+      const bool is_unproven = (op->attr<TensorAttr>().unproven >> dim & 1) != 0;
+      operands[tensor.offset_index(dim)] =
+          (is_unproven ? saturate_offset : narrow_offset)(builder, tensor.offsets[dim]);
     }
   } else {
     narrow_by_moving_base(builder, operands, tensor.rank);
@@ -142,7 +144,8 @@ void rewrite_with_pointers(Function& function, Op* op) {
   Value* pointers = builder.value(OpKind::offset, {builder.broadcast(corner, shape), within});
   if (op->kind == OpKind::tensor_load) {
     op->result()->replace_uses_with(
-        builder.value(OpKind::load, {pointers, mask, builder.constant(block, 0)}));
+        builder.value(OpKind::load, {pointers, mask, builder.constant(block, 0)},
+                      AccessAttr{.policy = {.eviction = op->attr<TensorAttr>().eviction}}));
   } else if (merge_of(*op) != Merge::none) {
     builder.value(OpKind::atomic, {pointers, mask, op->block()},
                   AtomicAttr{atomic_kind(merge_of(*op)), Ordering::relaxed});

@@ -80,14 +80,6 @@ void release_after_last_use(Function& function, Op* wait) {
 
 }  // namespace
 
-bool drops_leading_ones(const Op& op) {
-  if (op.kind != OpKind::reshape) return false;
-  const Dims& from = op.source()->type.shape();
-  const Dims& to = op.result()->type.shape();
-  return !to.empty() && to.size() < from.size() &&
-         std::equal(to.rbegin(), to.rend(), from.rbegin());
-}
-
 Value* store_in_shared(Builder& builder, Value* tile, const std::optional<SharedLayout>& layout) {
   const Type type = Type::shared(tile->type.element(), tile->type.shape(), layout);
   Value* buffer = builder.value(OpKind::shared_alloc, {}, type);

@@ -17,8 +17,6 @@ void plan_dots(ir::Function& function, const ir::Target& target);
 // Takes the operands of a dot or a dot_scaled, padded to whole instructions, and gives its result.
 ir::Value* multiply_in_tensor_memory(ir::Builder& builder, const ir::Values& operands,
                                      const ir::MatrixInstruction& instruction);
-// Whether an op only reshapes a block such as 1x64x128 to 64x128, which its buffer can be seen as.
-bool drops_leading_ones(const ir::Op& op);
 // How many groups of the instruction's warps share each dimension of a dot's result.
 ir::Dims share_among_warps(const ir::Dims& shape, const ir::MatrixInstruction& instruction,
                            int warp_count, bool rows_first);

@@ -143,6 +143,10 @@ std::optional<Polynomial> PolynomialReader::read_op(Op& op, const Dims& names) {
   }
   const bool widens = op.kind == OpKind::cast && op.source()->type.dtype() == DType::int32;
   if (only_rearranges(op.kind) || widens) return read_operand(op, 0, names);
+  if (op.kind == OpKind::neg) {
+    const std::optional<Polynomial> source = read_operand(op, 0, names);
+    return source ? std::optional(Polynomial() - *source) : std::nullopt;
+  }
   const bool adds = op.kind == OpKind::add || op.kind == OpKind::offset;
   if (!adds && op.kind != OpKind::sub && op.kind != OpKind::mul) return read_confined(op, names);
 

@@ -71,19 +71,44 @@ TensorAttr low_edges(const Box& box, const IndexAnalysis& analysis) {
   return edges;
 }
 
+// Whether a launch can bound it, as it can what is computed from the arguments, the grid and the
+// iterations of loops that are bounded in turn.
+bool is_bounded_at_launch(const Value* offset) {
+  absl::flat_hash_set<const Value*> seen;
+  std::vector<const Value*> pending = {offset};
+  while (!pending.empty()) {
+    const Value* value = pending.back();
+    pending.pop_back();
+    if (!seen.insert(value).second || is_known_at_launch(value)) continue;
+    const Op* op = value->op ? value->op : value->argument_of->parent;
+    if (!value->op && op->kind == OpKind::for_ && value->index() == 0) {
+      pending.push_back(op->trip_count());
+    } else if (is_pure(op) && op->regions.empty() && value->type.is_scalar()) {
+      pending.insert(pending.end(), op->operands().begin(), op->operands().end());
+    } else {
+      return false;
+    }
+  }
+  return true;
+}
+
 // The engine counts in int32, and takes any offset beyond that to be outside the tensor. That is
-// so only past an edge that the mask has.
-bool offsets_fit(const Op& by_descriptor, const Box& box, const IndexAnalysis& analysis) {
+// so only past an edge that the mask has. Elsewhere an offset must fit, which may be left to the
+// launch to prove.
+const char* objection_to_offsets(Op& by_descriptor, const Box& box, const IndexAnalysis& analysis) {
   const TensorOperands tensor(by_descriptor);
+  auto& attr = by_descriptor.attr<TensorAttr>();
   for (int dim = 0; dim < tensor.rank; ++dim) {
     const Dimension& dimension = box.dimensions[dim];
     if (dimension.dtype == DType::int32) continue;
-    const bool fits_below = (by_descriptor.attr<TensorAttr>().open >> dim & 1) == 0;
+    const bool fits_below = (attr.open >> dim & 1) == 0;
     const bool fits_above =
         dimension.is_masked_above || analysis[tensor.offsets[dim]].range.high <= INT32_MAX;
-    if (!fits_below || !fits_above) return false;
+    if (fits_below && fits_above) continue;
+    if (!is_bounded_at_launch(tensor.offsets[dim])) return "an int64 offset may not fit int32";
+    attr.unproven |= 1 << dim;
   }
-  return true;
+  return nullptr;
 }
 
 // The engine's next store would wait for this one to reach memory, which takes longer than an
@@ -91,6 +116,12 @@ bool offsets_fit(const Op& by_descriptor, const Box& box, const IndexAnalysis& a
 bool is_in_an_inner_loop(const Op* store) {
   const Op* loop = enclosing_loop(store);
   return loop && find_ops(*loop->regions[0], OpKind::for_).empty();
+}
+
+// Threads copy it with an instruction or two each, and need no descriptor or signal for that.
+bool is_small(const Op* access) {
+  constexpr int kFewElements = 1024;
+  return element_count(access->pointer()->type.shape()) <= kFewElements;
 }
 
 // Stores of what dots have computed.
@@ -140,6 +171,14 @@ absl::Status promote_pointers(Function& function, const Target& target) {
   // The engine is slower to start than threads are, which only a loop makes up for.
   const auto is_repeated = [](const auto& entry) { return enclosing_loop(entry.first) != nullptr; };
   if (std::ranges::none_of(boxes, is_repeated)) return absl::OkStatus();
+  const auto is_worth_it = [&](const auto& entry) {
+    return is_repeated(entry) && !is_small(entry.first);
+  };
+  if (function.attr.warps_are_hint && std::ranges::none_of(boxes, is_worth_it)) {
+    function.remarks.declined(boxes[0].first->location, kDeclined,
+                              {"the loop's blocks are all small"});
+    return absl::OkStatus();
+  }
 
   std::vector<Promotion> promotions;
   for (const auto& [access, box] : boxes) promotions.push_back(build(function, access, box));
@@ -148,9 +187,10 @@ absl::Status promote_pointers(Function& function, const Target& target) {
     const auto& [access, by_descriptor, loaded] = promotions[index];
     const Box& box = boxes[index].second;
     by_descriptor->attr<TensorAttr>() = low_edges(box, analysis);
-    const char* objection = offsets_fit(*by_descriptor, box, analysis)
-                                ? engine_objection(*by_descriptor, analysis, target)
-                                : "an int64 offset may not fit int32";
+    if (loaded)
+      by_descriptor->attr<TensorAttr>().eviction = access->attr<AccessAttr>().policy.eviction;
+    const char* objection = objection_to_offsets(*by_descriptor, box, analysis);
+    if (!objection) objection = engine_objection(*by_descriptor, analysis, target);
     if (objection) {
       function.remarks.declined(access->location, kDeclined, {objection});
       if (!loaded) by_descriptor->erase();

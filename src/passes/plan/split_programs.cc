@@ -64,12 +64,18 @@ std::optional<Axis> choose_axis(const Function& function, const IndexTiles& inde
   return best;
 }
 
+// Dependent launch concerns the grid, and each block has to take part.
+bool must_happen_once(const Op* op) {
+  return has_side_effect(op) && op->kind != OpKind::gdc_wait &&
+         op->kind != OpKind::gdc_launch_dependents;
+}
+
 // An op that this pass cannot make happen once for the whole cluster.
 const Op* find_foreign_effect(const Function& function) {
   const Op* foreign = nullptr;
   walk(function.body(), [&](const Op* op) {
     const bool known = is_store(op) || op->kind == OpKind::atomic || op->kind == OpKind::barrier;
-    if (has_side_effect(op) && !known) foreign = op;
+    if (must_happen_once(op) && !known) foreign = op;
   });
   return foreign;
 }
@@ -97,7 +103,7 @@ class Splitter {
         finish_across_blocks(op);
       } else if (axis_.ops.contains(op)) {
         move_to_own_part(op, axis_.ops[op]);
-      } else if (has_side_effect(op)) {
+      } else if (must_happen_once(op)) {
         run_once(op);
       }
     }

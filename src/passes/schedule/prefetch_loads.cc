@@ -31,7 +31,7 @@ using namespace ir;
 
 // More would cost too many resident warps.
 constexpr int kMostRegisters = 64;
-// With this many in flight, a thread gains nothing from unrolling.
+// With this many in flight, a thread gains nothing from unrolling, if others cover its waits.
 constexpr int kAmpleRegisters = 16;
 constexpr int kFewRegisters = 4;
 constexpr int kMostCopies = 8;
@@ -90,13 +90,24 @@ bool may_be_short(const Op* loop) {
          find_ops(*loop->regions[0], OpKind::store).empty();
 }
 
-int choose_copies(const Op* loop, int registers, int budget) {
+// Whether what an iteration stores depends on the one before. The work along such a loop cannot be
+// shared among programs, so there are few of those, and little to cover its waits.
+bool is_recurrence(Op* loop) {
+  Slice stored(loop);
+  for (const Op* store : find_ops(*loop->regions[0], OpKind::store))
+    stored.add(store->stored_value());
+  return std::ranges::any_of(carries(loop), [&](const Carry& carry) {
+    return stored.contains(carry) && carry.result()->type.is_float();
+  });
+}
+
+int choose_copies(Op* loop, int registers, int budget) {
   const std::optional<int> instructions = instructions_if_unrollable(loop);
   const std::optional<int64_t> count = constant_integer(loop->trip_count());
   if (!instructions || may_be_short(loop)) return 1;
   // With fewer than two of its iterations, the new loop would have nothing to overlap.
   const int64_t iterations = count.value_or(2 * kMostCopies);
-  budget = std::min(budget, kAmpleRegisters);
+  if (!is_recurrence(loop)) budget = std::min(budget / 2, kAmpleRegisters);
   int copies = kMostCopies;
   while (copies > 1 && (copies * registers > budget || copies * *instructions > kMostInstructions ||
                         2 * copies > iterations)) {
@@ -173,7 +184,7 @@ std::vector<Choice> choose_loops(Function& function, const Target& target) {
     const int budget = std::min(kMostRegisters, available - liveness.peak_within(loop));
     if (registers <= budget) {
       function.remarks.applied(loads[0]->location, "loads run an iteration ahead, in registers");
-      choices.push_back({loop, choose_copies(loop, registers, budget / 2)});
+      choices.push_back({loop, choose_copies(loop, registers, budget)});
       continue;
     }
     function.remarks.declined(loads[0]->location, "loads do not run ahead",

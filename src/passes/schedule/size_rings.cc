@@ -25,6 +25,9 @@ using namespace ir;
 constexpr int kOuterDepth = 2;
 // Two slots are held by dots in flight, and it takes two more to cover the wait for memory.
 constexpr int kAmpleDepth = 4;
+// Small slots are soon used up, so it takes more of them.
+constexpr int kAmpleBytes = 160 * 1024;
+constexpr int kDeepestRing = 8;
 
 // Buffers that would like `most` times `unit` slots each.
 struct Claim {
@@ -53,6 +56,11 @@ int useful_depth(const Op* loop) {
   const std::optional<int64_t> iterations = constant_integer(loop->trip_count());
   if (!iterations || enclosing_loop(loop)) return kMaxStages;
   return static_cast<int>(std::clamp<int64_t>(*iterations, 0, kMaxStages - 1)) + 1;
+}
+
+int ample_depth(const Op* loop) {
+  const int64_t filling = kAmpleBytes / std::max<int64_t>(bytes_of_a_stage(loop), 1);
+  return static_cast<int>(std::clamp<int64_t>(filling, kAmpleDepth, kDeepestRing));
 }
 
 // What the kernel can grow to with as many blocks resident as now.
@@ -111,7 +119,7 @@ absl::Status size_rings(Function& function, const Target& target) {
     } else {
       Claim& ring = inner.emplace_back(Claim{channel->operands(), depth});
       if (function.attr.warps_are_hint && depth > 1 && stages.transport != Transport::registers) {
-        ring.most_if_free = std::clamp(kAmpleDepth, depth, most_useful);
+        ring.most_if_free = std::clamp(ample_depth(stages.loop), depth, most_useful);
       }
     }
   }

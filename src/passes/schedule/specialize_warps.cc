@@ -41,6 +41,8 @@ constexpr int kLeanProducerRegisters = 24;
 constexpr int kManyResults = 176;
 // What consumers may need beyond their tiles, once later passes have overlapped their dots.
 constexpr int kSchedulingRegisters = 96;
+// What the assembler sets aside beside the sums of one matrix instruction.
+constexpr int kRegistersBesideSums = 32;
 // With more groups than this, the producer's would leave the others too few registers.
 constexpr int kMaxConsumerGroups = 2;
 
@@ -133,21 +135,82 @@ int producer_registers(const Function& function) {
   return results >= kManyResults && !builds_maps ? kLeanProducerRegisters : kProducerRegisters;
 }
 
-PartitionAttr partition_sizes(const Function& function, const Target& target) {
-  const int consumer_warps = function.attr.num_warps;
-  const int threads = consumer_warps * target.wave_size;
-  const int group_threads = target.partition_warps * target.wave_size;
-  const int at_launch = target.registers_at_launch(threads + group_threads);
-  // Warps that trade registers take all that there are, and so keep other blocks out.
-  const bool have_enough =
-      (threads + group_threads) * target.registers_per_thread <= target.registers_per_block ||
-      (Liveness(function).peak() + kSchedulingRegisters <= at_launch);
-  if (have_enough) return {{consumer_warps, 1}, {0, 0}};
-  // Registers change hands only between whole groups.
+// Registers change hands only between whole groups.
+PartitionAttr trading_registers(const Function& function, int resident, const Target& target) {
+  const int warps = function.attr.num_warps;
+  const int all_warps = warps + target.partition_warps;
+  const int at_launch = target.registers_at_launch(resident * all_warps * target.wave_size);
   const int producer = producer_registers(function);
-  const int pool = at_launch * (threads + group_threads) - producer * group_threads;
-  return {{consumer_warps, target.partition_warps},
-          {pool / threads / kRegisterStep * kRegisterStep, producer}};
+  const int pool = at_launch * all_warps - producer * target.partition_warps;
+  return {{warps, target.partition_warps},
+          {pool / warps / kRegisterStep * kRegisterStep, producer},
+          resident};
+}
+
+// With the loop's rings as deep as it asks. An epilogue's buffers can reuse their memory.
+int64_t shared_bytes_wanted(const Op* loop, const Function& function) {
+  return std::max(stages_of(loop, function) * bytes_of_a_stage(loop),
+                  place_buffers(function).total_size);
+}
+
+int registers_of_one_instruction(const Op& dot) {
+  constexpr int kInstructionRows = 64;
+  return registers_of(dot.result()) /
+         ceil_div(dot.result()->type.shape().end()[-2], kInstructionRows);
+}
+
+// A lone producer warp is given as many registers as each of the others, which can cost a group of
+// warps the second resident block. That block would cover the first one's start and end.
+bool may_lose_second_block(const std::vector<Stages>& channels, const Function& function,
+                           const Target& target) {
+  const int warps = function.attr.num_warps;
+  if (warps != target.partition_warps || find_ops(function.body(), OpKind::mma_async).empty())
+    return false;
+  const BlockNeeds needs{warps + 1, Liveness(function).peak() + kSchedulingRegisters / 2,
+                         shared_bytes_wanted(channels.back().loop, function)};
+  const Occupancy occupancy = occupancy_of(needs, target);
+  return occupancy.by_registers <= 2 && occupancy.by_shared_memory >= 2;
+}
+
+// The assembler holds each instruction to the registers that a thread starts with.
+bool dots_fit_two_blocks(const Function& function, const Target& target) {
+  const int threads = 2 * target.partition_warps * target.wave_size;
+  return std::ranges::all_of(find_ops(function.body(), OpKind::mma_async), [&](const Op* dot) {
+    return registers_of_one_instruction(*dot) + kRegistersBesideSums <=
+           target.registers_at_launch(2 * threads);
+  });
+}
+
+// Whether a block has registers to spare for a producer's warp, with no trade.
+bool has_spare_registers(const Function& function, const Target& target) {
+  const int threads = (function.attr.num_warps + target.partition_warps) * target.wave_size;
+  return threads * target.registers_per_thread <= target.registers_per_block ||
+         Liveness(function).peak() + kSchedulingRegisters <= target.registers_at_launch(threads);
+}
+
+// Two blocks that load for themselves are faster than one with a producer.
+bool costs_second_block(const std::vector<Stages>& channels, const Function& function,
+                        const Target& target) {
+  if (may_lose_second_block(channels, function, target))
+    return !dots_fit_two_blocks(function, target);
+  // Two groups that trade registers take all that there are.
+  if (has_spare_registers(function, target) || find_ops(function.body(), OpKind::mma_async).empty())
+    return false;
+  const int in_loop = Liveness(function).peak_within(channels.back().loop);
+  const BlockNeeds alone{function.attr.num_warps, in_loop + kSchedulingRegisters / 2,
+                         shared_bytes_wanted(channels.back().loop, function)};
+  return occupancy_of(alone, target).blocks() >= 2;
+}
+
+PartitionAttr partition_sizes(const std::vector<Stages>& channels, const Function& function,
+                              const Target& target) {
+  if (may_lose_second_block(channels, function, target) && dots_fit_two_blocks(function, target)) {
+    const PartitionAttr sizes = trading_registers(function, 2, target);
+    const int in_loop = Liveness(function).peak_within(channels.back().loop);
+    if (in_loop + kSpareRegisters <= sizes.registers[0]) return sizes;
+  }
+  if (has_spare_registers(function, target)) return {{function.attr.num_warps, 1}, {0, 0}};
+  return trading_registers(function, 1, target);
 }
 
 // The ops with effects that a partition takes from the consumers, and the channels that join them.
@@ -280,13 +343,17 @@ absl::Status specialize_warps(Function& function, const Target& target) {
   if (!verdict && !rings_fit(channels, function, target)) {
     verdict = Objection{"its rings would not fit beside the other buffers"};
   }
+  if (!verdict && wish_for(channels[0].loop) == Wish::none &&
+      costs_second_block(channels, function, target)) {
+    verdict = Objection{"one more warp would keep a second block out"};
+  }
   const Location place = channels[0].loop->location;
   if (function.remarks.declines(place, kDeclined, verdict)) return absl::OkStatus();
   function.remarks.applied(place, "a warp of their own makes the loop's loads");
   const Role loading = loading_role(channels);
   const Role multiplying = multiplying_role(function, loading);
   if (multiplying.ops.empty()) {
-    split(function, {loading}, partition_sizes(function, target));
+    split(function, {loading}, partition_sizes(channels, function, target));
     return absl::OkStatus();
   }
   // The epilogue is all that is left to the consumers, and needs no more registers.

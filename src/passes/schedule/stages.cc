@@ -5,6 +5,7 @@
 
 #include "ir/core/builder.h"
 #include "ir/queries.h"
+#include "passes/memory/shared_memory.h"
 
 namespace kiln::passes {
 
@@ -64,6 +65,14 @@ Stages find_stages(Op* channel) {
 int stages_of(const Op* loop, const Function& function) {
   const int own = loop->attr<LoopAttr>().num_stages;
   return own > 0 ? own : function.attr.num_stages;
+}
+
+int64_t bytes_of_a_stage(const Op* loop) {
+  int64_t bytes = 0;
+  for (const Op* wait : find_ops(*loop->regions[0], OpKind::wait)) {
+    for (const Value* slot : wait->results) bytes += slot_bytes(slot->type);
+  }
+  return bytes;
 }
 
 bool holds_a_ring_loop(const Op* loop) {

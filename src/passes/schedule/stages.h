@@ -25,6 +25,8 @@ Stages find_stages(ir::Op* channel);
 
 // The loop's own num_stages, or else the kernel's.
 int stages_of(const ir::Op* loop, const ir::Function& function);
+// The shared memory of one slot of each ring that the loop reads.
+int64_t bytes_of_a_stage(const ir::Op* loop);
 // Whether a loop within this one waits for a channel.
 bool holds_a_ring_loop(const ir::Op* loop);
 // Puts a for loop in an `if` that runs only when it has iterations, and gives the `if`.

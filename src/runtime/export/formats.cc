@@ -36,9 +36,9 @@ void fields(Is<RangeStep> auto& step, auto& visit) {
   visit(kind, bits, is_signed, left, right, constant);
 }
 
-void fields(Is<OpenExtent> auto& extent, auto& visit) {
-  auto& [map, dim, indices] = extent;
-  visit(map, dim, indices);
+void fields(Is<UsedIndices> auto& used, auto& visit) {
+  auto& [map, dim, indices, must_fit] = used;
+  visit(map, dim, indices, must_fit);
 }
 
 void fields(Is<Footprint> auto& footprint, auto& visit) {
@@ -77,9 +77,9 @@ void fields(Is<ReportSite> auto& site, auto& visit) {
 }
 
 void fields(Is<LaunchRecipe> auto& recipe, auto& visit) {
-  auto& [steps, maps, reports, ranges, open_extents] = recipe;
+  auto& [steps, maps, reports, ranges, used_indices] = recipe;
   visit(steps, maps, reports);
-  if (visit.version >= kVersionWithRanges) visit(ranges, open_extents);
+  if (visit.version >= kVersionWithRanges) visit(ranges, used_indices);
 }
 
 void fields(Is<KernelImage> auto& image, auto& visit) {

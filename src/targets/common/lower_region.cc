@@ -183,7 +183,7 @@ class RegionLowering {
 
   // Each role is one arm of a chain of branches that never rejoin, as register counts require.
   void lower_partitions(const Op& op) {
-    const auto& [warps, registers] = op.attr<ir::PartitionAttr>();
+    const auto& [warps, registers, resident] = op.attr<ir::PartitionAttr>();
     const Partition whole = emitter_.partition;
     int first_warp = 0;
     for (int index = 0; index < std::ssize(op.regions); ++index) {
@@ -199,7 +199,7 @@ class RegionLowering {
       emitter_.partition = {index, first_warp, warps[index]};
       if (registers[index] != 0) {
         const int threads = std::reduce(warps.begin(), warps.end()) * emitter_.chip.wave_size;
-        const int at_launch = emitter_.chip.registers_at_launch(threads);
+        const int at_launch = emitter_.chip.registers_at_launch(resident * threads);
         emitter_.vendor->set_registers(registers[index], registers[index] >= at_launch);
       }
       const ir::Region& region = *op.regions[index];

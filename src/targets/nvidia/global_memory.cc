@@ -46,11 +46,8 @@ CacheHints cache_hints(Emitter& emitter, Ptx& access, const ir::CachePolicy& pol
   if (policy.modifier == ir::CacheModifier::none)
     absl::StrAppend(&hints.modifiers, ".L1::", ir::spelling(policy.eviction));
   if (emitter.chip.version < 80) return hints;
-  Ptx create(emitter);
-  create.output(emitter.getInt64Ty());
-  const Slots made = create.compute(absl::StrFormat("createpolicy.fractional.L2::%s.b64 $0, 1.0;",
-                                                    ir::spelling(policy.eviction)));
-  return {hints.modifiers + ".L2::cache_hint", ", " + access.input(made[0])};
+  return {hints.modifiers + ".L2::cache_hint",
+          ", " + access.input(l2_policy(emitter, policy.eviction))};
 }
 
 std::string atomic_operation(ir::AtomicKind kind, DType dtype) {

@@ -89,6 +89,13 @@ Slots Ptx::call(const std::string& text, bool has_effects) {
   return outputs_.empty() ? Slots() : emitter_.unpack(call);
 }
 
+llvm::Value* l2_policy(Emitter& emitter, ir::Eviction eviction) {
+  Ptx ptx(emitter);
+  ptx.output(emitter.getInt64Ty());
+  return ptx.compute(
+      absl::StrFormat("createpolicy.fractional.L2::%s.b64 $0, 1.0;", ir::spelling(eviction)))[0];
+}
+
 void pin(Emitter& emitter, Slots& values, const std::string& instruction) {
   Slots live;
   llvm::copy_if(values, std::back_inserter(live), [](llvm::Value* value) { return value; });

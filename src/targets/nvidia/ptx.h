@@ -39,6 +39,9 @@ class Ptx {
   std::vector<llvm::Value*> inputs_;
 };
 
+// The operand of `.L2::cache_hint`, for an eviction other than none.
+llvm::Value* l2_policy(Emitter& emitter, ir::Eviction eviction);
+
 // Passes registers through `instruction`, so that LLVM computes them before it and uses them after.
 void pin(Emitter& emitter, Slots& values, const std::string& instruction = "");
 

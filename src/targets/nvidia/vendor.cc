@@ -27,9 +27,10 @@ class Nvidia : public Vendor {
     kernel.addFnAttr("nvvm.reqntid", absl::StrCat(threads));
     for (const ir::Op* op : ir::find_ops(emitter_.function.body(), OpKind::partitions)) {
       // setmaxnreg needs a known count to start from, and the partitions' counts average to it.
-      const auto& [warps, registers] = op->attr<ir::PartitionAttr>();
+      const auto& [warps, registers, resident] = op->attr<ir::PartitionAttr>();
       if (std::ranges::max(registers) == 0) continue;
-      kernel.addFnAttr("nvvm.maxnreg", absl::StrCat(emitter_.chip.registers_at_launch(threads)));
+      kernel.addFnAttr("nvvm.maxnreg",
+                       absl::StrCat(emitter_.chip.registers_at_launch(resident * threads)));
     }
     if (in_clusters())
       kernel.addFnAttr("nvvm.cluster_dim",

@@ -17,7 +17,7 @@ Slots block_offsets(const Emitter& emitter, const ir::Op& op) {
 void copy_block_by_elements(Emitter& emitter, const ir::Op& op, const Buffer& buffer,
                             const Slots& offsets, Value* worker, int workers) {
   const ir::TensorOperands tensor(op);
-  const auto& [merge, open, wrapping] = op.attr<ir::TensorAttr>();
+  const auto& [merge, open, wrapping, unproven, eviction] = op.attr<ir::TensorAttr>();
   const DType dtype = tensor.base->type.dtype();
   llvm::Type* element = emitter.getIntNTy(buffer.place_bytes * 8);
   const auto copy_one = [&](Value* iteration, const Slots& /*carried*/) {

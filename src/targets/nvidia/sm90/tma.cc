@@ -300,14 +300,22 @@ void Tma::load_boxes(const ir::Op& op) {
     Ptx ptx(emitter_);
     const std::array operands = {ptx.address(place), ptx.input(map), ptx.inputs(coordinates),
                                  ptx.address(full)};
-    const bool to_all = is_multicast(view);
+    std::string modifiers = is_paired ? ".cta_group::2" : "";
+    std::string last_operands;
+    if (is_multicast(view)) {
+      modifiers = ".multicast::cluster";
+      last_operands = ", " + ptx.input(emitter_.getInt16((1 << blocks) - 1));
+    }
+    if (const ir::Eviction eviction = op.attr<ir::TensorAttr>().eviction;
+        eviction != ir::Eviction::none) {
+      modifiers += ".L2::cache_hint";
+      last_operands += ", " + ptx.input(l2_policy(emitter_, eviction));
+    }
     ptx.run(
         absl::StrFormat("cp.async.bulk.tensor.%dd.shared::%s.global.mbarrier::complete_tx::bytes%s "
                         "%s, [%s, %s], %s%s;",
-                        coordinates.size(), space,
-                        to_all ? ".multicast::cluster" : (is_paired ? ".cta_group::2" : ""),
-                        operands[0], operands[1], operands[2], operands[3],
-                        to_all ? ", " + ptx.input(emitter_.getInt16((1 << blocks) - 1)) : ""));
+                        coordinates.size(), space, modifiers, operands[0], operands[1], operands[2],
+                        operands[3], last_operands));
   });
 }
 
