@@ -37,12 +37,12 @@ struct Resources {
   auto operator<=>(const Resources&) const = default;
 };
 
-// Before this, a kernel may read only constant arrays. The next may start only afterwards, so that
-// no more than two overlap.
+// Before this, a kernel may read only constant arrays. The next may start at once, so that weights
+// arrive while a run of small kernels leaves the memory idle.
 inline void wait_for_previous_kernel(const Resources& resources) {
   if (!resources.starts_early) return;
-  cuda::gdc_wait();
   cuda::gdc_launch_dependents();
+  cuda::gdc_wait();
 }
 
 // A size that changes from call to call, and whose divisibility is not worth a variant.
@@ -159,6 +159,11 @@ class KernelSet {
   std::mutex mutex_;
   std::map<Key, DynamicKernel> kernels_;
 };
+
+// What is read once then makes room for more of itself, and leaves the rest of L2 alone.
+inline tl::EvictionPolicy eviction_for(bool is_read_once) {
+  return is_read_once ? tl::EvictionPolicy::evict_first : tl::EvictionPolicy::none;
+}
 
 inline bool is_float(DType dtype) { return tl::Type(dtype).is_floating(); }
 inline bool are_floats(std::initializer_list<Input> arrays) {

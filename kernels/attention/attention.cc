@@ -75,26 +75,36 @@ AttentionConfig with_options(AttentionConfig config, const AttentionShape& shape
 
 int padded_width(int features) { return cdiv(features, 32) * 32; }
 
+// Warps of 32 lanes multiply in their registers, and there is room for rings of long blocks.
+bool is_like_ampere(const Chip& chip) {
+  constexpr int kLeastShared = 96 * 1024;
+  return !chip.specializes() && chip.wave_size == 32 && chip.shared_bytes >= kLeastShared;
+}
+
 // On Hopper, the largest blocks whose scores, weights and sums fit the registers together.
 AttentionConfig choose_forward(const Chip& chip, const AttentionShape& shape,
                                const AttentionOptions& options) {
   constexpr int kManyKeys = 2048;
   const int width = padded_width(shape.features);
+  if (is_like_ampere(chip) && width <= 64) return {{4, 2}, 64, 64, width};
   if (!chip.specializes()) return {{4, 2}, 64, width > 128 ? 16 : 32, width};
   if (width > 128) return {{8, 2}, 128, 64, width};
   // Narrow heads are bound by the softmax, whose fixed costs a long block spreads.
   const bool sees_many_keys = !options.causal && !options.query_starts &&
                               !has_window(shape, options) && shape.keys >= kManyKeys;
   if (width <= 64 && sees_many_keys) return {{8, 2}, 128, 256, width};
+  if (sees_many_keys && !chip.has_tensor_memory) return {{8, 2}, 128, 160, width};
   return {{8, width > 64 ? 2 : 4}, 128, 128, width};
 }
 
 AttentionConfig choose_backward(const Chip& chip, int features) {
   const int width = padded_width(features);
   if (chip.has_tensor_memory && width <= 128) return {{8, 2}, width > 64 ? 16 : 32, 128, width};
+  if (is_like_ampere(chip) && width > 128) return {{8, 2}, 16, 64, width};
+  if (is_like_ampere(chip)) return {{4, 2}, 32, 64, width};
   if (!chip.specializes() || chip.has_tensor_memory)
     return {{4, 1}, 16, width > 128 ? 16 : 32, width};
-  if (width > 128) return {{8, 2}, 32, 64, width};
+  if (width > 128) return {{8, 2}, 64, 64, width};
   return {{8, 3}, width > 64 ? 64 : 128, 128, width};
 }
 

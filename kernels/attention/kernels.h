@@ -90,7 +90,8 @@ struct Span {
 // One array of heads, in blocks of positions. It takes four parameters.
 class HeadBlocks {
  public:
-  HeadBlocks(Parameters& parameters, const std::array<Tile, 4>& extents, int positions, int width);
+  HeadBlocks(Parameters& parameters, const std::array<Tile, 4>& extents, int positions, int width,
+             bool is_read_once = false);
 
   // Only those positions, counted from their start, whichever batch is asked for. Loads give zeros
   // on both sides of them, so that no sequence's NaN reaches another. With no span, all of it.
@@ -110,6 +111,7 @@ class HeadBlocks {
   std::array<Tile, 4> array_;  // its data and strides
   std::array<Tile, 4> extents_;
   tl::Shape block_shape_;
+  bool is_read_once_;
   bool is_one_sequence_ = false;
   Tile first_position_ = 0;
 };

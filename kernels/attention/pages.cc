@@ -39,10 +39,12 @@ Pages::Pages(Parameters& parameters, const std::array<Tile, 5>& own, const Tile&
       table_(own[0]),
       entries_each_(own[1]),
       pages_(own[2]),
-      page_size_(own[3]),
+      page_size_(tiling.page_size > 0 ? Tile(tiling.page_size) : own[3]),
       v_scale_(own[4]),
-      k_(parameters, {pages_, key_heads, page_size_, features}, tiling.block_keys, tiling.width),
-      v_(parameters, {pages_, key_heads, page_size_, features}, tiling.block_keys, tiling.width) {}
+      k_(parameters, {pages_, key_heads, page_size_, features}, tiling.block_keys, tiling.width,
+         tiling.is_read_once),
+      v_(parameters, {pages_, key_heads, page_size_, features}, tiling.block_keys, tiling.width,
+         tiling.is_read_once) {}
 
 Pages::Block Pages::block(const Tile& batch, const Tile& at, const Tile& length) const {
   if (tiling_.gathers) {
@@ -62,7 +64,7 @@ Tile Pages::load(const HeadBlocks& array, const Block& block, const Tile& head) 
 }
 
 Tile Pages::factor(const Tile& batch, const Tile& first, const Tile& end) const {
-  constexpr int kEntriesAtOnce = 512;
+  constexpr int kEntriesAtOnce = 128;
   const Tile end_entry = tl::cdiv(end, page_size_);
   Tile missing = 0;
   for (const Tile& start : tl::range(first / page_size_, end_entry, kEntriesAtOnce)) {

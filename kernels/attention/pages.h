@@ -21,6 +21,8 @@ class Pages {
     int block_keys, width;
     bool gathers = false;  // a block may lie in several pages
     DType dtype;           // that blocks are converted to
+    bool is_read_once = false;
+    int page_size = 0;  // if it is to be a constant, which saves dividing by it
   };
 
   // One block of a sequence. A weight of 0 does not hide a NaN in the rest of a page. So unless it

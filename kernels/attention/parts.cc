@@ -48,8 +48,11 @@ AttentionSizes::AttentionSizes(const AttentionConfig& config, Parameters& parame
 }
 
 HeadBlocks::HeadBlocks(Parameters& parameters, const std::array<Tile, 4>& extents, int positions,
-                       int width)
-    : array_(parameters.take<4>()), extents_(extents), block_shape_{1, 1, positions, width} {}
+                       int width, bool is_read_once)
+    : array_(parameters.take<4>()),
+      extents_(extents),
+      block_shape_{1, 1, positions, width},
+      is_read_once_(is_read_once) {}
 
 HeadBlocks HeadBlocks::within(const std::optional<Span>& span) const {
   if (!span) return *this;
@@ -72,7 +75,8 @@ HeadBlocks HeadBlocks::from(const std::optional<Span>& span) const {
 tl::TensorDescriptor HeadBlocks::describe() const {
   const auto& [data, batch_stride, head_stride, position_stride] = array_;
   return tl::make_tensor_descriptor(data, {extents_.begin(), extents_.end()},
-                                    {batch_stride, head_stride, position_stride, 1}, block_shape_);
+                                    {batch_stride, head_stride, position_stride, 1}, block_shape_,
+                                    {.eviction_policy = eviction_for(is_read_once_)});
 }
 
 Tile HeadBlocks::load(const Tile& batch, const Tile& head, const Tile& position) const {

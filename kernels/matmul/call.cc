@@ -1,21 +1,29 @@
 // Checks a matmul's operands, and copies them into the form that suits the chip.
 #include "matmul/call.h"
 
+#include <bit>
+
 #include "segments.h"
 
 namespace kiln::kernels {
 namespace {
 
-// A copy moves each element twice, which hardly shows beside this many uses of it.
-constexpr int kManyUses = 512;
+// A copy moves each element twice, which is less than narrow loads cost from this many uses on.
+constexpr int kManyUses = 64;
 
-// Whether its rows start at multiples of 16 bytes, and have such a `length`.
+// The largest power of two, up to a line's bytes, that divides each row's address and `length`.
 template <class Array>
-bool is_aligned(const Matrix<Array>& matrix, int length = 0) {
-  constexpr int kAlignment = 16;
+int alignment_of(const Matrix<Array>& matrix, int length = 0) {
+  constexpr uint64_t kLineBytes = 128;
   const uint64_t elements = matrix.stride | matrix.batch_stride | length;
   const auto address = reinterpret_cast<uintptr_t>(matrix.data.address);
-  return (address | elements * bytes_of(matrix.data.dtype)) % kAlignment == 0;
+  return 1 << std::countr_zero(address | elements * bytes_of(matrix.data.dtype) | kLineBytes);
+}
+
+template <class Array>
+bool is_aligned(const Matrix<Array>& matrix, int length = 0) {
+  constexpr int kWidestAccess = 16;
+  return alignment_of(matrix, length) >= kWidestAccess;
 }
 
 Arithmetic choose_arithmetic(DType dtype, const MatmulOptions& options) {
@@ -68,7 +76,9 @@ MatmulProblem MatmulCall::problem(const Chip& chip) const {
           .is_batch_invariant = options.batch_invariant,
           .are_factors_aligned = is_aligned(a, length(a.transposed ? m : k)) &&
                                  is_aligned(b, length(b.transposed ? k : n)),
-          .is_result_aligned = is_aligned(c, c.transposed ? m : n)};
+          .is_result_aligned = is_aligned(c, c.transposed ? m : n),
+          .a_alignment = alignment_of(a),
+          .b_alignment = alignment_of(b)};
 }
 
 const char* MatmulCall::problem_with_sizes() const {

@@ -1,76 +1,10 @@
-// Chooses a matmul's tiles: from Hopper on by a model of its time, and elsewhere by what fits.
+// Chooses a matmul's tiles and splits: by the model where that applies, and elsewhere by what fits.
 #include <bit>
-#include <limits>
 
-#include "matmul/kernels.h"
+#include "matmul/model.h"
 
 namespace kiln::kernels {
 namespace {
-
-constexpr int kLineBytes = 128;
-
-// An H100's multiprocessor, in cycles and bytes. A step multiplies blocks one line deep.
-constexpr double kResultsPerCycleOfAStep = 32;
-constexpr double kLoadedBytesPerCycle = 52;
-constexpr double kStoredResultsPerCycle = 48;
-constexpr double kCyclesPerTile = 300;
-// Blocks that share their loads draw less power, and so run faster, but wait for each other.
-constexpr double kClusterStepFactor = 0.98;
-constexpr double kClusterCyclesPerTile = 400;
-constexpr int kRingBytes = 208 * 1024;
-constexpr int kMostStages = 8;
-
-double hopper_cycles(const Chip& chip, const MatmulProblem& problem, const MatmulConfig& config) {
-  const int rows = config.block_m / config.blocks;
-  const double results = rows * config.block_n;
-  const double loaded = (rows + double(config.block_n) / config.blocks) * kLineBytes;
-  const double step = std::max(results / kResultsPerCycleOfAStep, loaded / kLoadedBytesPerCycle);
-  const double steps = step * cdiv(problem.k, config.block_k);
-  const double multiplying =
-      config.blocks > 1 ? steps * kClusterStepFactor + kClusterCyclesPerTile : steps;
-  const double tile = multiplying + results / kStoredResultsPerCycle + kCyclesPerTile;
-  const int64_t tiles =
-      int64_t{cdiv(problem.m, config.block_m)} * cdiv(problem.n, config.block_n) * problem.count;
-  return tile * double(cdiv(tiles, std::max(chip.multiprocessors / config.blocks, 1)));
-}
-
-// Widths that are no power of two fill the last wave of tiles better.
-MatmulConfig choose_by_model(const Chip& chip, const MatmulProblem& problem) {
-  // Two tiles of sums must fit the registers, and a step is what the matrix unit sums at a time.
-  const bool promotes = problem.arithmetic == Arithmetic::promoted && chip.promotes_in_registers();
-  const int widest = promotes ? 192 : 256;
-  MatmulConfig best{};
-  double least = std::numeric_limits<double>::infinity();
-  for (const auto& [block_m, blocks] : {std::pair(256, 2), {128, 1}, {64, 1}}) {
-    const int rows = block_m / blocks;
-    if (rows < 128 && chip.has_tensor_memory) continue;
-    // Each group leaves half of a block of rows empty, on average.
-    if (blocks > 1 && problem.form == MatmulForm::grouped) continue;
-    // A cluster can have a producer only if the copy engine makes its stores.
-    if (blocks > 1 && !problem.is_result_aligned) continue;
-    for (int block_n = widest; block_n >= (blocks > 1 ? 128 : 32); block_n -= 16) {
-      // Where n is contiguous, other widths would be copied in narrow strips, and not whole lines.
-      const int bytes = block_n * problem.element_bytes;
-      if (!problem.b_transposed && bytes > kLineBytes && bytes % kLineBytes != 0) continue;
-      const int stages = std::min(kRingBytes / ((rows + block_n) * kLineBytes), kMostStages);
-      const MatmulConfig config{
-          {rows / 16, stages, blocks}, block_m, block_n, kLineBytes / problem.element_bytes};
-      const double cycles = hopper_cycles(chip, problem, config);
-      if (cycles > least) continue;
-      least = cycles;
-      best = config;
-    }
-  }
-  // The tiles in flight are then about a square, which reads the least of a and b.
-  if (best.blocks > 1) best.group_rows = 6;
-  // Small tiles gain by fewer, deeper steps.
-  if (best.stages == kMostStages && !promotes) {
-    best.block_k *= 2;
-    best.stages =
-        std::min(kRingBytes / ((best.block_m + best.block_n) * 2 * kLineBytes), kMostStages);
-  }
-  return best;
-}
 
 // Splitting costs a second kernel, so it is for products that leave most of the chip idle for long.
 int choose_splits(const Chip& chip, const MatmulProblem& problem, const MatmulConfig& config) {
@@ -95,7 +29,8 @@ MatmulConfig choose_by_fit(const Chip& chip, int element_bytes) {
   // Two stages fill 64 KiB. Waves of 32 lanes have registers for half as much.
   if (chip.shared_bytes <= 64 * kKibibyte) return tiles(8, 2, 128, chip.wave_size > 32 ? 128 : 64);
   // ptxas spills on four warps for the chips with less shared memory.
-  return tiles(chip.shared_bytes < 100 * kKibibyte ? 8 : 4, 3, 128, 64);
+  if (chip.shared_bytes < 100 * kKibibyte) return tiles(8, 3, 128, 64);
+  return tiles(4, 4, 128, 64);
 }
 
 // A tile lies within one block of b's scales, and its sums take twice the registers.
@@ -127,8 +62,17 @@ MatmulConfig choose_tiles(const Chip& chip, const MatmulProblem& problem) {
   if (problem.arithmetic == Arithmetic::float32) return choose_for_scalars(chip, problem);
   if (problem.arithmetic == Arithmetic::scaled) return choose_for_scales(chip, problem);
   if (!problem.are_factors_aligned) return choose_for_narrow_loads(chip, problem);
-  if (chip.specializes()) return choose_by_model(chip, problem);
   return choose_by_fit(chip, problem.element_bytes);
+}
+
+MatmulPlan choose_plan(const Chip& chip, const MatmulProblem& problem) {
+  const bool is_plain =
+      problem.arithmetic == Arithmetic::matrix_unit || problem.arithmetic == Arithmetic::promoted;
+  if (chip.specializes() && is_plain && problem.are_factors_aligned)
+    return plan_by_model(chip, problem);
+  const MatmulConfig config = choose_tiles(chip, problem);
+  const bool may_split = problem.form == MatmulForm::single && !problem.is_batch_invariant;
+  return {config, may_split ? choose_splits(chip, problem, config) : 1};
 }
 
 // The problem that the tiles are chosen for.
@@ -138,25 +82,26 @@ MatmulProblem typical(MatmulProblem problem) {
   if (problem.is_batch_invariant) {
     problem.m = kUsualRows;
     problem.count = 1;
+    problem.a_alignment = problem.b_alignment;
   }
   return problem;
 }
 
 }  // namespace
 
-MatmulConfig choose_matmul_config(const Chip& chip, const MatmulProblem& problem) {
-  MatmulConfig config = choose_tiles(chip, typical(problem));
+MatmulPlan plan_matmul(const Chip& chip, const MatmulProblem& problem) {
+  MatmulPlan plan = choose_plan(chip, typical(problem));
+  MatmulConfig& config = plan.config;
   config.arithmetic = problem.arithmetic;
   config.form = problem.form;
   config.a_transposed = problem.a_transposed;
   config.b_transposed = problem.b_transposed;
-  if (problem.form != MatmulForm::single) return config;
-  if (!problem.is_batch_invariant) config.splits = choose_splits(chip, problem, config);
-  config.starts_early = config.blocks == 1 && chip.starts_early(problem.m);
-  return config;
+  // It has few programs, which take no room from the kernel before while they wait.
+  config.starts_early = chip.overlaps_launches && problem.form == MatmulForm::single;
+  return plan;
 }
 
-MatmulConfig choose_quantized_config(const Chip& chip, const MatmulProblem& problem) {
+MatmulPlan plan_quantized_matmul(const Chip& chip, const MatmulProblem& problem) {
   const int block_m = std::clamp<int>(std::bit_ceil(unsigned(problem.m)),
                                       chip.specializes() ? 8 : 16, chip.specializes() ? 128 : 32);
   MatmulConfig config{{4, 2}, block_m, 64, QuantizedMatrix::kGroup};
@@ -164,9 +109,9 @@ MatmulConfig choose_quantized_config(const Chip& chip, const MatmulProblem& prob
     config = {{8, 3}, std::max(block_m, 16), 128, QuantizedMatrix::kGroup};
   else if (chip.specializes())
     config = {{4, 3}, block_m, 64, block_m <= 64 ? 256 : 128};
-  config.splits = choose_splits(chip, problem, config);
+  config.reads_b_once = problem.m <= config.block_m;
   config.starts_early = chip.starts_early(problem.m);
-  return config;
+  return {config, choose_splits(chip, problem, config)};
 }
 
 }  // namespace kiln::kernels

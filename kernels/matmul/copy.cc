@@ -55,7 +55,11 @@ absl::Status copy_matrix(const Stream& stream, Matrix<Input> from, Matrix<Output
                          const Extents& extents, CopyRounding rounding) {
   static KernelSet<CopyConfig> kernels("copy_matrix", copy_kernel);
   const auto [rows, columns, count] = extents;
-  const CopyConfig config{{}, from.transposed, to.transposed, rounding, count > 1};
+  const CopyConfig config{{.starts_early = Chip::of(stream).overlaps_launches},
+                          from.transposed,
+                          to.transposed,
+                          rounding,
+                          count > 1};
   Arguments arguments(from.data, from.stride, to.data, to.stride, rows, columns);
   if (config.has_several) arguments.add_all(from.batch_stride, to.batch_stride);
   const int64_t blocks = int64_t{cdiv(rows, kBlock)} * cdiv(columns, kBlock) * count;
@@ -64,7 +68,12 @@ absl::Status copy_matrix(const Stream& stream, Matrix<Input> from, Matrix<Output
 
 absl::StatusOr<Temporary> Temporary::make(const Stream& stream, DType dtype, const Extents& extents,
                                           bool transposed) {
-  const int64_t stride = cdiv<int64_t>(transposed ? extents.rows : extents.columns, 16) * 16;
+  // Rows start on lines, unless they are so short that the padding would count.
+  constexpr int kLineBytes = 128, kLeastStep = 16, kManyLines = 4;
+  const int length = transposed ? extents.rows : extents.columns;
+  const int in_a_line = kLineBytes / bytes_of(dtype);
+  const int step = length >= kManyLines * in_a_line ? in_a_line : kLeastStep;
+  const int64_t stride = cdiv<int64_t>(length, step) * step;
   const int64_t elements = stride * (transposed ? extents.columns : extents.rows);
   const absl::StatusOr<Buffer<uint8_t>> memory =
       stream.allocate<uint8_t>(elements * extents.count * bytes_of(dtype));

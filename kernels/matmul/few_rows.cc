@@ -15,12 +15,13 @@ constexpr int kRun = 8;
 }  // namespace
 
 std::optional<MatmulConfig> choose_few_rows_config(const Chip& chip, const MatmulProblem& problem) {
-  // With more, the arithmetic would take about as long as the loads.
-  constexpr int kMostRows = 4;
+  // With more, the arithmetic would take about as long as the loads, unless a copy engine and a
+  // matrix unit do better sooner.
+  const int most_rows = chip.specializes() && problem.are_factors_aligned ? 2 : 4;
   constexpr int kDeepestStep = 1024;
   constexpr int kShortDepth = 4 * kDeepestStep;
   constexpr int kManyColumns = 8192;
-  if (problem.m > kMostRows || problem.element_bytes != 2 || problem.a_transposed ||
+  if (problem.m > most_rows || problem.element_bytes != 2 || problem.a_transposed ||
       !problem.b_transposed || problem.form != MatmulForm::single || problem.is_batch_invariant) {
     return std::nullopt;
   }

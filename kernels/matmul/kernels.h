@@ -21,15 +21,23 @@ enum class MatmulForm : uint8_t { single, batched, grouped };
 
 struct MatmulConfig : Resources {
   int block_m, block_n, block_k;
-  int splits = 1;  // of k. With more than one, c is a workspace with a matrix for each.
+  bool is_split = false;  // along k, so that c is a workspace with a matrix for each split
+  // The matrix unit's rows are c's columns. Its own columns can be fewer, and come in finer steps.
+  bool is_swapped = false;
   int group_rows = 8;
   Arithmetic arithmetic = Arithmetic::matrix_unit;
   MatmulForm form = MatmulForm::single;
   bool a_transposed = false;
   bool b_transposed = false;
   bool c_transposed = false;
+  bool reads_b_once = false;   // from memory: all tiles that need a block of it run together
   bool reads_b_early = false;  // before the previous kernel has ended
   auto operator<=>(const MatmulConfig&) const = default;
+};
+
+struct MatmulPlan {
+  MatmulConfig config;
+  int splits = 1;
 };
 
 struct MatmulProblem {
@@ -44,22 +52,25 @@ struct MatmulProblem {
   // Whether their rows can be copied 16 bytes at a time.
   bool are_factors_aligned = true;
   bool is_result_aligned = true;
+  // The bytes, up to a line's 128, of which each row's address is a multiple.
+  int a_alignment = 128, b_alignment = 128;
+  auto operator<=>(const MatmulProblem&) const = default;
 };
-MatmulConfig choose_matmul_config(const Chip& chip, const MatmulProblem& problem);
-MatmulConfig choose_quantized_config(const Chip& chip, const MatmulProblem& problem);
+MatmulPlan plan_matmul(const Chip& chip, const MatmulProblem& problem);
+MatmulPlan plan_quantized_matmul(const Chip& chip, const MatmulProblem& problem);
 // Nothing, unless few_rows_kernel suits the problem.
 std::optional<MatmulConfig> choose_few_rows_config(const Chip& chip, const MatmulProblem& problem);
 
 // Each takes a, b and c, each with its stride, then m, n and k, and last the epilogue's extras.
 //
-// Before the extras, the first takes a count and a stride for each operand that has several
-// matrices, then the groups' Segments, and then the scales.
+// Before the extras, one that is split takes the number of splits. The first then takes a count and
+// a stride for each operand that has several matrices, the groups' Segments, and the scales.
 void matmul_kernel(const MatmulConfig& config, const Epilogue& epilogue, Parameters& parameters);
 void few_rows_kernel(const MatmulConfig& config, const Epilogue& epilogue, Parameters& parameters);
 // The weights' scales take the place of b's stride.
 void quantized_matmul_kernel(const MatmulConfig& config, const Epilogue& epilogue,
                              Parameters& parameters);
-// Takes the workspace as a, and nothing as b.
+// Takes the workspace as a, and in place of b the rows of each split and their number.
 void sum_splits_kernel(const MatmulConfig& config, const Epilogue& epilogue,
                        Parameters& parameters);
 

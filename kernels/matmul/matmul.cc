@@ -32,7 +32,7 @@ struct Matmul::State {
   // What a kernel takes besides c, the sizes and the extras.
   struct Launch {
     Kernels& kernels;
-    MatmulConfig config;
+    MatmulPlan plan;
     int64_t programs;
     Arguments factors;
     Arguments more;
@@ -78,7 +78,8 @@ struct Matmul::State {
 
   absl::Status run(const Stream& stream, const MatmulCall& call, Launch launch,
                    const ExtraValues& extras) {
-    MatmulConfig& config = launch.config;
+    auto& [config, splits] = launch.plan;
+    config.is_split = splits > 1 && launch.programs > 0;
     // How far an epilogue reads from a pointer is for the compiler to prove.
     const bool c_is_restrict = std::ranges::none_of(extra_types, &ParameterType::is_pointer);
     const auto add_result = [&](Arguments& arguments, const Matrix<Output>& out, bool is_restrict) {
@@ -94,21 +95,23 @@ struct Matmul::State {
       Arguments& arguments = launch.factors;
       add_result(arguments, out, is_restrict);
       arguments.add(call.k);
+      if (config.is_split) arguments.add(AnySize{splits});
       arguments.add_extras(launch.more.types, launch.more.values);
       arguments.add_extras(extra_types, extras);
-      return launch.kernels.launch(stream, config, {launch.programs, config.splits}, arguments);
+      return launch.kernels.launch(stream, config, {launch.programs}, arguments);
     };
-    if (config.splits == 1 || launch.programs == 0) return multiply_into(call.c, c_is_restrict);
+    if (!config.is_split) return multiply_into(call.c, c_is_restrict);
 
     const int rows_each = cdiv(call.m, config.block_m) * config.block_m;
     const DType dtype = is_float(call.a.data.dtype) ? tl::float32 : tl::int32;
     const absl::StatusOr<Temporary> parts =
-        Temporary::make(stream, dtype, {rows_each * config.splits, call.n}, false);
+        Temporary::make(stream, dtype, {rows_each * splits, call.n}, false);
     if (!parts.ok()) return parts.status();
     if (absl::Status status = multiply_into(parts->matrix, true); !status.ok()) return status;
-    MatmulConfig small{{.starts_early = config.starts_early}, 4, 128, 0, config.splits};
+    MatmulConfig small{{.starts_early = Chip::of(stream).overlaps_launches}, 4, 128};
     small.c_transposed = call.c.transposed;
-    Arguments sum(parts->as_input().data, parts->matrix.stride, AnySize{rows_each});
+    Arguments sum(parts->as_input().data, parts->matrix.stride, AnySize{rows_each},
+                  AnySize{splits});
     add_result(sum, call.c, c_is_restrict);
     sum.add_extras(extra_types, extras);
     return sums.launch(stream, small, {count_tiles(small, call.m, call.n)}, sum);
@@ -119,13 +122,14 @@ struct Matmul::State {
     if (std::optional<MatmulConfig> config = choose_few_rows_config(chip, call.problem(chip))) {
       config->reads_b_early = config->starts_early && call.b.data.is_constant;
       const Arguments factors(call.a.data, call.a.stride, call.b.data, call.b.stride);
-      return run(stream, call, {few_rows, *config, count_tiles(*config, call.m, call.n), factors},
+      return run(stream, call, {few_rows, {*config}, count_tiles(*config, call.m, call.n), factors},
                  extras);
     }
     if (absl::Status status = call.prepare_operands(stream, chip); !status.ok()) return status;
     const MatmulProblem problem = call.problem(chip);
-    const MatmulConfig config = choose_matmul_config(chip, problem);
-    Launch launch{tiled, config, count_tiles(config, call.m, call.n) * call.count,
+    const MatmulPlan plan = plan_matmul(chip, problem);
+    const MatmulConfig& config = plan.config;
+    Launch launch{tiled, plan, count_tiles(config, call.m, call.n) * call.count * plan.splits,
                   Arguments(call.a.data, call.a.stride, call.b.data, call.b.stride)};
     if (call.form == MatmulForm::batched) {
       add_stack(launch.more, call.a, call.extents_of_a());
@@ -205,15 +209,15 @@ absl::Status Matmul::operator()(const Stream& stream, Matrix<Input> a, Quantized
   if (!is_float16(a.data.dtype) || b.scales.dtype != a.data.dtype)
     return invalid(kName, "a and the scales must both hold float16, or both bfloat16");
   const Chip chip = Chip::of(stream);
-  const MatmulConfig config = choose_quantized_config(chip, call.problem(chip));
+  const MatmulPlan plan = plan_quantized_matmul(chip, call.problem(chip));
+  const int64_t programs = count_tiles(plan.config, m, n) * plan.splits;
   const Arguments factors(a.data, a.stride, Input(b.words), b.scales);
   const int64_t weights = int64_t{n} * k;
   const Views inputs = {view_of("a", a, {m, k}),
                         View::dense("b.words", b.words, weights / kWeightsInWord),
                         View::dense("b.scales", b.scales, weights / QuantizedMatrix::kGroup)};
   return state_->write_apart(stream, call, inputs, extras, [&] {
-    return state_->run(stream, call,
-                       {state_->quantized, config, count_tiles(config, m, n), factors}, extras);
+    return state_->run(stream, call, {state_->quantized, plan, programs, factors}, extras);
   });
 }
 

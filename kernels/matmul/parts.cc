@@ -5,11 +5,12 @@ namespace kiln::kernels {
 namespace {
 
 tl::TensorDescriptor describe(const Tile& data, const Tile& stride, const Tile& lines,
-                              const Tile& length, const tl::Shape& block, const Stack& stack) {
+                              const Tile& length, const tl::Shape& block, const Stack& stack,
+                              const tl::DescriptorOptions& options) {
   if (!stack.has_several)
-    return tl::make_tensor_descriptor(data, {lines, length}, {stride, 1}, block);
+    return tl::make_tensor_descriptor(data, {lines, length}, {stride, 1}, block, options);
   return tl::make_tensor_descriptor(data, {stack.count, lines, length}, {stack.stride, stride, 1},
-                                    {1, block[0], block[1]});
+                                    {1, block[0], block[1]}, options);
 }
 
 }  // namespace
@@ -21,13 +22,15 @@ Stack::Stack(Parameters& parameters, bool has_several) : has_several(has_several
 }
 
 Blocks::Blocks(const Tile& data, const Tile& stride, const Tile& rows, const Tile& columns,
-               int block_rows, int block_columns, bool transposed, const Stack& stack)
+               int block_rows, int block_columns, bool transposed, const Stack& stack,
+               bool is_read_once)
     : stack_(stack),
       transposed_(transposed),
       stored_shape_(transposed ? tl::Shape{block_columns, block_rows}
                                : tl::Shape{block_rows, block_columns}),
       descriptor_(describe(data, stride, transposed ? columns : rows, transposed ? rows : columns,
-                           stored_shape_, stack)) {}
+                           stored_shape_, stack, {.eviction_policy = eviction_for(is_read_once)})) {
+}
 
 std::vector<tl::Operand> Blocks::offsets(const Tile& row, const Tile& column,
                                          const Tile& matrix) const {
@@ -48,16 +51,13 @@ void Blocks::store(const Tile& row, const Tile& column, const Tile& block,
   descriptor_.store(offsets(row, column, matrix), tl::reshape(stored, descriptor_.block_shape()));
 }
 
-Split::Split(const MatmulConfig& config, const Tile& m, const Tile& k)
-    : first(0), end(k), row(0), rows(m) {
-  if (config.splits == 1) return;
-  // In pairs of blocks, as quantized weights are read.
-  const Tile depth = tl::cdiv(k, config.splits * 2 * config.block_k) * 2 * config.block_k;
-  const Tile padded = tl::cdiv(m, config.block_m) * config.block_m;
-  first = tl::program_id(1) * depth;
-  end = tl::minimum(first + depth, k);
-  row = tl::program_id(1) * padded;
-  rows = config.splits * padded;
+Splits::Splits(const MatmulConfig& config, Parameters& parameters, const Tile& m, const Tile& k,
+               int granule)
+    : k_(k), depth_(k), rows_each_(m) {
+  if (!config.is_split) return;
+  count = parameters.take<1>()[0];
+  depth_ = tl::cdiv(tl::cdiv(k, granule), count) * granule;
+  rows_each_ = tl::cdiv(m, config.block_m) * config.block_m;
 }
 
 Tile finish(const Epilogue& epilogue, const Tile& sum, const Tile& row, const Tile& column,

@@ -22,7 +22,8 @@ struct Stack {
 class Blocks {
  public:
   Blocks(const Tile& data, const Tile& stride, const Tile& rows, const Tile& columns,
-         int block_rows, int block_columns, bool transposed, const Stack& stack = {});
+         int block_rows, int block_columns, bool transposed, const Stack& stack = {},
+         bool is_read_once = false);
 
   Tile load(const Tile& row, const Tile& column, const Tile& matrix = 0) const;
   void store(const Tile& row, const Tile& column, const Tile& block, const Tile& matrix = 0) const;
@@ -36,10 +37,22 @@ class Blocks {
   tl::TensorDescriptor descriptor_;
 };
 
-// A program's share of k, and where its matrix of the workspace starts among the rows.
-struct Split {
-  Split(const MatmulConfig& config, const Tile& m, const Tile& k);
-  Tile first, end, row, rows;
+// The splits of k. It takes one parameter, if there are several.
+class Splits {
+ public:
+  Splits(const MatmulConfig& config, Parameters& parameters, const Tile& m, const Tile& k,
+         int granule);
+
+  // The depths of one split, and where its matrix starts among the workspace's rows.
+  Tile first(const Tile& split) const { return split * depth_; }
+  Tile end(const Tile& split) const { return tl::minimum(first(split) + depth_, k_); }
+  Tile row(const Tile& split) const { return split * rows_each_; }
+  Tile rows() const { return count * rows_each_; }
+
+  Tile count = 1;
+
+ private:
+  Tile k_, depth_, rows_each_;
 };
 
 // The block at `row` and `column`, after the epilogue if there is one.

@@ -32,18 +32,19 @@ void quantized_matmul_kernel(const MatmulConfig& config, const Epilogue& epilogu
   const auto [a, a_stride, words, scales, c, c_stride, m, n, k] = parameters.take<9>();
   const int bm = config.block_m, bn = config.block_n, bk = config.block_k;
   constexpr int kGroup = QuantizedMatrix::kGroup;
-  const Split split(config, m, k);
+  const Splits splits(config, parameters, m, k, 2 * bk);
   const Blocks inputs(a, a_stride, k, m, bk, bm, true);
   const Tile words_each = k / kGroup * (kGroup / 8);
-  const Blocks packed(words, words_each, n, words_each, bn, bk / 8, false);
+  const Blocks packed(words, words_each, n, words_each, bn, bk / 8, false, {}, config.reads_b_once);
   const Blocks factors(scales, n, n, k / kGroup, bn, bk / kGroup, true);
-  const Blocks out(c, c_stride, split.rows, n, bm, bn, config.c_transposed);
+  const Blocks out(c, c_stride, splits.rows(), n, bm, bn, config.c_transposed);
   const Tile down = tl::cdiv(m, bm);
-  const Tile row = tl::program_id(0) % down * bm;
-  const Tile column = tl::program_id(0) / down * bn;
+  const Tile split = tl::program_id(0) % splits.count;
+  const Tile row = tl::program_id(0) / splits.count % down * bm;
+  const Tile column = tl::program_id(0) / splits.count / down * bn;
   // With two sums, one block of weights is dequantized while the other is multiplied.
   std::array sums = {tl::zeros({bn, bm}, tl::float32), tl::zeros({bn, bm}, tl::float32)};
-  for (const Tile& pair : tl::range(split.first / bk, tl::cdiv(split.end, bk), 2)) {
+  for (const Tile& pair : tl::range(splits.first(split) / bk, tl::cdiv(splits.end(split), bk), 2)) {
     for (int half : {0, 1}) {
       const Tile step = pair + half;
       const Tile weights = dequantize(packed.load(column, step * (bk / 8)),
@@ -52,8 +53,8 @@ void quantized_matmul_kernel(const MatmulConfig& config, const Epilogue& epilogu
     }
   }
   Tile block = tl::trans(sums[0] + sums[1]);
-  if (config.splits == 1) block = finish(epilogue, block, row, column, parameters.rest());
-  out.store(split.row + row, column, block);
+  if (!config.is_split) block = finish(epilogue, block, row, column, parameters.rest());
+  out.store(splits.row(split) + row, column, block);
 }
 
 absl::StatusOr<std::vector<int32_t>> pack_weights(std::span<const uint8_t> weights) {

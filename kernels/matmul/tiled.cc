@@ -54,6 +54,7 @@ void matmul_kernel(const MatmulConfig& config, const Epilogue& epilogue, Paramet
   const auto [a, a_stride, b, b_stride, c, c_stride, m, n, k] = parameters.take<9>();
   const int bm = config.block_m, bn = config.block_n, bk = config.block_k;
   const bool is_batched = config.form == MatmulForm::batched;
+  const Splits splits(config, parameters, m, k, bk);
   const Stack a_stack(parameters, is_batched);
   const Stack b_stack(parameters, config.form != MatmulForm::single);
   const Stack c_stack(parameters, is_batched);
@@ -62,46 +63,52 @@ void matmul_kernel(const MatmulConfig& config, const Epilogue& epilogue, Paramet
   std::optional<Scales> scales;
   if (config.arithmetic == Arithmetic::scaled) scales.emplace(parameters, m, n, k);
 
-  const Split split(config, m, k);
   const Blocks lhs(a, a_stride, m, k, bm, bk, config.a_transposed, a_stack);
-  const Blocks rhs(b, b_stride, k, n, bk, bn, config.b_transposed, b_stack);
+  const Blocks rhs(b, b_stride, k, n, bk, bn, config.b_transposed, b_stack, config.reads_b_once);
   const Tile down = groups ? groups->blocks() : tl::cdiv(m, bm);
   const Tile across = tl::cdiv(n, bn);
   const auto place_of = [&](const Tile& tile) -> Place {
     const Tile within = is_batched ? tile % (down * across) : tile;
     const auto [i, j] =
         tl::swizzle2d(within / across, within % across, down, across, config.group_rows);
-    if (!groups) return {is_batched ? tile / (down * across) : Tile(0), i * bm, j * bn, split.rows};
+    if (!groups)
+      return {is_batched ? tile / (down * across) : Tile(0), i * bm, j * bn, splits.rows()};
     const auto [group, row] = groups->block(i);
     return {group, groups->start(group) + row, j * bn, groups->start(group + 1)};
   };
 
   const Tile tiles = down * across * c_stack.count;
-  for (const Tile& tile : tl::range(tl::program_id(0), tiles, tl::num_programs(0))) {
-    const Place place = place_of(tile);
-    Tile sum = tl::zeros({bm, bn}, is_float(a.dtype()) ? tl::float32 : tl::int32);
-    for (const Tile& at : tl::range(split.first, split.end, bk)) {
+  for (const Tile& turn : tl::range(tl::program_id(0), tiles * splits.count, tl::num_programs(0))) {
+    const Tile split = config.is_split ? turn / tiles : Tile(0);
+    const Place place = place_of(turn - split * tiles);
+    Tile sum = tl::zeros(config.is_swapped ? tl::Shape{bn, bm} : tl::Shape{bm, bn},
+                         is_float(a.dtype()) ? tl::float32 : tl::int32);
+    for (const Tile& at : tl::range(splits.first(split), splits.end(split), bk)) {
       const Tile left = lhs.load(place.row, at, place.matrix);
       const Tile right = rhs.load(at, place.column, place.matrix);
       if (scales) {
         const Tile factors =
             scales->load(place, bm, at, a_stack.own(place.matrix), b_stack.own(place.matrix));
         sum += tl::dot(left, right, {.max_num_imprecise_acc = tl::kNeverPromote}) * factors;
+      } else if (config.is_swapped) {
+        sum = tl::dot(tl::trans(right), tl::trans(left), dot_options(config.arithmetic, sum));
       } else {
         sum = tl::dot(left, right, dot_options(config.arithmetic, sum));
       }
     }
-    if (config.splits == 1) {
+    if (config.is_swapped) sum = tl::trans(sum);
+    if (!config.is_split) {
       sum = finish(epilogue, sum, place.row, place.column, parameters.rest(), place.matrix);
     }
     const Blocks out(c, c_stride, place.end, n, bm, bn, config.c_transposed, c_stack);
-    out.store(split.row + place.row, place.column, sum, place.matrix);
+    out.store(splits.row(split) + place.row, place.column, sum, place.matrix);
   }
 }
 
 void sum_splits_kernel(const MatmulConfig& config, const Epilogue& epilogue,
                        Parameters& parameters) {
-  const auto [parts, stride, rows_each, c, c_stride, m, n] = parameters.take<7>();
+  constexpr int kSplitsAtOnce = 8;
+  const auto [parts, stride, rows_each, splits, c, c_stride, m, n] = parameters.take<8>();
   const int bm = config.block_m, bn = config.block_n;
   const Tile row = tl::program_id(0) / tl::cdiv(n, bn) * bm;
   const Tile column = tl::program_id(0) % tl::cdiv(n, bn) * bn;
@@ -109,8 +116,12 @@ void sum_splits_kernel(const MatmulConfig& config, const Epilogue& epilogue,
   const Tile columns = (column + tl::arange(0, bn))(none, all);
   const Tile inside = (rows < m) & (columns < n);
   Tile sum = tl::zeros({bm, bn}, parts.dtype());
-  for (int split = 0; split < config.splits; ++split) {
-    sum += tl::load(parts + (split * rows_each + rows) * stride + columns, {.mask = inside});
+  for (const Tile& first : tl::range(0, splits, kSplitsAtOnce)) {
+    for (int next = 0; next < kSplitsAtOnce; ++next) {
+      const Tile split = first + next;
+      sum += tl::load(parts + (split * rows_each + rows) * stride + columns,
+                      {.mask = inside & (split < splits)});
+    }
   }
   const Tile at = config.c_transposed ? columns * c_stride + rows : rows * c_stride + columns;
   tl::store(c + at, finish(epilogue, sum, row, column, parameters.rest()), {.mask = inside});

@@ -20,21 +20,25 @@ int padded_row_width(int columns) {
 
 RowsConfig choose_rows_config(const Chip& chip, int columns, DType dtype, bool passes_again) {
   constexpr int kWidestBlock = 32768;
-  constexpr int kPreferredBlock = 16384;
+  constexpr int kWidestAlone = 16384;
   constexpr int kChunk = 8192;
   constexpr int kMostBlocks = 8;
   constexpr int kElementsPerWarp = 2048;
+  constexpr int kNarrowRow = 256;
   // Each takes two registers.
   if (dtype == tl::float64 && columns > kChunk) return {{.warps = 8}, 1, kChunk / 2, false};
+  // Narrow loads take a register each, so holding such rows pays only if they are needed again.
+  const bool has_wide_loads = columns % 8 == 0;
   int blocks = 1;
-  if (chip.specializes() && passes_again) {
-    blocks = std::min<int>(std::bit_ceil(unsigned(cdiv(columns, kPreferredBlock))), kMostBlocks);
+  if (chip.specializes() && columns > kWidestAlone && (passes_again || has_wide_loads)) {
+    blocks = std::min<int>(std::bit_ceil(unsigned(cdiv(columns, kChunk))), kMostBlocks);
   }
-  if (cdiv(columns, blocks) > (passes_again ? kWidestBlock : kPreferredBlock)) {
-    return {{.warps = 8}, 1, kChunk, false};
+  if (cdiv(columns, blocks) > (passes_again ? kWidestBlock : kWidestAlone)) {
+    return {{.warps = 4}, 1, kChunk / 2, false};
   }
   const int width = padded_row_width(columns);
-  const int rows = std::bit_floor(unsigned(std::max(2048 / width, 1)));
+  const int rows =
+      std::bit_floor(unsigned(std::max((width > kNarrowRow ? 4096 : 2048) / width, 1)));
   const int warps = std::bit_ceil(unsigned(rows * width / blocks)) / kElementsPerWarp;
   return {{.warps = std::max(warps, 4), .blocks = blocks}, rows, width};
 }
@@ -121,7 +125,10 @@ Tile Rows::load(const Tile& matrix, const Tile& column, const Tile& inside) cons
   if (is_float8(matrix.dtype())) {
     return tl::where(inside, tl::load(pointers, {.mask = exists & inside}).to(dtype_), padding_);
   }
-  return tl::load(pointers, {.mask = exists & inside, .other = padding_}).to(dtype_);
+  return tl::load(pointers, {.mask = exists & inside,
+                             .other = padding_,
+                             .eviction_policy = eviction_for(config_.is_read_once)})
+      .to(dtype_);
 }
 
 }  // namespace kiln::kernels

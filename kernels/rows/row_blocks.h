@@ -17,11 +17,11 @@ struct RowsConfig : Resources {
   int width;
   bool is_whole = true;  // `width` covers a row
   bool writes_rows = true;
+  bool is_read_once = false;
   auto operator<=>(const RowsConfig&) const = default;
 };
 
-// It does not depend on the number of rows, and so nor does any row's result. A kernel that passes
-// over its rows only once gains nothing by holding them.
+// It does not depend on the number of rows, and so nor does any row's result.
 RowsConfig choose_rows_config(const Chip& chip, int columns, DType dtype, bool passes_again);
 
 // Four tile widths an octave bound both the padding and the number of kernels.

@@ -111,6 +111,7 @@ absl::Status sample(const Stream& stream, Input logits, int32_t* tokens, int row
   SamplingConfig config{choose_rows_config(chip, columns, logits.dtype, true), !draws,
                         draws && options.top_k > 0 && options.top_k < columns,
                         draws && options.top_p < 1, draws && options.steps != nullptr};
+  config.starts_early = chip.starts_early(rows);
   // A draw takes about twice the registers of the other kernels on rows.
   if (draws) config.warps = std::min(2 * config.warps, kMostThreads / chip.wave_size);
   Arguments arguments(logits, AnySize{rows}, columns, Output(tokens), options.temperature,

@@ -53,6 +53,23 @@ TEST(LibraryMatmulOfFewRows, ReadsEarlyOnlyWhatIsDeclaredConstant) {
                          {"race with an earlier launch", "constant"}));
 }
 
+// On Hopper these are swapped, split into a number of parts that is no power of two, or both.
+TEST(LibraryMatmulOfSmallResults, IsRightEitherWayRoundAndInAnyNumberOfSplits) {
+  for (const auto& [m, n, k] : {std::tuple(8, 200, 136), {24, 72, 9000}, {72, 40, 11528}}) {
+    const Array a = random_integers({m, k}, 0), b = random_integers({k, n}, 1);
+    const Array residual = random_integers({m, n}, 2);
+    const Array expected = plus(product(a, b), residual);
+    for (const bool is_transposed : {false, true}) {
+      const auto left = upload<BFloat16>(is_transposed ? transposed(a) : a);
+      const auto c = sentinels<float>(m * n + 1);
+      ASSERT_OK(with_residual()(device(), {left, is_transposed ? m : k, is_transposed},
+                                {upload<BFloat16>(b), n}, {c, n}, m, n, k,
+                                {upload<float>(residual), m, n}));
+      EXPECT_TRUE(holds(c, joined({expected, {kSentinel}}))) << m << " " << is_transposed;
+    }
+  }
+}
+
 TEST(LibraryMatmulCopies, AnUnalignedOperandThatIsUsedOften) {
   constexpr int kRows = 9, kColumns = 515, kDepth = 35;
   const Array a = random_integers({kRows, kDepth}, 0), b = random_integers({kDepth, kColumns}, 1);

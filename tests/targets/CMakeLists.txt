@@ -12,7 +12,7 @@ set_target_properties(fake_hip PROPERTIES OUTPUT_NAME amdhip64 SOVERSION 6
 set(kernels ${PROJECT_SOURCE_DIR}/kernels)
 add_executable(kiln_target_tests edit_test.cc headers_test.cc hip_test.cc instructions_test.cc
   matmul_test.cc support.cc ${kernels}/matmul/config.cc ${kernels}/matmul/parts.cc
-  ${kernels}/matmul/tiled.cc ${kernels}/segments.cc
+  ${kernels}/matmul/model.cc ${kernels}/matmul/tiled.cc ${kernels}/segments.cc
   ${PROJECT_SOURCE_DIR}/bench/edits.cc)
 target_include_directories(kiln_target_tests PRIVATE
   ${kernels} ${kernels}/include ${PROJECT_SOURCE_DIR}/bench)
@@ -43,12 +43,12 @@ function(check_library_code target bytes)
     $<TARGET_FILE:rehearse_library> ${target} ${bytes})
   set_tests_properties(library.code.${target} PROPERTIES SKIP_RETURN_CODE 77 LABELS "${ARGN}")
 endfunction()
-check_library_code(sm80 100)
+check_library_code(sm80 400)
 check_library_code(sm90 600)
 check_library_code(sm100 500)
 check_library_code(gfx942 0)
 check_library_code(sm75 500 exhaustive)
-check_library_code(sm89 100 exhaustive)
-check_library_code(sm120 50 exhaustive)
+check_library_code(sm89 400 exhaustive)
+check_library_code(sm120 400 exhaustive)
 check_library_code(gfx950 0 exhaustive)
 check_library_code(gfx1201 100 exhaustive)

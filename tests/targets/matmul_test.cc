@@ -54,7 +54,7 @@ class Matmul : public testing::TestWithParam<std::tuple<Expected, bool>> {
   kernels::MatmulConfig choose() const {
     kernels::MatmulProblem problem = kProblem;
     problem.b_transposed = b_transposed_;
-    return kernels::choose_matmul_config(chip_, problem);
+    return kernels::plan_matmul(chip_, problem).config;
   }
 
   CompiledKernel compile() const {
@@ -160,6 +160,32 @@ TEST_P(Matmul, HasNoMoreBankConflictsForMoreIterations) {
   ASSERT_GT(products(few), 0);
   EXPECT_EQ(products(more), 3 * products(few));
   EXPECT_EQ(more.bank_conflicts, few.bank_conflicts);
+}
+
+kernels::MatmulPlan plan_on_hopper(int m, int n, int k) {
+  const kernels::Chip chip{required(describe_chip("sm90")), kMultiprocessors};
+  return kernels::plan_matmul(chip,
+                              {.m = m, .n = n, .k = k, .element_bytes = 2, .b_transposed = true});
+}
+
+TEST(MatmulPlans, ShareLargeTilesInAClusterAndKeepBInL2) {
+  const auto [config, splits] = plan_on_hopper(8192, 8192, 8192);
+  EXPECT_EQ(std::tuple(config.block_m, config.block_n, config.blocks, splits),
+            std::tuple(256, 256, 2, 1));
+  EXPECT_FALSE(config.reads_b_once);
+}
+
+TEST(MatmulPlans, GiveFewRowsToTheMatrixUnitsColumns) {
+  const kernels::MatmulConfig config = plan_on_hopper(16, 14336, 4096).config;
+  EXPECT_TRUE(config.is_swapped && config.reads_b_once);
+  EXPECT_EQ(config.block_m, 16);
+}
+
+TEST(MatmulPlans, SplitADeepProductUntilItFillsTheChip) {
+  const auto [config, splits] = plan_on_hopper(256, 256, 65536);
+  const int blocks = cdiv(256, config.block_m) * cdiv(256, config.block_n) * config.blocks * splits;
+  EXPECT_GT(blocks, kMultiprocessors * 3 / 4);
+  EXPECT_LE(blocks, kMultiprocessors);
 }
 
 INSTANTIATE_TEST_SUITE_P(, Matmul, testing::Combine(testing::ValuesIn(kExpected), testing::Bool()),
