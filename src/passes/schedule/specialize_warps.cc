@@ -16,7 +16,6 @@
 #include <set>
 
 #include "analysis/memory_order.h"
-#include "analysis/resources.h"
 #include "ir/core/builder.h"
 #include "ir/explicit.h"
 #include "ir/hardware/hardware.h"
@@ -24,6 +23,7 @@
 #include "ir/queries.h"
 #include "passes/memory/shared_memory.h"
 #include "passes/passes.h"
+#include "passes/schedule/partition_sizes.h"
 #include "passes/schedule/stages.h"
 
 namespace kiln::passes {
@@ -34,15 +34,6 @@ using namespace ir;
 
 constexpr const char* kDeclined = "warps are not specialized";
 
-// Enough for the scalar arithmetic of a few nested loops.
-constexpr int kProducerRegisters = 40;
-// The fewest that a warp can have, for when the dots' results alone take kManyResults.
-constexpr int kLeanProducerRegisters = 24;
-constexpr int kManyResults = 176;
-// What consumers may need beyond their tiles, once later passes have overlapped their dots.
-constexpr int kSchedulingRegisters = 96;
-// What the assembler sets aside beside the sums of one matrix instruction.
-constexpr int kRegistersBesideSums = 32;
 // With more groups than this, the producer's would leave the others too few registers.
 constexpr int kMaxConsumerGroups = 2;
 
@@ -123,94 +114,6 @@ Verdict objection_to(const Slice& slice, const Function& function, const Target&
   });
   if (needs_tiles) return Objection{"an address or a count of iterations depends on a tile"};
   return specialization_objection(slice, function, order);
-}
-
-int producer_registers(const Function& function) {
-  int results = 0;
-  for (const Op* dot : find_ops(function.body(), OpKind::mma_async))
-    results += registers_of(dot->result());
-  const bool builds_maps =
-      !std::ranges::all_of(find_ops(function.body(), OpKind::tensor_copy_in),
-                           [](const Op* copy) { return is_described_at_launch(*copy); });
-  return results >= kManyResults && !builds_maps ? kLeanProducerRegisters : kProducerRegisters;
-}
-
-// Registers change hands only between whole groups.
-PartitionAttr trading_registers(const Function& function, int resident, const Target& target) {
-  const int warps = function.attr.num_warps;
-  const int all_warps = warps + target.partition_warps;
-  const int at_launch = target.registers_at_launch(resident * all_warps * target.wave_size);
-  const int producer = producer_registers(function);
-  const int pool = at_launch * all_warps - producer * target.partition_warps;
-  return {{warps, target.partition_warps},
-          {pool / warps / kRegisterStep * kRegisterStep, producer},
-          resident};
-}
-
-// With the loop's rings as deep as it asks. An epilogue's buffers can reuse their memory.
-int64_t shared_bytes_wanted(const Op* loop, const Function& function) {
-  return std::max(stages_of(loop, function) * bytes_of_a_stage(loop),
-                  place_buffers(function).total_size);
-}
-
-int registers_of_one_instruction(const Op& dot) {
-  constexpr int kInstructionRows = 64;
-  return registers_of(dot.result()) /
-         ceil_div(dot.result()->type.shape().end()[-2], kInstructionRows);
-}
-
-// A lone producer warp is given as many registers as each of the others, which can cost a group of
-// warps the second resident block. That block would cover the first one's start and end.
-bool may_lose_second_block(const std::vector<Stages>& channels, const Function& function,
-                           const Target& target) {
-  const int warps = function.attr.num_warps;
-  if (warps != target.partition_warps || find_ops(function.body(), OpKind::mma_async).empty())
-    return false;
-  const BlockNeeds needs{warps + 1, Liveness(function).peak() + kSchedulingRegisters / 2,
-                         shared_bytes_wanted(channels.back().loop, function)};
-  const Occupancy occupancy = occupancy_of(needs, target);
-  return occupancy.by_registers <= 2 && occupancy.by_shared_memory >= 2;
-}
-
-// The assembler holds each instruction to the registers that a thread starts with.
-bool dots_fit_two_blocks(const Function& function, const Target& target) {
-  const int threads = 2 * target.partition_warps * target.wave_size;
-  return std::ranges::all_of(find_ops(function.body(), OpKind::mma_async), [&](const Op* dot) {
-    return registers_of_one_instruction(*dot) + kRegistersBesideSums <=
-           target.registers_at_launch(2 * threads);
-  });
-}
-
-// Whether a block has registers to spare for a producer's warp, with no trade.
-bool has_spare_registers(const Function& function, const Target& target) {
-  const int threads = (function.attr.num_warps + target.partition_warps) * target.wave_size;
-  return threads * target.registers_per_thread <= target.registers_per_block ||
-         Liveness(function).peak() + kSchedulingRegisters <= target.registers_at_launch(threads);
-}
-
-// Two blocks that load for themselves are faster than one with a producer.
-bool costs_second_block(const std::vector<Stages>& channels, const Function& function,
-                        const Target& target) {
-  if (may_lose_second_block(channels, function, target))
-    return !dots_fit_two_blocks(function, target);
-  // Two groups that trade registers take all that there are.
-  if (has_spare_registers(function, target) || find_ops(function.body(), OpKind::mma_async).empty())
-    return false;
-  const int in_loop = Liveness(function).peak_within(channels.back().loop);
-  const BlockNeeds alone{function.attr.num_warps, in_loop + kSchedulingRegisters / 2,
-                         shared_bytes_wanted(channels.back().loop, function)};
-  return occupancy_of(alone, target).blocks() >= 2;
-}
-
-PartitionAttr partition_sizes(const std::vector<Stages>& channels, const Function& function,
-                              const Target& target) {
-  if (may_lose_second_block(channels, function, target) && dots_fit_two_blocks(function, target)) {
-    const PartitionAttr sizes = trading_registers(function, 2, target);
-    const int in_loop = Liveness(function).peak_within(channels.back().loop);
-    if (in_loop + kSpareRegisters <= sizes.registers[0]) return sizes;
-  }
-  if (has_spare_registers(function, target)) return {{function.attr.num_warps, 1}, {0, 0}};
-  return trading_registers(function, 1, target);
 }
 
 // The ops with effects that a partition takes from the consumers, and the channels that join them.
@@ -344,7 +247,7 @@ absl::Status specialize_warps(Function& function, const Target& target) {
     verdict = Objection{"its rings would not fit beside the other buffers"};
   }
   if (!verdict && wish_for(channels[0].loop) == Wish::none &&
-      costs_second_block(channels, function, target)) {
+      producer_costs_second_block(channels.back().loop, function, target)) {
     verdict = Objection{"one more warp would keep a second block out"};
   }
   const Location place = channels[0].loop->location;
@@ -353,7 +256,7 @@ absl::Status specialize_warps(Function& function, const Target& target) {
   const Role loading = loading_role(channels);
   const Role multiplying = multiplying_role(function, loading);
   if (multiplying.ops.empty()) {
-    split(function, {loading}, partition_sizes(channels, function, target));
+    split(function, {loading}, partition_sizes(channels.back().loop, function, target));
     return absl::OkStatus();
   }
   // The epilogue is all that is left to the consumers, and needs no more registers.

@@ -1,0 +1,17 @@
+// How many warps and registers a producer and its consumers get.
+#pragma once
+
+#include "ir/core/ir.h"
+#include "ir/hardware/target.h"
+
+namespace kiln::passes {
+
+// Both take the loop whose loads the producer would make, before the kernel is split.
+
+// Two blocks that load for themselves are faster than one with a producer.
+bool producer_costs_second_block(const ir::Op* loop, const ir::Function& function,
+                                 const ir::Target& target);
+ir::PartitionAttr partition_sizes(const ir::Op* loop, const ir::Function& function,
+                                  const ir::Target& target);
+
+}  // namespace kiln::passes
