@@ -185,7 +185,10 @@ DecodeConfig choose_config(const Chip& chip, const DecodeShape& shape, const Pag
   const double pages = std::min<double>(1.0 * shape.batch * cache.pages_per_sequence, cache.pages);
   const double bytes =
       2 * pages * cache.page_size * shape.key_heads * shape.features * bytes_of(cache.k.data.dtype);
-  return {{.warps = 1, .stages = 2, .starts_early = chip.starts_early(shape.batch)},
+  // On chips with this little, loads pass through registers, of which one warp has too few.
+  constexpr int kLittleShared = 64 * 1024;
+  const int warps = chip.shared_bytes <= kLittleShared ? 4 : 1;
+  return {{.warps = warps, .stages = 2, .starts_early = chip.starts_early(shape.batch)},
           shape.heads / shape.key_heads <= 8 || width > 128 ? 8 : 16,
           keys_within_a_page(cache, width <= 128 && chip.specializes() ? 32 : 16),
           width,
