@@ -27,14 +27,14 @@ RowsConfig choose_rows_config(const Chip& chip, int columns, DType dtype, bool p
   constexpr int kNarrowRow = 256;
   // Each takes two registers.
   if (dtype == tl::float64 && columns > kChunk) return {{.warps = 8}, 1, kChunk / 2, false};
-  // Narrow loads take a register each, so holding such rows pays only if they are needed again.
-  const bool has_wide_loads = columns % 8 == 0;
   int blocks = 1;
-  if (chip.specializes() && columns > kWidestAlone && (passes_again || has_wide_loads)) {
+  if (chip.specializes() && columns > kWidestAlone && passes_again) {
     blocks = std::min<int>(std::bit_ceil(unsigned(cdiv(columns, kChunk))), kMostBlocks);
   }
   if (cdiv(columns, blocks) > (passes_again ? kWidestBlock : kWidestAlone)) {
-    return {{.warps = 4}, 1, kChunk / 2, false};
+    // Narrow loads take a register each, and do better in more and smaller programs.
+    const int warps = columns % 8 == 0 ? 8 : 4;
+    return {{.warps = warps}, 1, kChunk / 8 * warps, false};
   }
   const int width = padded_row_width(columns);
   const int rows =

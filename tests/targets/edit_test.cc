@@ -54,6 +54,12 @@ TEST_P(Edits, KeepAMatmulsStagesTmaAndOverlap) {
   }
 }
 
+TEST(EditedMatmuls, HaveNoProducerThatWouldKeepASecondBlockOut) {
+  for (const Edit edit : {Edit::gathered, Edit::scaled_operand}) {
+    EXPECT_EQ(compile_matmul(edit, "sm90").threads(), 256);
+  }
+}
+
 TEST_P(Edits, KeepAttentionsStagesTmaAndOverlap) {
   const CompiledKernel kernel = compile_attention(edit_, "sm90");
   EXPECT_GE(count_slots(kernel), kSlots);

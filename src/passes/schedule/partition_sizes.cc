@@ -95,8 +95,10 @@ bool producer_costs_second_block(const Op* loop, const Function& function, const
   // Two groups that trade registers take all that there are.
   if (has_spare_registers(function, target) || find_ops(function.body(), OpKind::mma_async).empty())
     return false;
-  const int in_loop = Liveness(function).peak_within(loop);
-  const BlockNeeds alone{function.attr.num_warps, in_loop + kSchedulingRegisters / 2,
+  // Consumers that make some of the copies anyway gain little, and can overlap no more.
+  const bool consumers_copy = !find_ops(*loop->regions[0], OpKind::copy_in).empty();
+  const int spare = consumers_copy ? kSpareRegisters : kSchedulingRegisters / 2;
+  const BlockNeeds alone{function.attr.num_warps, Liveness(function).peak_within(loop) + spare,
                          shared_bytes_wanted(loop, function)};
   return occupancy_of(alone, target).blocks() >= 2;
 }
