@@ -14,7 +14,6 @@ constexpr int kManyUses = 64;
 // The largest power of two, up to a line's bytes, that divides each row's address and `length`.
 template <class Array>
 int alignment_of(const Matrix<Array>& matrix, int length = 0) {
-  constexpr uint64_t kLineBytes = 128;
   const uint64_t elements = matrix.stride | matrix.batch_stride | length;
   const auto address = reinterpret_cast<uintptr_t>(matrix.data.address);
   return 1 << std::countr_zero(address | elements * bytes_of(matrix.data.dtype) | kLineBytes);

@@ -10,8 +10,7 @@ namespace {
 int choose_splits(const Chip& chip, const MatmulProblem& problem, const MatmulConfig& config) {
   constexpr int kFewestSteps = 16;
   constexpr int kMostSplits = 32;
-  const int64_t blocks =
-      int64_t{cdiv(problem.m, config.block_m)} * cdiv(problem.n, config.block_n) * config.blocks;
+  const int64_t blocks = count_tiles(config, problem.m, problem.n) * config.blocks;
   const int64_t room = chip.multiprocessors / std::max<int64_t>(blocks, 1);
   const int64_t splits =
       std::min<int64_t>({room, problem.k / config.block_k / kFewestSteps, kMostSplits});
@@ -71,8 +70,7 @@ MatmulPlan choose_plan(const Chip& chip, const MatmulProblem& problem) {
   if (chip.specializes() && is_plain && problem.are_factors_aligned)
     return plan_by_model(chip, problem);
   const MatmulConfig config = choose_tiles(chip, problem);
-  const bool may_split = problem.form == MatmulForm::single && !problem.is_batch_invariant;
-  return {config, may_split ? choose_splits(chip, problem, config) : 1};
+  return {config, problem.may_be_split() ? choose_splits(chip, problem, config) : 1};
 }
 
 // The problem that the tiles are chosen for.

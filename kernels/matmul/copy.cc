@@ -1,7 +1,7 @@
 // The kernel that copies a matrix, a square block to each program.
 #include "matmul/copy.h"
 
-#include "kernel_set.h"
+#include "matmul/kernels.h"
 #include "views.h"
 
 namespace kiln::kernels {
@@ -69,7 +69,7 @@ absl::Status copy_matrix(const Stream& stream, Matrix<Input> from, Matrix<Output
 absl::StatusOr<Temporary> Temporary::make(const Stream& stream, DType dtype, const Extents& extents,
                                           bool transposed) {
   // Rows start on lines, unless they are so short that the padding would count.
-  constexpr int kLineBytes = 128, kLeastStep = 16, kManyLines = 4;
+  constexpr int kLeastStep = 16, kManyLines = 4;
   const int length = transposed ? extents.rows : extents.columns;
   const int in_a_line = kLineBytes / bytes_of(dtype);
   const int step = length >= kManyLines * in_a_line ? in_a_line : kLeastStep;

@@ -9,6 +9,8 @@
 
 namespace kiln::kernels {
 
+inline constexpr int kLineBytes = 128;
+
 // How the products are made and summed.
 enum class Arithmetic : uint8_t {
   matrix_unit,  // wholly by it
@@ -35,6 +37,10 @@ struct MatmulConfig : Resources {
   auto operator<=>(const MatmulConfig&) const = default;
 };
 
+inline int64_t count_tiles(const MatmulConfig& config, int m, int n) {
+  return int64_t{cdiv(m, config.block_m)} * cdiv(n, config.block_n);
+}
+
 struct MatmulPlan {
   MatmulConfig config;
   int splits = 1;
@@ -52,8 +58,10 @@ struct MatmulProblem {
   // Whether their rows can be copied 16 bytes at a time.
   bool are_factors_aligned = true;
   bool is_result_aligned = true;
-  // The bytes, up to a line's 128, of which each row's address is a multiple.
-  int a_alignment = 128, b_alignment = 128;
+  // The bytes, up to a line's, of which each row's address is a multiple.
+  int a_alignment = kLineBytes, b_alignment = kLineBytes;
+
+  bool may_be_split() const { return form == MatmulForm::single && !is_batch_invariant; }
   auto operator<=>(const MatmulProblem&) const = default;
 };
 MatmulPlan plan_matmul(const Chip& chip, const MatmulProblem& problem);

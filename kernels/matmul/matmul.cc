@@ -7,10 +7,6 @@ namespace {
 
 constexpr const char* kName = "matmul";
 
-int64_t count_tiles(const MatmulConfig& config, int m, int n) {
-  return int64_t{cdiv(m, config.block_m)} * cdiv(n, config.block_n);
-}
-
 // The parameters of a Stack. The copy engine takes no stride of zero.
 template <class Array>
 void add_stack(Arguments& arguments, const Matrix<Array>& matrix, const Extents& extents) {

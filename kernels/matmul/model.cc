@@ -1,7 +1,7 @@
 // Tries every tile, both ways round and with a few numbers of splits.
 //
-// The constants are an H100's, in cycles and bytes. Most were fitted to the times of the best
-// twenty or so plans for each of 135 shapes like those of the suite `gemm_any`.
+// The constants are in cycles and bytes. Most were fitted to an H100's and an H200's times for up
+// to twenty plans of each of 135 shapes like those of the suite `gemm_any`.
 #include "matmul/model.h"
 
 #include <cmath>
@@ -10,7 +10,6 @@
 namespace kiln::kernels {
 namespace {
 
-constexpr int kLineBytes = 128;
 constexpr int kRingBytes = 208 * 1024;
 constexpr int kMostStages = 8;
 constexpr int kUnitRows = 64;
@@ -43,8 +42,8 @@ double price_of_a_line(int alignment) {
   return alignment >= kSectorBytes ? kAcrossLines : kAcrossSectors;
 }
 
-int64_t count_tiles(const MatmulProblem& problem, const MatmulConfig& config) {
-  return int64_t{cdiv(problem.m, config.block_m)} * cdiv(problem.n, config.block_n) * problem.count;
+int64_t count_all_tiles(const MatmulProblem& problem, const MatmulConfig& config) {
+  return count_tiles(config, problem.m, problem.n) * problem.count;
 }
 
 int programs_at_once(const Chip& chip, const MatmulConfig& config) {
@@ -70,7 +69,7 @@ double cycles_of_a_step(const MatmulProblem& problem, const MatmulConfig& config
 double cycles_of(const Chip& chip, const MatmulProblem& problem, const MatmulPlan& plan) {
   const auto& [config, splits] = plan;
   const double filled =
-      1.0 * count_tiles(problem, config) * splits / programs_at_once(chip, config);
+      1.0 * count_all_tiles(problem, config) * splits / programs_at_once(chip, config);
   const double waves = std::max(std::ceil(filled), 1.0);
   const int depth = cdiv(cdiv(problem.k, config.block_k), splits) * config.block_k;
   const double steps = 1.0 * depth * problem.element_bytes / kLineBytes;
@@ -138,8 +137,8 @@ MatmulConfig configure(const Tiling& tiling, const Chip& chip, const MatmulProbl
 std::vector<int> splits_to_try(const Chip& chip, const MatmulProblem& problem,
                                const MatmulConfig& config) {
   std::vector<int> counts = {1};
-  if (problem.form != MatmulForm::single || problem.is_batch_invariant) return counts;
-  const int64_t tiles = std::max<int64_t>(count_tiles(problem, config), 1);
+  if (!problem.may_be_split()) return counts;
+  const int64_t tiles = std::max<int64_t>(count_all_tiles(problem, config), 1);
   const int most = problem.k / (kFewestStepsInASplit * kLineBytes / problem.element_bytes);
   for (const int half_waves : {1, 2, 4, 6}) {
     const auto count = static_cast<int>(half_waves * programs_at_once(chip, config) / 2 / tiles);
@@ -169,7 +168,7 @@ MatmulPlan search(const Chip& chip, const MatmulProblem& problem) {
     }
   }
   const bool is_one_wave =
-      count_tiles(problem, best.config) * best.splits <= programs_at_once(chip, best.config);
+      count_all_tiles(problem, best.config) * best.splits <= programs_at_once(chip, best.config);
   best.config.reads_b_once = problem.form == MatmulForm::single && problem.n >= problem.m &&
                              (is_one_wave || problem.m <= best.config.block_m);
   return best;

@@ -127,7 +127,7 @@ Tile Rows::load(const Tile& matrix, const Tile& column, const Tile& inside) cons
   }
   return tl::load(pointers, {.mask = exists & inside,
                              .other = padding_,
-                             .eviction_policy = eviction_for(config_.is_read_once)})
+                             .eviction_policy = eviction_for(!config_.writes_rows)})
       .to(dtype_);
 }
 

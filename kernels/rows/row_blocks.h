@@ -17,7 +17,6 @@ struct RowsConfig : Resources {
   int width;
   bool is_whole = true;  // `width` covers a row
   bool writes_rows = true;
-  bool is_read_once = false;
   auto operator<=>(const RowsConfig&) const = default;
 };
 

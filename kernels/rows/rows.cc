@@ -76,7 +76,6 @@ absl::Status launch(const Stream& stream, const RowsCall& call, const Values&...
   RowsConfig config =
       choose_rows_config(chip, std::max(call.columns, 1), x.dtype, call.writes_rows);
   config.writes_rows = call.writes_rows;
-  config.is_read_once = !call.writes_rows;
   config.starts_early = chip.starts_early(call.rows);
   return kernels.launch(stream, config, {cdiv(call.rows, config.rows)},
                         Arguments(x, AnySize{call.rows}, call.columns, values...));

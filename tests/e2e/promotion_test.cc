@@ -223,7 +223,7 @@ auto chunks(int leap) {
   });
 }
 
-TEST(Promotion, TakesInt64IndicesThatCannotBeNegative) {
+TEST(Promotion, TakesInt64Indices) {
   constexpr int kLength = 100;
   const Array as = random_integers({2 * kLength, kDepth}, 0);
   const Array bs = random_integers({kDepth, kBlock}, 1);
@@ -234,6 +234,8 @@ TEST(Promotion, TakesInt64IndicesThatCannotBeNegative) {
   ASSERT_OK(chunks(1 << 24).launch(device(), {3, 2, 5}, a, b, c, kLength));
   EXPECT_TRUE(holds(c, product(as, bs)));
   EXPECT_EQ(count_promoted(chunks(1 << 24), a, b, c, kLength), 3);
+  // Those that may be negative are left for the launch to bound.
+  EXPECT_EQ(count_promoted(chunks(-1), a, b, c, kLength), 3);
 }
 
 TEST(Promotion, LeavesItToTheLaunchToProveThatInt64IndicesFit) {

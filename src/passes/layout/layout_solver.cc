@@ -66,11 +66,13 @@ LayoutSolver::LayoutSolver(const Function& function, const Target& target, const
 
   for (int index = 0; index < std::ssize(nodes_); ++index) {
     if (!nodes_[index].op) continue;
-    // A copy, since spreading adds to them.
-    for (const Layout& layout : std::vector(nodes_[index].proposed)) {
-      if (const auto other = LayoutCosts::within_warps(*nodes_[index].op, layout))
-        spread(index, *other);
+    // Spreading adds to the proposals, so it comes afterwards.
+    std::vector<Layout> others;
+    for (const Layout& layout : nodes_[index].proposed) {
+      if (auto other = LayoutCosts::within_warps(*nodes_[index].op, layout))
+        others.push_back(*std::move(other));
     }
+    for (const Layout& other : others) spread(index, other);
   }
 
   bool improved = true;

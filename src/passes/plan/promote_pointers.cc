@@ -79,8 +79,9 @@ bool is_bounded_at_launch(const Value* offset) {
   while (!pending.empty()) {
     const Value* value = pending.back();
     pending.pop_back();
-    if (!seen.insert(value).second || is_known_at_launch(value)) continue;
     const Op* op = value->op ? value->op : value->argument_of->parent;
+    const bool is_parameter = op == nullptr;
+    if (is_parameter || !seen.insert(value).second) continue;
     if (!value->op && op->kind == OpKind::for_ && value->index() == 0) {
       pending.push_back(op->trip_count());
     } else if (is_pure(op) && op->regions.empty() && value->type.is_scalar()) {
