@@ -17,10 +17,12 @@ from typing import Any
 
 import torch
 import torch._inductor.config
+from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_map_only
 from triton.compiler import CompiledKernel
 from triton.runtime import Autotuner
 
+import inputs
 import kiln
 import workloads
 
@@ -54,6 +56,7 @@ def pretend_to_have(target: str) -> None:
         "get_device_capability": (major, minor),
         "get_device_name": target,
         "get_device_properties": properties,
+        "is_current_stream_capturing": False,
         "set_device": None,
         "synchronize": None,
     }
@@ -63,7 +66,18 @@ def pretend_to_have(target: str) -> None:
     torch.cuda.default_generators = (SimpleNamespace(get_state=state.clone, set_state=state.copy_),)
     torch.cuda.device = type("device", (contextlib.nullcontext,), {})
     os.environ["GEMS_VENDOR"] = "nvidia"
-    workloads.DEVICE = "cpu"
+    inputs.DEVICE = "cpu"
+
+
+class OnTheHost(TorchFunctionMode):
+    """For a package that names the GPU itself when it makes a tensor."""
+
+    def __torch_function__(
+        self, function: Any, types: object, arguments: Any = (), keywords: Any = None
+    ) -> object:
+        if keywords and "cuda" in str(keywords.get("device")):
+            keywords = {**keywords, "device": "cpu"}
+        return function(*arguments, **keywords or {})
 
 
 def skip_heavy_ops() -> torch.library.Library:
@@ -132,7 +146,8 @@ def main() -> int:
         stand_ins = None if name.startswith("gems.") else skip_heavy_ops()
         try:
             prepare_for(name)
-            workload()()
+            with OnTheHost() if name.startswith("gemlite.") else contextlib.nullcontext():
+                workload()()
         except Exception as error:
             print(f"{name} ended early: {type(error).__name__}: {error!s:.200}", file=sys.stderr)
         del stand_ins

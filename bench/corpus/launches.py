@@ -59,6 +59,18 @@ def whole_storages(arguments: Sequence[object]) -> list[torch.Tensor]:
     return [it.new_empty(0).set_(it.untyped_storage()) for it in found.values()]
 
 
+def limit_tuners(most_configurations: int) -> None:
+    """Each then tries so many of its configurations, evenly spread."""
+    own_prune = Autotuner.prune_configs
+
+    def prune(tuner: Autotuner, keywords: dict[str, object]) -> list[triton.Config]:
+        configurations = list(own_prune(tuner, keywords))
+        step = triton.cdiv(len(configurations), most_configurations)
+        return configurations[step // 2 :: step]
+
+    Autotuner.prune_configs = prune
+
+
 class Recorder:
     """Keeps the first launch of each kernel. There is one for a process."""
 
@@ -66,18 +78,12 @@ class Recorder:
         self._seen: set[str] = set()
         self._launches: list[Launch] | None = None
         own_run = CompiledKernel.run.fget
-        own_prune = Autotuner.prune_configs
 
         def run(kernel: CompiledKernel) -> Callable[..., None]:
             return functools.partial(self._launch, kernel, own_run(kernel))
 
-        def prune(tuner: Autotuner, keywords: dict[str, object]) -> list[triton.Config]:
-            configurations = list(own_prune(tuner, keywords))
-            step = triton.cdiv(len(configurations), most_configurations)
-            return configurations[step // 2 :: step]
-
         CompiledKernel.run = property(run)
-        Autotuner.prune_configs = prune
+        limit_tuners(most_configurations)
         self.stop = functools.partial(setattr, CompiledKernel, "run", property(own_run))
 
     def record(self, workload: Callable[[], object]) -> list[Launch]:

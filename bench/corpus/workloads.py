@@ -14,12 +14,11 @@ from torch import Tensor
 from torch.nn import functional
 from torch.nn.attention.flex_attention import create_block_mask, flex_attention
 
+import inputs
 import models
+import serving
+from inputs import Call, Workload, derived, integers, normal
 
-Call = Callable[[], object]
-Workload = Callable[[], Call]
-
-DEVICE = "cuda"
 ROWS, WIDTH, VOCABULARY = 4096, 2048, 16384
 BATCH, LENGTH, HEADS, FEATURES = 2, 2048, 8, 64
 # Roughly the seconds that a workload takes, nearly all of them compiling. The first match counts.
@@ -32,6 +31,9 @@ COSTS = {
     "fla.*": 6.0,
     "sage.*": 6.0,
     "cce.*": 10.0,
+    "conch.*attention*": 5.0,
+    "conch.*": 2.0,
+    "gemlite.*": 5.0,
     "liger.*": 2.5,
     "gems.*": 1.3,
 }
@@ -39,19 +41,6 @@ COSTS = {
 
 def cost_of(name: str) -> float:
     return next(cost for pattern, cost in COSTS.items() if fnmatchcase(name, pattern))
-
-
-def normal(*shape: int, dtype: torch.dtype = torch.bfloat16) -> Tensor:
-    return torch.randn(shape, dtype=dtype, device=DEVICE, requires_grad=True)
-
-
-def derived(make: Callable[[Tensor], Tensor], *shape: int) -> Tensor:
-    """A leaf whose values are a function of normal ones."""
-    return make(normal(*shape).detach()).requires_grad_()
-
-
-def integers(limit: int, *shape: int) -> Tensor:
-    return torch.randint(limit, shape, device=DEVICE)
 
 
 def training(function: Callable[..., Any], *arguments: object, **keywords: object) -> Call:
@@ -72,12 +61,12 @@ def training(function: Callable[..., Any], *arguments: object, **keywords: objec
 
 def transformer() -> Call:
     model = models.Transformer(VOCABULARY, width=1024, heads=16, layers=2)
-    model.to(DEVICE, torch.bfloat16)
+    model.to(inputs.DEVICE, torch.bfloat16)
     return training(torch.compile(model), integers(VOCABULARY, 4, 1025))
 
 
 def convolutional_net() -> Call:
-    model = models.convolutional_net(channels=64, classes=1000).to(DEVICE, torch.bfloat16)
+    model = models.convolutional_net(channels=64, classes=1000).to(inputs.DEVICE, torch.bfloat16)
     return training(torch.compile(model), normal(32, 3, 224, 224).detach())
 
 
@@ -90,9 +79,9 @@ def causal_attention() -> Call:
     ) -> Tensor:
         return score + (key - query) / (head + 8)
 
-    mask = create_block_mask(is_visible, None, None, LENGTH, LENGTH, device=DEVICE)
-    inputs = (normal(BATCH, HEADS, LENGTH, FEATURES) for _ in range(3))
-    return training(torch.compile(flex_attention), *inputs, with_distance, mask)
+    mask = create_block_mask(is_visible, None, None, LENGTH, LENGTH, device=inputs.DEVICE)
+    tensors = (normal(BATCH, HEADS, LENGTH, FEATURES) for _ in range(3))
+    return training(torch.compile(flex_attention), *tensors, with_distance, mask)
 
 
 def matmuls() -> Call:
@@ -108,9 +97,9 @@ def matmuls() -> Call:
         ]
 
     options = {"max_autotune_gemm": True, "max_autotune_gemm_backends": "TRITON"}
-    inputs = rows(), normal(4096, WIDTH), normal(4096), normal(32, 512, 512)
+    tensors = rows(), normal(4096, WIDTH), normal(4096), normal(32, 512, 512)
     return functools.partial(
-        torch.compile(products, options=options), *(it.detach() for it in inputs)
+        torch.compile(products, options=options), *(it.detach() for it in tensors)
     )
 
 
@@ -193,8 +182,8 @@ def receptances() -> dict[str, Tensor]:
     return {"r": sequence(), "k": unit_sequence(), "v": sequence(), "w": decay(FEATURES)}
 
 
-def forward_only(**inputs: Tensor) -> dict[str, Tensor]:
-    return {name: tensor.detach() for name, tensor in inputs.items()}
+def forward_only(**tensors: Tensor) -> dict[str, Tensor]:
+    return {name: tensor.detach() for name, tensor in tensors.items()}
 
 
 FLA: dict[str, Callable[[], dict[str, Tensor]]] = {
@@ -286,8 +275,8 @@ FORWARD_ONLY = ("amax", "prod", "std", "vector_norm")
 
 def gems(name: str) -> Call:
     use_gems = importlib.import_module("flag_gems").use_gems
-    inputs = (rows().requires_grad_(name not in FORWARD_ONLY) for _ in range(2))
-    train = training(GEMS[name], *inputs)
+    tensors = (rows().requires_grad_(name not in FORWARD_ONLY) for _ in range(2))
+    train = training(GEMS[name], *tensors)
 
     def call() -> None:
         with use_gems():
@@ -301,8 +290,8 @@ def gems(name: str) -> Call:
 
 def sage_attention(is_causal: bool) -> Call:
     attend = importlib.import_module("sageattention").sageattn
-    inputs = (normal(4, 16, LENGTH, 128, dtype=torch.float16).detach() for _ in "qkv")
-    return functools.partial(attend, *inputs, is_causal=is_causal)
+    tensors = (normal(4, 16, LENGTH, 128, dtype=torch.float16).detach() for _ in "qkv")
+    return functools.partial(attend, *tensors, is_causal=is_causal)
 
 
 def cut_cross_entropy() -> Call:
@@ -320,6 +309,7 @@ WORKLOADS: dict[str, Workload] = {
     "sage.attention": functools.partial(sage_attention, False),
     "sage.causal_attention": functools.partial(sage_attention, True),
     "cce.linear_cross_entropy": cut_cross_entropy,
+    **serving.WORKLOADS,
     **{f"liger.{name}": functools.partial(liger, name) for name in LIGER},
     **{f"gems.{name}": functools.partial(gems, name) for name in GEMS},
 }
