@@ -6,3 +6,6 @@ target_link_libraries(kiln_bench PRIVATE Kiln::kernels llama_model ${CMAKE_DL_LI
 
 add_executable(kiln_startup startup.cc)
 target_link_libraries(kiln_startup PRIVATE Kiln::kernels)
+
+add_executable(kiln_warm_up warm_up.cc)
+target_link_libraries(kiln_warm_up PRIVATE Kiln::kernels llama_model)

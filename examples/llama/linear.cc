@@ -56,16 +56,19 @@ Linear::Linear(const kiln::Device& device, const std::vector<BFloat16>& weights,
   scales_ = must(device.upload(scales));
 }
 
-void Linear::apply(const kiln::Stream& stream, const Array& x, kernels::Output out, int rows,
-                   const Array* residual) const {
+void Linear::apply(const kiln::Stream& stream, const kernels::Prologue& prologue, const Array& x,
+                   kernels::Output out, int rows, const Array* residual) const {
   const auto extras =
       residual ? kernels::ExtraValues{*residual, rows, outputs_} : kernels::ExtraValues();
-  const auto multiply = [&](const auto& weights) {
-    must(matmul(residual != nullptr)(stream, {x, inputs_}, weights, {out, outputs_}, rows, outputs_,
-                                     inputs_, extras));
-  };
-  if (words_.size() != 0) return multiply(kernels::QuantizedMatrix{words_.data(), scales_});
-  multiply(kernels::Matrix<kernels::Input>{kernels::constant(weights_), inputs_, true});
+  const bool is_gated = std::holds_alternative<kernels::GatedActivation>(prologue);
+  const kernels::Matrix<kernels::Input> a{x, is_gated ? 2 * inputs_ : inputs_};
+  const kernels::Matmul& multiply = matmul(residual != nullptr);
+  if (words_.size() != 0) {
+    return must(multiply(stream, a, kernels::QuantizedMatrix{words_.data(), scales_},
+                         {out, outputs_}, rows, outputs_, inputs_, extras, prologue));
+  }
+  must(multiply(stream, a, {kernels::constant(weights_), inputs_, true}, {out, outputs_}, rows,
+                outputs_, inputs_, extras, {.prologue = prologue}));
 }
 
 }  // namespace llama

@@ -15,9 +15,9 @@ class Linear {
   Linear(const kiln::Device& device, const std::vector<kiln::BFloat16>& weights, int inputs,
          bool four_bit);
 
-  // out = x * transpose(weights), plus the residual if there is one.
-  void apply(const kiln::Stream& stream, const Array& x, kiln::kernels::Output out, int rows,
-             const Array* residual = nullptr) const;
+  // out = prologue(x) * transpose(weights), plus the residual if there is one.
+  void apply(const kiln::Stream& stream, const kiln::kernels::Prologue& prologue, const Array& x,
+             kiln::kernels::Output out, int rows, const Array* residual = nullptr) const;
 
   const Array& weights() const { return weights_; }
 

@@ -68,7 +68,7 @@ Model::Model(const kiln::Stream& stream, const std::filesystem::path& folder,
 
 void Model::load_weights(const Checkpoint& checkpoint) {
   const kiln::Device device = stream_.device();
-  const auto norm = [&](const std::string& name) {
+  const auto read_norm = [&](const std::string& name) {
     std::vector<BFloat16> values;
     checkpoint.read(name + ".weight", {config_.width}, values);
     return must(device.upload(values));
@@ -88,7 +88,7 @@ void Model::load_weights(const Checkpoint& checkpoint) {
   head_ = linear("model.", {{"embed_tokens", config_.vocabulary}}, width, false);
   embeddings_ = head_->weights();
   if (!config_.ties_embeddings) head_ = linear("", {{"lm_head", config_.vocabulary}}, width, false);
-  final_norm_ = norm("model.norm");
+  final_norm_ = read_norm("model.norm");
   const size_t slots = size_t{1} * options_.batch * pages_each_ * kPageSize;
   const auto prefix_of = [](int layer) { return "model.layers." + std::to_string(layer) + "."; };
   if (checkpoint.has(prefix_of(config_.layers) + "input_layernorm.weight")) {
@@ -97,11 +97,11 @@ void Model::load_weights(const Checkpoint& checkpoint) {
   for (int index = 0; index < config_.layers; ++index) {
     const std::string layer = prefix_of(index);
     layers_.push_back(
-        {norm(layer + "input_layernorm"),
+        {read_norm(layer + "input_layernorm"),
          linear(layer + "self_attn.", {{"q_proj", queries}, {"k_proj", keys}, {"v_proj", keys}},
                 width, four_bit),
          linear(layer + "self_attn.", {{"o_proj", width}}, queries, four_bit),
-         norm(layer + "post_attention_layernorm"),
+         read_norm(layer + "post_attention_layernorm"),
          linear(layer + "mlp.", {{"gate_proj", inner}, {"up_proj", inner}}, width, four_bit),
          linear(layer + "mlp.", {{"down_proj", width}}, inner, four_bit), allocate(slots, keys),
          allocate(slots, keys)});
@@ -145,37 +145,28 @@ void Model::attend(const Layer& layer, const Step& step, const Array& qkv, const
 Array Model::run_layers(const Step& step) const {
   const int count = static_cast<int>(step.tokens.size()), width = config_.width;
   Array hidden = allocate(count, width);
-  const Array between = allocate(count, width), normed = allocate(count, width);
+  const Array between = allocate(count, width);
   const Array qkv = allocate(count, (config_.heads + 2 * config_.key_heads) * config_.features);
   const Array queries = allocate(count, config_.heads * config_.features);
   const Array attended = allocate(count, config_.heads * config_.features);
-  const Array gates = allocate(count, 2 * config_.inner_width),
-              gated = allocate(count, config_.inner_width);
+  const Array gates = allocate(count, 2 * config_.inner_width);
 
   must(kernels::embedding(stream_, embeddings_, config_.vocabulary, step.tokens, hidden, count,
                           width));
   for (const Layer& layer : layers_) {
-    must(kernels::rms_norm(stream_, hidden, layer.attention_norm, normed, count, width,
-                           config_.epsilon));
-    layer.qkv.apply(stream_, normed, qkv, count);
+    layer.qkv.apply(stream_, norm(layer.attention_norm), hidden, qkv, count);
     attend(layer, step, qkv, queries, attended);
-    layer.out.apply(stream_, attended, between, count, &hidden);
-
-    must(
-        kernels::rms_norm(stream_, between, layer.mlp_norm, normed, count, width, config_.epsilon));
-    layer.gate_and_up.apply(stream_, normed, gates, count);
-    must(kernels::gated_activation(stream_, kernels::Activation::silu, gates, gated, count,
-                                   config_.inner_width));
-    layer.down.apply(stream_, gated, hidden, count, &between);
+    layer.out.apply(stream_, {}, attended, between, count, &hidden);
+    layer.gate_and_up.apply(stream_, norm(layer.mlp_norm), between, gates, count);
+    layer.down.apply(stream_, kernels::GatedActivation{kernels::Activation::silu}, gates, hidden,
+                     count, &between);
   }
   return hidden;
 }
 
 void Model::choose_tokens(const Array& hidden) const {
   const int batch = options_.batch;
-  must(kernels::rms_norm(stream_, hidden, final_norm_, hidden, batch, config_.width,
-                         config_.epsilon));
-  head_->apply(stream_, hidden, logits_, batch);
+  head_->apply(stream_, norm(final_norm_), hidden, logits_, batch);
   kernels::SamplingOptions sampling = options_.sampling;
   sampling.steps = lengths_.data();
   must(kernels::sample(stream_, logits_, next_tokens_.data(), batch, config_.vocabulary, sampling));

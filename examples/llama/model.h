@@ -57,6 +57,7 @@ class Model {
   // Gives the last layer's output.
   Array run_layers(const Step& step) const;
   void choose_tokens(const Array& hidden) const;
+  kiln::kernels::RmsNorm norm(const Array& weight) const { return {weight, config_.epsilon}; }
   Array allocate(size_t rows, int columns) const;
 
   kiln::Stream stream_;

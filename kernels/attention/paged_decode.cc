@@ -90,8 +90,9 @@ void decode_kernel(const DecodeConfig& config, Parameters& parameters) {
   const int bk = config.block_keys;
   const Pages pages(parameters, key_heads, features,
                     {bk, config.width, false, q.dtype(), config.spares_l2, config.page_size});
-  const Tile key_head = tl::program_id(0);
-  const Tile row = tl::program_id(2) * config.rows + tl::arange(0, config.rows)(all, none);
+  const Tile key_head = tl::program_id(0) % key_heads;
+  const Tile row =
+      tl::program_id(0) / key_heads * config.rows + tl::arange(0, config.rows)(all, none);
   const Tile feature = tl::arange(0, config.width)(none, all);
   const Tile head = key_head * group + row;
   const Tile inside = (row < group) & (feature < features);
@@ -140,7 +141,7 @@ void decode_kernel(const DecodeConfig& config, Parameters& parameters) {
       tl::store(workspace.sums + own, softmax.sum(), {.mask = row < group});
     };
     tl::if_(parts == 1, store_result, store_part);
-    const Tile speaks = (index == first_share) & (key_head == 0) & (tl::program_id(2) == 0);
+    const Tile speaks = (index == first_share) & (tl::program_id(0) == 0);
     tl::store(workspace.spans + 2 * sequence, first_share + sequence, {.mask = speaks});
     tl::store(workspace.spans + 2 * sequence + 1, parts, {.mask = speaks});
   }
@@ -254,8 +255,8 @@ absl::Status decode(const Stream& stream, const DecodeShape& shape, Input q,
   Arguments arguments = common;
   arguments.add_all(q, Input(cache.lengths), AnySize{shape.batch}, shape.key_heads, AnySize{group});
   add_cache(arguments, cache);
-  const absl::Status status = kernels.launch(
-      stream, config, {shape.key_heads, shares, cdiv(group, config.rows)}, arguments);
+  const absl::Status status =
+      kernels.launch(stream, config, {programs_for_share, shares}, arguments);
   if (!status.ok() || shares == 1) return status;
   const JoinConfig join = choose_join_config(config, shape);
   return joins.launch(stream, join, {cdiv(shape.heads, join.heads), shape.batch}, common);

@@ -52,6 +52,7 @@ std::optional<bool> choose_copy(const Chip& chip, const Matrix<Input>& matrix, b
 }  // namespace
 
 Extents MatmulCall::extents_of_a() const {
+  if (std::holds_alternative<GatedActivation>(options.prologue)) return {m, 2 * k};
   if (form != MatmulForm::batched) return {m, k};
   return {m, k, a.batch_stride == 0 ? std::min(count, 1) : count};
 }
@@ -73,6 +74,7 @@ MatmulProblem MatmulCall::problem(const Chip& chip) const {
           .a_transposed = a.transposed,
           .b_transposed = b.transposed,
           .is_batch_invariant = options.batch_invariant,
+          .has_prologue = !std::holds_alternative<std::monostate>(options.prologue),
           .are_factors_aligned = is_aligned(a, length(a.transposed ? m : k)) &&
                                  is_aligned(b, length(b.transposed ? k : n)),
           .is_result_aligned = is_aligned(c, c.transposed ? m : n),
@@ -109,8 +111,26 @@ const char* MatmulCall::problem_with_dtypes() const {
   return nullptr;
 }
 
+const char* MatmulCall::problem_with_prologue() const {
+  if (std::holds_alternative<std::monostate>(options.prologue)) return nullptr;
+  if (form != MatmulForm::single) return "batches and groups take no prologue";
+  if (k > kMostExtent / 2) return "with a prologue, k must be below about 2^30";
+  if (a.transposed || a.stride != extents_of_a().columns) return "a prologue needs a's rows dense";
+  const auto* norm = std::get_if<RmsNorm>(&options.prologue);
+  if (!are_floats({a.data, norm ? norm->weight : a.data})) return "a prologue takes only floats";
+  return nullptr;
+}
+
+Views MatmulCall::views_of_a() const {
+  Views views = {view_of("a", a, extents_of_a())};
+  if (const auto* norm = std::get_if<RmsNorm>(&options.prologue))
+    views.push_back(View::dense("the norm's weight", norm->weight, k));
+  return views;
+}
+
 Views MatmulCall::inputs() const {
-  Views views = {view_of("a", a, extents_of_a()), view_of("b", b, extents_of_b())};
+  Views views = views_of_a();
+  views.push_back(view_of("b", b, extents_of_b()));
   if (form == MatmulForm::grouped) views.push_back(view_of_starts("starts", starts, count));
   if (!options.scales.a) return views;
   const auto view_of_scales = [&](const char* name, const float* scales, int64_t lines) {
@@ -121,6 +141,20 @@ Views MatmulCall::inputs() const {
   views.push_back(view_of_scales("scales.b", options.scales.b,
                                  int64_t{cdiv(n, BlockScales::kBlock)} * extents_of_b().count));
   return views;
+}
+
+absl::Status MatmulCall::run_prologue(const Stream& stream) {
+  const Prologue prologue = std::exchange(options.prologue, {});
+  if (std::holds_alternative<std::monostate>(prologue)) return absl::OkStatus();
+  const auto memory = stream.allocate<uint8_t>(size_t{1} * m * k * bytes_of(a.data.dtype));
+  if (!memory.ok()) return memory.status();
+  copies.push_back(*memory);
+  const Output rows(memory->data(), a.data.dtype);
+  const Input given = std::exchange(a, {rows, k}).data;
+  if (const auto* norm = std::get_if<RmsNorm>(&prologue))
+    return rms_norm(stream, given, norm->weight, rows, m, k, norm->epsilon);
+  return gated_activation(stream, std::get<GatedActivation>(prologue).activation, given, rows, m,
+                          k);
 }
 
 absl::Status MatmulCall::prepare_operands(const Stream& stream, const Chip& chip) {

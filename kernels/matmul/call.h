@@ -25,8 +25,12 @@ struct MatmulCall {
   // Each gives null if all is well.
   const char* problem_with_sizes() const;
   const char* problem_with_dtypes() const;
+  const char* problem_with_prologue() const;
+  Views views_of_a() const;  // with what its prologue reads
   Views inputs() const;
 
+  // Replaces a by the result of its prologue, from a kernel of its own.
+  absl::Status run_prologue(const Stream& stream);
   // Replaces a and b by copies, where the product gains more than those cost.
   absl::Status prepare_operands(const Stream& stream, const Chip& chip);
 };

@@ -5,6 +5,7 @@
 #include <bit>
 
 #include "matmul/parts.h"
+#include "rows/activations.h"
 
 namespace kiln::kernels {
 namespace {
@@ -29,7 +30,15 @@ std::optional<MatmulConfig> choose_few_rows_config(const Chip& chip, const Matmu
   const int columns = problem.m <= 2 && problem.n >= kManyColumns ? 8 : 4;
   if (problem.n / columns < chip.multiprocessors && problem.k > kShortDepth) return std::nullopt;
   const int rows = std::bit_ceil(unsigned(problem.m));
-  return MatmulConfig{{.starts_early = chip.starts_early(problem.m)}, rows, columns, kDeepestStep};
+  MatmulConfig config{{.starts_early = chip.starts_early(problem.m)}, rows, columns, kDeepestStep};
+  // Each program repeats the prologue, so there had better be few, each with more in flight.
+  if (problem.has_prologue && rows == 1 && problem.n < kManyColumns &&
+      problem.n / (2 * columns) >= chip.multiprocessors) {
+    config.warps *= 2;
+    config.block_n *= 2;
+    config.block_k *= 2;
+  }
+  return config;
 }
 
 void few_rows_kernel(const MatmulConfig& config, const Epilogue& epilogue, Parameters& parameters) {
@@ -45,21 +54,38 @@ void few_rows_kernel(const MatmulConfig& config, const Epilogue& epilogue, Param
                      .eviction_policy = tl::EvictionPolicy::evict_first});
   };
 
+  const auto load_a = [&](const Tile& at, const Tile& skipped) {
+    const Tile pointers = a + rows * a_stride + skipped + (at + depths);
+    return tl::load(pointers, {.mask = (rows < m) & (at + depths < k)}).to(tl::float32);
+  };
+  const auto sum_runs = [&](const Tile& terms) {
+    return tl::sum(tl::reshape(terms, {bm, terms.shape()[1], bk / kRun, kRun}), {.axis = 3});
+  };
+  const auto [norm_weight, epsilon] =
+      config.normalizes ? parameters.take<2>() : std::array<Tile, 2>();
+
   if (!config.reads_b_early) wait_for_previous_kernel(config);
   Tile weights = load_b(0);
   if (config.reads_b_early) wait_for_previous_kernel(config);
   Tile sums = tl::zeros({bm, bn, bk / kRun}, tl::float32);
+  Tile squares = tl::zeros({bm, 1, bk / kRun}, tl::float32);
   for (const Tile& at : tl::range(0, k, bk, {.num_stages = 1})) {
-    const Tile inputs =
-        tl::load(a + rows * a_stride + (at + depths), {.mask = (rows < m) & (at + depths < k)});
+    Tile inputs = load_a(at, 0);
+    if (config.gate) inputs = activate(*config.gate, inputs) * load_a(at, k);
+    if (config.normalizes) {
+      squares += sum_runs(inputs * inputs);
+      inputs *= tl::load(norm_weight + (at + depths), {.mask = at + depths < k}).to(tl::float32);
+    }
     const Tile next = load_b(at + bk);
-    const Tile products = inputs.to(tl::float32) * weights.to(tl::float32);
-    sums += tl::sum(tl::reshape(products, {bm, bn, bk / kRun, kRun}), {.axis = 3});
+    sums += sum_runs(inputs * weights.to(tl::float32));
     weights = next;
   }
 
-  const Tile block =
-      finish(epilogue, tl::sum(sums, {.axis = 2}), 0, first_column, parameters.rest());
+  Tile block = tl::sum(sums, {.axis = 2});
+  // A row's factor is the same for all of its terms, and so can come last.
+  if (config.normalizes)
+    block *= tl::rsqrt(tl::sum(squares, {.axis = 2}) / k.to(tl::float32) + epsilon);
+  block = finish(epilogue, block, 0, first_column, parameters.rest());
   const Tile row = tl::reshape(rows, {bm, 1});
   const Tile column = tl::reshape(columns, {1, bn});
   const Tile offsets = config.c_transposed ? column * c_stride + row : row * c_stride + column;

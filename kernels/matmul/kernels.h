@@ -34,6 +34,9 @@ struct MatmulConfig : Resources {
   bool c_transposed = false;
   bool reads_b_once = false;   // from memory: all tiles that need a block of it run together
   bool reads_b_early = false;  // before the previous kernel has ended
+  // The prologue, which only few_rows_kernel has.
+  bool normalizes = false;
+  std::optional<Activation> gate;
   auto operator<=>(const MatmulConfig&) const = default;
 };
 
@@ -55,6 +58,7 @@ struct MatmulProblem {
   bool a_transposed = false;
   bool b_transposed = false;
   bool is_batch_invariant = false;
+  bool has_prologue = false;
   // Whether their rows can be copied 16 bytes at a time.
   bool are_factors_aligned = true;
   bool is_result_aligned = true;
@@ -74,6 +78,7 @@ std::optional<MatmulConfig> choose_few_rows_config(const Chip& chip, const Matmu
 // Before the extras, one that is split takes the number of splits. The first then takes a count and
 // a stride for each operand that has several matrices, the groups' Segments, and the scales.
 void matmul_kernel(const MatmulConfig& config, const Epilogue& epilogue, Parameters& parameters);
+// Before the extras it takes the weight and the epsilon, if it normalizes.
 void few_rows_kernel(const MatmulConfig& config, const Epilogue& epilogue, Parameters& parameters);
 // The weights' scales take the place of b's stride.
 void quantized_matmul_kernel(const MatmulConfig& config, const Epilogue& epilogue,

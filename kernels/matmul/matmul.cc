@@ -113,14 +113,28 @@ struct Matmul::State {
     return sums.launch(stream, small, {count_tiles(small, call.m, call.n)}, sum);
   }
 
+  absl::Status multiply_few_rows(const Stream& stream, const MatmulCall& call, MatmulConfig config,
+                                 const ExtraValues& extras) {
+    config.reads_b_early = config.starts_early && call.b.data.is_constant;
+    Arguments more;
+    if (const auto* norm = std::get_if<RmsNorm>(&call.options.prologue)) {
+      config.normalizes = true;
+      more.add_all(norm->weight, norm->epsilon);
+    }
+    if (const auto* gated = std::get_if<GatedActivation>(&call.options.prologue))
+      config.gate = gated->activation;
+    const Arguments factors(call.a.data, call.a.stride, call.b.data, call.b.stride);
+    const int64_t programs = count_tiles(config, call.m, call.n);
+    return run(stream, call, {few_rows, {config}, programs, factors, more}, extras);
+  }
+
   absl::Status multiply(const Stream& stream, MatmulCall& call, const ExtraValues& extras) {
     const Chip chip = Chip::of(stream);
-    if (std::optional<MatmulConfig> config = choose_few_rows_config(chip, call.problem(chip))) {
-      config->reads_b_early = config->starts_early && call.b.data.is_constant;
-      const Arguments factors(call.a.data, call.a.stride, call.b.data, call.b.stride);
-      return run(stream, call, {few_rows, {*config}, count_tiles(*config, call.m, call.n), factors},
-                 extras);
+    if (const std::optional<MatmulConfig> config =
+            choose_few_rows_config(chip, call.problem(chip))) {
+      return multiply_few_rows(stream, call, *config, extras);
     }
+    if (absl::Status status = call.run_prologue(stream); !status.ok()) return status;
     if (absl::Status status = call.prepare_operands(stream, chip); !status.ok()) return status;
     const MatmulProblem problem = call.problem(chip);
     const MatmulPlan plan = plan_matmul(chip, problem);
@@ -156,6 +170,7 @@ struct Matmul::State {
                                   const ExtraValues& extras) {
     if (const char* problem = call.problem_with_sizes()) return invalid(kName, problem);
     if (const char* problem = call.problem_with_dtypes()) return invalid(kName, problem);
+    if (const char* problem = call.problem_with_prologue()) return invalid(kName, problem);
     return write_apart(stream, call, call.inputs(), extras,
                        [&] { return multiply(stream, call, extras); });
   }
@@ -194,11 +209,12 @@ absl::Status Matmul::grouped(const Stream& stream, Matrix<Input> a, Matrix<Input
 }
 
 absl::Status Matmul::operator()(const Stream& stream, Matrix<Input> a, QuantizedMatrix b,
-                                Matrix<Output> c, int m, int n, int k,
-                                const ExtraValues& extras) const {
+                                Matrix<Output> c, int m, int n, int k, const ExtraValues& extras,
+                                const Prologue& prologue) const {
   constexpr int kWeightsInWord = 8;
-  MatmulCall call{a, {}, c, m, n, k};
+  MatmulCall call{a, {}, c, m, n, k, {.prologue = prologue}};
   if (const char* problem = call.problem_with_sizes()) return invalid(kName, problem);
+  if (const char* problem = call.problem_with_prologue()) return invalid(kName, problem);
   if (k % QuantizedMatrix::kGroup != 0)
     return invalid(kName, "with 4-bit weights, k must be a multiple of 128");
   if (a.transposed) return invalid(kName, "with 4-bit weights, a cannot be transposed");
@@ -207,12 +223,13 @@ absl::Status Matmul::operator()(const Stream& stream, Matrix<Input> a, Quantized
   const Chip chip = Chip::of(stream);
   const MatmulPlan plan = plan_quantized_matmul(chip, call.problem(chip));
   const int64_t programs = count_tiles(plan.config, m, n) * plan.splits;
-  const Arguments factors(a.data, a.stride, Input(b.words), b.scales);
   const int64_t weights = int64_t{n} * k;
-  const Views inputs = {view_of("a", a, {m, k}),
-                        View::dense("b.words", b.words, weights / kWeightsInWord),
-                        View::dense("b.scales", b.scales, weights / QuantizedMatrix::kGroup)};
+  Views inputs = call.views_of_a();
+  inputs.push_back(View::dense("b.words", b.words, weights / kWeightsInWord));
+  inputs.push_back(View::dense("b.scales", b.scales, weights / QuantizedMatrix::kGroup));
   return state_->write_apart(stream, call, inputs, extras, [&] {
+    if (absl::Status status = call.run_prologue(stream); !status.ok()) return status;
+    const Arguments factors(call.a.data, call.a.stride, Input(b.words), b.scales);
     return state_->run(stream, call, {state_->quantized, plan, programs, factors}, extras);
   });
 }

@@ -1,9 +1,7 @@
 // Gated activations and embeddings. A program takes a piece of one row.
 #include <kiln/kernels/rows.h>
 
-#include <numbers>
-
-#include "kernel_set.h"
+#include "rows/activations.h"
 #include "views.h"
 
 namespace kiln::kernels {
@@ -25,14 +23,6 @@ struct Piece {
 };
 
 Grid grid_of(int rows, int columns) { return {int64_t{rows} * cdiv(columns, kPiece)}; }
-
-Tile activate(Activation activation, const Tile& x) {
-  using std::numbers::inv_sqrtpi, std::numbers::sqrt2;
-  if (activation == Activation::silu) return x * tl::sigmoid(x);
-  if (activation == Activation::gelu) return 0.5 * x * (1 + tl::erf(x / sqrt2));
-  // (1 + tanh(y)) / 2 is sigmoid(2 y).
-  return x * tl::sigmoid(2 * sqrt2 * inv_sqrtpi * (x + 0.044715 * x * x * x));
-}
 
 void gate_kernel(const GateConfig& config, Parameters& parameters) {
   const auto [x, out, columns] = parameters.take<3>();

@@ -293,6 +293,7 @@ IndexFacts transfer_unnormalised(const Op& op, Operands operands) {
         result.range = hull(type, {number});
       }
       return result;
+    case OpKind::nth_program:
     case OpKind::program_id: result.range.low = 0; return result;
     case OpKind::num_programs: result.range.low = 1; return result;
     case OpKind::arange:

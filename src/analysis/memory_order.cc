@@ -79,11 +79,10 @@ bool commute(const Op* earlier, const Op* later) {
          earlier->result()->uses.empty() && later->result()->uses.empty();
 }
 
-// Whether the op lets this program see other programs' writes, or shows them its own.
+// Whether the op lets this program see other programs' writes.
 bool synchronizes(const Op* op) {
-  if (const auto* atomic = std::get_if<AtomicAttr>(&op->attribute)) {
-    return atomic->ordering != Ordering::relaxed;
-  }
+  if (const auto* atomic = std::get_if<AtomicAttr>(&op->attribute))
+    return acquires(atomic->ordering);
   return op->kind == OpKind::barrier || op->kind == OpKind::cluster_barrier ||
          op->kind == OpKind::gdc_wait || has_unknown_effects(op);
 }

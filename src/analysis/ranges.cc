@@ -185,6 +185,7 @@ RangeId RangeAnalysis::transfer(const Op& op,
   }
   switch (op.kind) {
     case OpKind::num_programs: return formula_.programs(op.attr<AxisAttr>().axis);
+    case OpKind::nth_program:
     case OpKind::program_id: return formula_.count_to(formula_.programs(op.attr<AxisAttr>().axis));
     case OpKind::arange: return formula_.constant({0, result->type.shape()[0] - 1});
     case OpKind::splat:

@@ -40,11 +40,14 @@ int registers_before_layouts(const Value* value) {
   return static_cast<int>(bytes / kRegisterBytes / (value->type.is_pointer() ? kUsualVector : 1));
 }
 
-// Of a tile that only gives a copy its addresses, a thread computes one for each vector.
-int elements_for_each_pointer(const Value* tile) {
-  if (!tile->type.is_pointer() || tile->uses.size() != 1) return 1;
+// Of a tile that only goes into a copy's addresses, a thread computes one element for each vector.
+int elements_for_each_address(const Value* tile, int depth = 0) {
+  constexpr int kDeepest = 4;
+  if (tile->type.is_float() || tile->uses.size() != 1 || depth == kDeepest) return 1;
   const Op* user = tile->uses[0].user;
-  return user->kind == OpKind::copy_in ? user->attr<AccessAttr>().vector : 1;
+  if (user->kind == OpKind::copy_in) return user->attr<AccessAttr>().vector;
+  const bool adds = user->kind == OpKind::add || user->kind == OpKind::offset;
+  return adds ? elements_for_each_address(user->result(), depth + 1) : 1;
 }
 
 }  // namespace
@@ -52,7 +55,7 @@ int elements_for_each_pointer(const Value* tile) {
 int registers_of(const Value* value) {
   if (!value->type.layout() || only_renames(value->op)) return 0;
   const int bytes = value->type.layout()->live_slots() * value->type.element().bytes();
-  return ceil_div(bytes / elements_for_each_pointer(value), kRegisterBytes);
+  return ceil_div(bytes / elements_for_each_address(value), kRegisterBytes);
 }
 
 int registers_in_flight(const Op& load) {

@@ -121,6 +121,7 @@ absl::StatusOr<Compilation> compile(std::shared_ptr<const ir::Function> source,
     result.bitcode = std::move(code.bitcode);
     result.threads = code.threads;
     result.programs_per_block = function->attr.programs_per_block;
+    result.is_persistent = function->attr.is_persistent;
     result.shared_bytes = function->attr.shared_bytes * result.programs_per_block;
     result.cluster_size = function->attr.blocks_per_program();
     result.recipe = make_recipe(*function, code.tensor_maps);
@@ -147,7 +148,8 @@ absl::StatusOr<runtime::KernelImage> make_image(const Compilation& compilation,
       .launch_pdl = compilation.source->attr.launch_pdl && compilation.target->overlaps_launches,
       .nvshmem = nvshmem_use(*compilation.source),
       .is_cooperative = compilation.source->attr.is_cooperative,
-      .programs_per_block = compilation.programs_per_block};
+      .programs_per_block = compilation.programs_per_block,
+      .is_persistent = compilation.is_persistent};
   // A simulated kernel is assembled too, so that code which only simulates does not pass.
   absl::StatusOr<targets::Binary> binary =
       compilation.assembly.empty()

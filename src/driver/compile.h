@@ -39,6 +39,7 @@ struct Compilation {
   int threads = 0;
   int cluster_size = 1;
   int programs_per_block = 1;
+  bool is_persistent = false;
   int shared_bytes = 0;
   runtime::LaunchRecipe recipe;
   std::vector<std::string> remarks;

@@ -1,6 +1,8 @@
 // Widens microscaled operands to a float format that holds them and their scales' range.
 #include "ir/scaled_dot.h"
 
+#include <cmath>
+
 #include "ir/queries.h"
 
 namespace kiln::ir {
@@ -15,23 +17,6 @@ Value* with_number(Builder& builder, OpKind kind, Value* value, int64_t number) 
 
 Value* as_bfloat16(Builder& builder, Value* bits) {
   return builder.value(OpKind::bitcast, {bits}, bits->type.with_dtype(DType::bfloat16));
-}
-
-// Repeats each element `count` times along `dim`, in a new dimension after it.
-Value* repeated(Builder& builder, Value* tile, int dim, int count) {
-  Dims shape = tile->type.shape();
-  shape.insert(shape.begin() + dim + 1, 1);
-  tile = builder.reshape(tile, shape);
-  shape[dim + 1] = count;
-  return builder.broadcast(tile, shape);
-}
-
-// Undoes the new dimension of `repeated`.
-Value* merged(Builder& builder, Value* tile, int dim) {
-  Dims shape = tile->type.shape();
-  shape[dim] *= shape[dim + 1];
-  shape.erase(shape.begin() + dim + 1);
-  return builder.reshape(tile, shape);
 }
 
 // An e8m0 scale is a bfloat16's exponent field, but for 0, which is subnormal there, and for NaN.
@@ -53,7 +38,9 @@ Value* decode_operand(Builder& builder, const Op& op, int side, DType dtype) {
   Value* values = op.operand(side);
   const int rank = values->type.rank();
   const int k_dim = rank - 1 - side;
-  if (values->type.dtype() == DType::uint8) values = unpack_e2m1(builder, values, k_dim);
+  if (values->type.dtype() == DType::uint8) {
+    values = unpack_e2m1(builder, values, k_dim, dtype == DType::float16 ? dtype : DType::bfloat16);
+  }
   values = builder.cast(values, dtype);
   const DType scale = op.operand(3 + side)->type.dtype();
   if (scale == DType::uint8 && constant_bits(op.operand(3 + side)) == kScaleBias) return values;
@@ -64,34 +51,37 @@ Value* decode_operand(Builder& builder, const Op& op, int side, DType dtype) {
     scales =
         builder.value(OpKind::permute, {scales}, OrderAttr{rank == 2 ? Dims{1, 0} : Dims{0, 2, 1}});
   }
-  scales = merged(builder, repeated(builder, scales, k_dim, scale_group(scale)), k_dim);
-  return builder.value(OpKind::mul, {values, scales});
+  return builder.value(OpKind::mul, {values, builder.repeat(scales, k_dim, scale_group(scale))});
 }
 
 }  // namespace
 
-Value* unpack_e2m1(Builder& builder, Value* bytes, int dim) {
-  Value* pairs = repeated(builder, builder.cast(bytes, DType::uint16), dim, 2);
+// Both values of a byte are decoded at once, in the halves of a word.
+Value* unpack_e2m1(Builder& builder, Value* bytes, int dim, DType dtype) {
+  constexpr int64_t kNibblesApart = 0x1001, kBothHalves = 0x1'0001;
+  const DTypeInfo& format = info(dtype);
+  Value* words = builder.cast(bytes, DType::uint32);
+  const auto field = [&](int64_t mask, int shift) {
+    Value* moved = with_number(builder, OpKind::mul, words, kNibblesApart << shift);
+    return with_number(builder, OpKind::bit_and, moved, (mask << shift) * kBothHalves);
+  };
+  // In the low bits of a wider float's fields it is the right number but for the bias, which is 1.
+  Value* pairs = builder.value(OpKind::bit_or, {field(7, format.mantissa_bits - 1), field(8, 12)});
+  pairs = builder.repeat(pairs, dim, 2);
   const Dims& shape = pairs->type.shape();
-  Value* which = builder.cast(builder.coordinates(shape, dim + 1), DType::uint16);
-  Value* nibbles = builder.value(
-      OpKind::shr, {pairs, builder.broadcast(with_number(builder, OpKind::mul, which, 4), shape)});
-  // In the low bits of a bfloat16's fields it is the right number but for the bias, which is 1.
-  Value* magnitude =
-      with_number(builder, OpKind::shl, with_number(builder, OpKind::bit_and, nibbles, 7),
-                  kBFloat16Mantissa - 1);
-  Value* sign =
-      with_number(builder, OpKind::shl, with_number(builder, OpKind::bit_and, nibbles, 8), 12);
-  Value* unscaled = as_bfloat16(builder, builder.value(OpKind::bit_or, {magnitude, sign}));
-  Value* rebias = builder.constant(unscaled->type, encode_float(DType::bfloat16, 0x1p126));
-  return merged(builder, builder.value(OpKind::mul, {unscaled, rebias}), dim);
+  Value* is_odd = with_number(builder, OpKind::bit_and, builder.coordinates(shape, dim), 1);
+  Value* shifts = builder.cast(with_number(builder, OpKind::mul, is_odd, 16), DType::uint32);
+  Value* halves = builder.value(OpKind::shr, {pairs, builder.broadcast(shifts, shape)});
+  const Type type = Type::tile(dtype, shape);
+  Value* unscaled = builder.value(OpKind::bitcast, {builder.cast(halves, DType::uint16)}, type);
+  Value* rebias = builder.constant(type, encode_float(dtype, std::ldexp(1, format.bias - 1)));
+  return builder.value(OpKind::mul, {unscaled, rebias});
 }
 
-Value* decode_scaled_dot(Builder& builder, const Op& op) {
-  // float16 lacks the scales' range and bfloat16 its digits, but tf32 has both.
+Value* decode_scaled_dot(Builder& builder, const Op& op, DType beside_float16) {
   const bool has_halves =
       op.left()->type.dtype() == DType::float16 || op.right()->type.dtype() == DType::float16;
-  const DType dtype = has_halves ? DType::float32 : DType::bfloat16;
+  const DType dtype = has_halves ? beside_float16 : DType::bfloat16;
   return builder.value(OpKind::dot, {decode_operand(builder, op, 0, dtype),
                                      decode_operand(builder, op, 1, dtype), op.accumulator()});
 }

@@ -13,10 +13,11 @@ inline int scale_group(DType scale) {
   return scale == DType::uint8 ? kScaleGroup : kScaleGroup / 2;
 }
 
-// The bfloat16 values of bytes that each hold two e2m1 neighbours along `dim`.
-Value* unpack_e2m1(Builder& builder, Value* bytes, int dim);
+// The values, as 16-bit floats, of bytes that each hold two e2m1 neighbours along `dim`.
+Value* unpack_e2m1(Builder& builder, Value* bytes, int dim, DType dtype = DType::bfloat16);
 
-// A plain dot that gives the result of a dot_scaled.
-Value* decode_scaled_dot(Builder& builder, const Op& op);
+// A plain dot that gives the result of a dot_scaled. Its operands are bfloat16, unless one was
+// float16. That lacks the scales' range and bfloat16 its digits, but tf32 has both.
+Value* decode_scaled_dot(Builder& builder, const Op& op, DType beside_float16 = DType::float32);
 
 }  // namespace kiln::ir

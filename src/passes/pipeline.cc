@@ -33,6 +33,7 @@ constexpr Step kSteps[] = {
     {"assume-signs", assume_signs, traced, kOptional},
     // Folds the launch's facts, which every later decision on alignment rests on.
     {"simplify", simplify, traced},
+    {"merge-branches", merge_branches, traced, kOptional},
     // All that follows knows a loop's iterations by their numbers.
     {"count-loops", count_loops, traced, kOptional},
     {"merge-counters", merge_counters, traced, kOptional},
@@ -41,10 +42,12 @@ constexpr Step kSteps[] = {
     // A carried tile of pointers would pin a layout and fill registers; a carried scalar does
     // neither.
     {"split-pointers", split_pointers, traced, kOptional},
+    {"compact-loads", compact_loads, traced, kOptional},
     {"promote-pointers", promote_pointers, traced, kOptional},
     {"simplify", simplify, traced},
     // Only now, since it hides how addresses follow from the iteration's number.
     {"skip-iterations", skip_iterations, traced, kOptional},
+    {"transpose-dots", transpose_dots, traced, kOptional},
     {"choose-warps", choose_warps, traced, kOptional},
     {"join-loops", join_loops, traced, kOptional},
     // Before anything that depends on the size of a tile.
@@ -69,9 +72,12 @@ constexpr Step kSteps[] = {
     {"prefetch-loads", prefetch_loads, laid_out, kOptional},
     {"make-scratch", make_scratch, laid_out},
     // Rings get the memory that is left, so everything else must have been counted.
+    {"choose-stages", choose_stages, laid_out, kOptional},
     {"specialize-warps", specialize_warps, laid_out, kOptional},
     {"pair-dots", pair_dots, laid_out, kOptional},
     {"reread-operands", reread_operands, laid_out, kOptional},
+    // Before rings are sized, since an epilogue can then no longer reuse their memory.
+    {"make-persistent", make_persistent, laid_out, kOptional},
     {"size-rings", size_rings, laid_out, kOptional},
     // A dot in flight holds a slot, which shortens the distance that loads can run ahead.
     {"schedule-loops", schedule_loops, laid_out, kOptional},

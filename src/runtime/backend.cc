@@ -90,6 +90,7 @@ absl::StatusOr<const Program*> Backend::load_once(
     slot.program.recipe = std::move(image.recipe);
     slot.program.cluster_size = image.cluster_size;
     slot.program.programs_per_block = image.programs_per_block;
+    slot.program.is_persistent = image.is_persistent;
   }
   return &slot.program;
 }

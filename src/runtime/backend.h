@@ -60,9 +60,11 @@ struct KernelImage {
   bool launch_pdl = false;  // it may overlap the stream's previous kernel
   NvshmemUse nvshmem = NvshmemUse::none;
   bool is_cooperative = false;  // all of its blocks must run at once
-  // Consecutive along the grid's first axis. With more than one, the kernel takes that axis's
-  // number of programs as one more parameter, after the buffer for its reports.
+  // Consecutive along the grid's first axis.
   int programs_per_block = 1;
+  // One block on each multiprocessor runs its share of the programs. With this or several
+  // programs in a block, the kernel takes the grid's extents after the buffer for its reports.
+  bool is_persistent = false;
 };
 
 // The bytes of one allocation.
@@ -98,6 +100,7 @@ struct Program {
   LaunchRecipe recipe;
   int cluster_size = 1;
   int programs_per_block = 1;
+  bool is_persistent = false;
 };
 
 class Backend {

@@ -9,6 +9,8 @@
 namespace kiln::runtime {
 namespace {
 
+using Grid = std::array<uint32_t, 3>;
+
 constexpr std::array<int64_t, 3> kMaxGrid = {INT32_MAX, 65535, 65535};
 
 // Encoding a map is a call to the driver, and programs launch on the same
@@ -32,13 +34,15 @@ absl::Status encode_or_recall(Backend& backend, const TensorMapSpec& spec, Tenso
   return absl::OkStatus();
 }
 
-absl::Status queue(Backend& backend, const Program& program, Launch launch, int64_t programs,
+absl::Status queue(Backend& backend, const Program& program, Launch launch, Grid programs,
                    std::span<const uint64_t> arguments, const TensorMapSpecs& specs) {
   // Every host that has a GPU driver is little-endian, so a value starts where its word does. The
   // drivers only read their parameters.
   absl::InlinedVector<void*, kInlineArguments + kInlineTensorMaps> parameters;
   for (const uint64_t& value : arguments) parameters.push_back(const_cast<uint64_t*>(&value));
-  if (program.programs_per_block > 1) parameters.push_back(&programs);
+  if (program.programs_per_block > 1 || program.is_persistent) {
+    for (uint32_t& extent : programs) parameters.push_back(&extent);
+  }
   absl::InlinedVector<TensorMap, kInlineTensorMaps> maps(specs.size());
   for (size_t index = 0; index < specs.size(); ++index) {
     KILN_RETURN_IF_ERROR(encode_or_recall(backend, specs[index], maps[index]));
@@ -49,7 +53,7 @@ absl::Status queue(Backend& backend, const Program& program, Launch launch, int6
 }
 
 absl::Status queue_with_reports(Backend& backend, const Program& program, const Launch& launch,
-                                int64_t programs, std::span<const uint64_t> arguments,
+                                Grid programs, std::span<const uint64_t> arguments,
                                 const TensorMapSpecs& specs) {
   const std::vector<ReportSite>& sites = program.recipe.reports;
   if (sites.empty()) return queue(backend, program, launch, programs, arguments, specs);
@@ -61,7 +65,7 @@ absl::Status queue_with_reports(Backend& backend, const Program& program, const 
 }
 
 // Copies all that the launch refers to, as a driver would.
-absl::Status capture(Backend& backend, const Program& program, Launch launch, int64_t programs,
+absl::Status capture(Backend& backend, const Program& program, Launch launch, Grid programs,
                      std::span<const uint64_t> arguments, const TensorMapSpecs& specs) {
   const std::vector<uint64_t> values(arguments.begin(), arguments.end());
   const std::vector<Allocation> arrays(launch.allocations.begin(), launch.allocations.end());
@@ -69,6 +73,19 @@ absl::Status capture(Backend& backend, const Program& program, Launch launch, in
     const Launch again{.grid = launch.grid, .stream = stream, .allocations = arrays};
     return queue_with_reports(backend, program, again, programs, values, specs);
   });
+}
+
+int64_t count_programs(std::span<const uint32_t> grid) {
+  return int64_t{grid[0]} * grid[1] * grid[2];
+}
+
+Grid grid_of_blocks(const Program& program, const Grid& programs, const DeviceInfo& device) {
+  if (program.is_persistent) {
+    const int64_t blocks = std::min<int64_t>(count_programs(programs), device.multiprocessors);
+    return {static_cast<uint32_t>(blocks), 1, 1};
+  }
+  const int packed = program.programs_per_block;
+  return {(programs[0] * program.cluster_size + packed - 1) / packed, programs[1], programs[2]};
 }
 
 // Only AMD's buffer instructions gain from it, so no other chip pays for the proof.
@@ -108,7 +125,9 @@ absl::StatusOr<const Program*> Launcher::choose(Backend& backend, Variant& varia
                                                 TensorMapSpecs& specs) {
   KILN_ASSIGN_OR_RETURN(const Program* program, find_or_load(backend, variant));
   const LaunchRecipe& recipe = program->recipe;
-  if (recipe.evaluate(arguments, grid, specs) &&
+  // A persistent kernel counts its programs in int32. None is made without the copy engine.
+  const bool can_count = !program->is_persistent || count_programs(grid) <= INT32_MAX;
+  if (can_count && recipe.evaluate(arguments, grid, specs) &&
       close_extents(recipe, backend, arguments, ranges_of(grid.first<3>()), specs))
     return program;
   specs.clear();
@@ -213,13 +232,13 @@ absl::Status Launcher::launch(Backend& backend, void* stream, const std::array<i
   if (grid[0] * program->cluster_size > kMaxGrid[0]) {
     return signature_.error("axis 0 of the grid times num_ctas must be at most ", kMaxGrid[0]);
   }
-  const int packed = program->programs_per_block;
-  launch.grid[0] = (launch.grid[0] * program->cluster_size + packed - 1) / packed;
+  const Grid programs = launch.grid;
+  launch.grid = grid_of_blocks(*program, programs, backend.info());
 
   if (backend.info().code_kind != CodeKind::machine && backend.is_capturing(stream)) {
-    return capture(backend, *program, launch, grid[0], arguments, specs);
+    return capture(backend, *program, launch, programs, arguments, specs);
   }
-  return queue_with_reports(backend, *program, launch, grid[0], arguments, specs);
+  return queue_with_reports(backend, *program, launch, programs, arguments, specs);
 }
 
 }  // namespace kiln::runtime

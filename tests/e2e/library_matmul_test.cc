@@ -35,6 +35,37 @@ TEST(LibraryMatmulOfFewRows, StreamsTheWeightsAndAddsAResidual) {
   }
 }
 
+// One row is fused, and the others take a kernel of their own.
+TEST(LibraryMatmulPrologue, NormalizesOrGatesTheRowsFirst) {
+  constexpr int kColumns = 24, kDepth = 1096;
+  constexpr Tolerance kRounded{.relative = 0.01, .absolute = 0.5};
+  const Array b = random_integers({kColumns, kDepth}, 1), weight = random_integers({1, kDepth}, 2);
+  const auto weights = upload<Float16>(b), norm_weight = upload<Float16>(weight);
+  for (const int m : {1, 2, 9}) {
+    const auto c = sentinels<float>(m * kColumns);
+    const auto multiply = [&](const Array& a, const kernels::Prologue& prologue) {
+      return kernels::matmul(device(), {upload<Float16>(a), a.shape[1]}, {weights, kDepth, true},
+                             {c, kColumns}, m, kColumns, kDepth, {.prologue = prologue});
+    };
+    const Array x = random_integers({m, kDepth}, 3);
+    const Array squares = reshaped(reduced(map(x, x, std::multiplies()), 1, std::plus()), {m, 1});
+    const Array normal = map(
+        x, squares, [](double value, double sum) { return value / std::sqrt(sum / kDepth + 0.5); });
+    ASSERT_OK(multiply(x, kernels::RmsNorm{norm_weight, 0.5}));
+    EXPECT_TRUE(holds(c, product(map(normal, weight, std::multiplies()), transposed(b)), kRounded));
+
+    const Array both = random_integers({m, 2 * kDepth}, 4);
+    const Array gated = tabulate(m, kDepth, [&](int row, int at) {
+      const double gate = both.at({row, at});
+      return gate / (1 + std::exp(-gate)) * both.at({row, kDepth + at});
+    });
+    const kernels::GatedActivation silu{kernels::Activation::silu};
+    ASSERT_OK(multiply(both, silu));
+    EXPECT_TRUE(holds(c, product(gated, transposed(b)), kRounded));
+    EXPECT_TRUE(fails_with(multiply(x, silu), {"a prologue needs a's rows dense"}));
+  }
+}
+
 TEST(LibraryMatmulOfFewRows, ReadsEarlyOnlyWhatIsDeclaredConstant) {
   constexpr int kSize = 16;
   const auto a = upload<Float16>(filled({kSize}, 1)),

@@ -173,8 +173,9 @@ absl::StatusOr<Case> Case::parse(const std::string& text) {
 absl::Status check(const Case& subject) {
   KILN_ASSIGN_OR_RETURN(const DynamicKernel kernel, DynamicKernel::read(subject.text(), "case"));
   KILN_ASSIGN_OR_RETURN(const Device cpu, Device::open("cpu"));
-  KILN_ASSIGN_OR_RETURN(const Device device,
-                        Device::open(subject.device, {.seed = subject.schedule}));
+  // With so few multiprocessors, a persistent kernel's blocks run several programs each.
+  KILN_ASSIGN_OR_RETURN(const Device device, Device::open(subject.device, {.seed = subject.schedule,
+                                                                           .resident_blocks = 2}));
   // A GPU's context takes long to make, and lasts while any device is open.
   static const Device first_opened = device;
 

@@ -8,6 +8,22 @@
 namespace kiln::fuzz {
 namespace {
 
+// Neighbours share an element as packed weights do, or memory chooses the rows.
+Tensor::Lowering packed_or_gathered(Draft& draft, const Shape& block) {
+  const int chosen = draft.choices.chance(75) ? 0 : 1;
+  if (draft.choices.chance(50)) {
+    const int group = draft.choices.one_of({2, 8, 32, 128});
+    return [=](const Tile& index, int dim) { return dim == chosen ? index / group : index; };
+  }
+  const Tensor table(draft, Tensor::Use::read, tl::int32, {Axis(draft, block[chosen], 0, 0)});
+  return [=](const Tile& index, int dim) {
+    if (dim != chosen) return index;
+    const Place start{{0}};
+    return index *
+           (table.load_through(table.pointers(start), start).tile & 1).reshape(index.shape());
+  };
+}
+
 // A matrix whose blocks a loop loads one after another, from their places or by carried pointers.
 class Stream {
  public:
@@ -19,17 +35,25 @@ class Stream {
         other_(other),
         is_looked_up_(draft.odd(5)) {
     if (draft.choices.chance(30)) pointers_ = tensor_.pointers(place(0));
+    const Choices::Part part(draft.choices);
+    if (draft.choices.chance(25)) lowering_ = packed_or_gathered(draft, tensor_.block());
   }
 
   Value next(const Tile& iteration) {
     const int step = tensor_.block()[stored(moving_)];
     const Place here = place((is_looked_up_ ? looked_up(iteration) : iteration) * step);
-    const Value block = pointers_ ? tensor_.load_through(*pointers_, here) : tensor_.load(here);
+    const Value block = load(here);
     if (pointers_) *pointers_ += step * tensor_.stride(stored(moving_));
     return {is_transposed_ ? block.tile.T() : block.tile, block.bound};
   }
 
  private:
+  Value load(const Place& place) const {
+    if (pointers_) return tensor_.load_through(*pointers_, place);
+    if (lowering_) return tensor_.load_through(tensor_.pointers(place, lowering_), place);
+    return tensor_.load(place);
+  }
+
   // The same number, but from a table, as a page's is.
   static Tile looked_up(const Tile& iteration) {
     constexpr int kMostIterations = 8;
@@ -47,6 +71,7 @@ class Stream {
   Tile other_;  // where the blocks start along the other dimension
   bool is_looked_up_;
   std::optional<Tile> pointers_;
+  Tensor::Lowering lowering_;
 };
 
 Axis axis_of_blocks(Draft& draft, int block, int count) {

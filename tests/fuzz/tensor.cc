@@ -77,10 +77,10 @@ Tensor::Tensor(Draft& draft, Use use, DType dtype, const std::vector<Axis>& axes
   base_ = draft.pointer(dtype, lowest, span * planes, use != Use::update);
 }
 
-Tile Tensor::pointers(const Place& place) const {
+Tile Tensor::pointers(const Place& place, const Lowering& lower) const {
   const Choices::Part part(draft_.choices);
   const DType width = draft_.choices.chance(20) ? tl::int64 : tl::int32;
-  const bool moves_base = draft_.choices.chance(30);
+  const bool moves_base = draft_.choices.chance(30) && !lower;
   Tile corner = base_;
   if (planes_ > 1) corner = corner + place.plane.to(width) * plane_stride_;
   Tile distance = tl::full({}, 0, width);
@@ -94,6 +94,7 @@ Tile Tensor::pointers(const Place& place) const {
     } else {
       index = place.starts[dim] + index;
     }
+    if (lower) index = lower(index, dim);
     distance = distance + index.to(width) * dimension.stride;
   }
   return corner + distance;

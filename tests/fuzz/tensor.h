@@ -1,6 +1,7 @@
 // Strided tensors in kernel arguments, and the many ways to spell an access to one's blocks.
 #pragma once
 
+#include <functional>
 #include <vector>
 
 #include "draft.h"
@@ -43,7 +44,9 @@ class Tensor {
   void store(const Place& place, const Tile& any_value) const;
   void update(const Place& place, Update update, const Tile& value) const;
 
-  Tile pointers(const Place& place) const;
+  // `lower` may replace each index along a dimension by one from zero up to it.
+  using Lowering = std::function<Tile(const Tile& index, int dim)>;
+  Tile pointers(const Place& place, const Lowering& lower = {}) const;
   Tile mask(const Place& place) const;
   Value load_through(const Tile& pointers, const Place& place) const;
 

@@ -66,8 +66,13 @@ TEST_F(Stored, APackageOfVersion2OpensWhole) {
   EXPECT_EQ(recipe.ranges.at(recipe.used_indices[0].indices).constant, Interval(0, 6));
 }
 
+TEST_F(Stored, APackageOfVersion3OpensWhole) {
+  EXPECT_TRUE(stored_package("package-3.bin").variants.at(0).image.is_persistent);
+  EXPECT_FALSE(stored_package("package-2.bin").variants.at(0).image.is_persistent);
+}
+
 TEST_F(Stored, APackageIsWrittenAsItWasRead) {
-  EXPECT_EQ(encode(stored_package("package-2.bin")), contents_of(stored("package-2.bin")));
+  EXPECT_EQ(encode(stored_package("package-3.bin")), contents_of(stored("package-3.bin")));
 }
 
 TEST_F(Stored, APackageOfAnotherVersionOrWithAnyDamageIsRefused) {

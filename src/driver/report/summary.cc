@@ -97,6 +97,7 @@ std::string runner_of(const Op* channel, OpKind step) {
 const char* transport_text(Transport transport) {
   switch (transport) {
     case Transport::registers: return "through registers";
+    case Transport::producer_copy:
     case Transport::async_copy: return "asynchronous copies";
     case Transport::engine: return "copy engine";
     case Transport::matrix_unit: break;

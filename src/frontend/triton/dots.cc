@@ -6,6 +6,7 @@
 
 #include "frontend/operands.h"
 #include "frontend/triton/ops.h"
+#include "ir/scaled_dot.h"
 
 namespace kiln::frontend::triton {
 namespace {
@@ -84,12 +85,16 @@ void read_scaled_dot(Reading& op) {
   const Operand a_scales = take_scales();
   const Tile b = take();
   const Operand b_scales = take_scales();
-  op.give(lang::dot_scaled(a, a_scales, op.choose(op.text("lhs"), kFormats), b, b_scales,
-                           op.choose(op.text("rhs"), kFormats),
-                           {.acc = take(),
-                            .fast_math = op.flag("fastMath"),
-                            .lhs_k_pack = op.flag("lhs_k_pack", true),
-                            .rhs_k_pack = op.flag("rhs_k_pack", true)}));
+  const lang::ScaledFormat a_format = op.choose(op.text("lhs"), kFormats);
+  const lang::ScaledFormat b_format = op.choose(op.text("rhs"), kFormats);
+  const Tile product = lang::dot_scaled(a, a_scales, a_format, b, b_scales, b_format,
+                                        {.acc = take(),
+                                         .fast_math = op.flag("fastMath"),
+                                         .lhs_k_pack = op.flag("lhs_k_pack", true),
+                                         .rhs_k_pack = op.flag("rhs_k_pack", true)});
+  if (a_format != fp16 && b_format != fp16) return op.give(product);
+  // Beside a float16 operand, Triton's meaning is to scale and multiply in float16.
+  op.give(ir::decode_scaled_dot(op.builder, *value_of(op.trace, product)->op, DType::float16));
 }
 
 }  // namespace

@@ -85,19 +85,20 @@ constexpr auto spellings(Precision) { return std::array{"tf32", "ieee"}; }
 
 // How a channel's slots are filled, which decides how a consumer learns that one is ready.
 enum class Transport : uint8_t {
-  registers,    // every thread loads, then stores to shared memory
-  async_copy,   // every thread copies straight to shared memory
-  engine,       // one thread has the copy engine do it
-  matrix_unit,  // one thread has the matrix unit compute them, in tensor memory
+  registers,      // every thread loads, then stores to shared memory
+  async_copy,     // every thread copies straight to shared memory
+  engine,         // one thread has the copy engine do it
+  producer_copy,  // as async_copy, but by the threads of another partition
+  matrix_unit,    // one thread has the matrix unit compute them, in tensor memory
 };
 constexpr auto spellings(Transport) {
-  return std::array{"registers", "async_copy", "engine", "matrix_unit"};
+  return std::array{"registers", "async_copy", "engine", "producer_copy", "matrix_unit"};
 }
 // Whether each slot has signals in shared memory, so that the two ends need no barrier.
 constexpr bool is_signalled(Transport transport) { return transport >= Transport::engine; }
 // Whether a slot is filled from global memory while the warps go on.
 constexpr bool is_copied(Transport transport) {
-  return transport == Transport::async_copy || transport == Transport::engine;
+  return transport != Transport::registers && transport != Transport::matrix_unit;
 }
 inline constexpr int kSignalBytes = 16;  // for one slot
 

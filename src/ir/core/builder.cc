@@ -103,6 +103,17 @@ Value* Builder::broadcast(Value* source, const Dims& shape) {
   return aligned == shape ? source : value(OpKind::broadcast, {source}, type);
 }
 
+Value* Builder::repeat(Value* tile, int dim, int count) {
+  Dims whole = tile->type.shape();
+  whole[dim] *= count;
+  if (whole[dim] == count) return broadcast(tile, whole);
+  Dims apart = tile->type.shape();
+  apart.insert(apart.begin() + dim + 1, 1);
+  tile = reshape(tile, apart);
+  apart[dim + 1] = count;
+  return reshape(broadcast(tile, apart), whole);
+}
+
 Value* Builder::coordinates(const Dims& shape, int dim) {
   Dims thin(shape.size(), 1);
   thin[dim] = shape[dim];

@@ -60,6 +60,8 @@ class Builder {
   Value* reshape(Value* source, const Dims& shape);
   // Takes a scalar, or a tile of the same or a lower rank.
   Value* broadcast(Value* source, const Dims& shape);
+  // Puts `count` copies of each element side by side along `dim`.
+  Value* repeat(Value* tile, int dim, int count);
   // The coordinate of each element along `dim`, in a tile whose other extents are 1.
   Value* coordinates(const Dims& shape, int dim);
 

@@ -86,7 +86,7 @@ struct Op {
   // The operands by their roles, as op_list.h gives them. The constants are for editing.
   static constexpr int kSource = 0, kLeft = 0, kCondition = 0, kTripCount = 0, kBuffer = 0;
   static constexpr int kRight = 1, kMask = 1, kIndices = 1, kStoredTile = 1, kIsAcquired = 1;
-  static constexpr int kAccumulator = 2, kAddsAccumulator = 3;
+  static constexpr int kAccumulator = 2, kOther = 2, kAddsAccumulator = 3;
   Value* source() const { return operand(kSource); }  // the only one, or the main one
   Value* left() const { return operand(kLeft); }
   Value* right() const { return operand(kRight); }
@@ -103,7 +103,7 @@ struct Op {
   // Of an access to global memory.
   Value* pointer() const { return operand(0); }
   Value* mask() const { return operand(kMask); }
-  Value* other() const { return operand(2); }
+  Value* other() const { return operand(kOther); }
   Value* stored_value() const { return operand(2); }
   Value* expected() const { return operand(3); }
   // The tile that a tensor_store writes, or the buffer that a copy fills or empties.
@@ -169,10 +169,13 @@ struct FunctionAttr {
   bool launch_pdl = false;      // it may start before the stream's previous kernel has finished
   bool is_cooperative = false;  // all of a launch's programs run at once, or it fails
   int programs_per_block = 1;   // if more than one, each has a warp and shared memory of its own
+  bool is_persistent = false;   // one block on each multiprocessor runs its share of the programs
   bool warps_are_hint = false;  // num_warps was tuned for another compiler
   bool signs_unproved = false;  // a launch could not prove the dividends of analysis/dividends.h
   int timer_buffer = -1;        // the parameter to which the times of its spans are written
 
+  // If not, the kernel takes the grid's three extents as hidden parameters.
+  bool grid_is_of_programs() const { return programs_per_block == 1 && !is_persistent; }
   int blocks_per_program() const { return num_ctas * cluster_size; }
   void fields(auto&& visit) {
     visit("level", level);
@@ -185,6 +188,7 @@ struct FunctionAttr {
     visit("launch_pdl", launch_pdl);
     visit("cooperative", is_cooperative);
     visit("programs_per_block", programs_per_block);
+    visit("persistent", is_persistent);
     visit("warps_are_hint", warps_are_hint);
     visit("signs_unproved", signs_unproved);
     visit("timer_buffer", timer_buffer);

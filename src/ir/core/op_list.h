@@ -163,6 +163,10 @@
   /* Combines the blocks' values of each element, in their order, as `reduce` does along an axis. */ \
   OP(reduce_blocks,   NoAttr,      -1, 1, reduce_blocks, given, elementwise, kExchanges) \
   \
+  /* In a persistent kernel: how many programs this block runs, and a coordinate of the n-th. */ \
+  OP(program_count, NoAttr,   0, 0, block_rank, int32, none, kPure) \
+  OP(nth_program,   AxisAttr, 1, 0, nth_program, int32, none, kPure) \
+  \
   /* Runs each region on warps of its own. It is the last op of a kernel. */ \
   OP(partitions, PartitionAttr, 0, -1, partitions, none, none, kPure) \
   \

@@ -23,7 +23,7 @@ Rule control, yield, no_values, assume, report, special_register;
 Rule convert_layout, shared_alloc, shared_load, shared_store, shared_count;
 Rule channel, channel_slot, channel_step, copy_in, tensor_copy, mma_wait, partitions;
 Rule tmem_access, tmem_mma;
-Rule warp_copy_out, undefined, block_rank, reduce_blocks;
+Rule warp_copy_out, undefined, block_rank, nth_program, reduce_blocks;
 
 // The explicit level.
 Rule pin_layout, per_thread, thread_index, to_fragment, from_fragment, intrinsic;

@@ -123,6 +123,13 @@ std::string undefined(const Op& op) {
 
 std::string block_rank(const Op& op) { return expect_result(op, Type::tile(DType::int32)); }
 
+std::string nth_program(const Op& op) {
+  KILN_REQUIRE(op.source()->type == Type::tile(DType::int32), "it takes an int32");
+  KILN_REQUIRE(op.attr<AxisAttr>().axis >= 0 && op.attr<AxisAttr>().axis < 3,
+               "the grid has three axes");
+  return block_rank(op);
+}
+
 std::string mma_wait(const Op& op) { return convert_layout(op); }
 
 std::string partitions(const Op& op) {

@@ -85,6 +85,10 @@ class Verifier {
       return error_at(function_.location, "a block has up to ", kMaxWarps,
                       " programs, and several only if each has one warp");
     }
+    if (attr.is_persistent &&
+        (attr.level < Level::laid_out || attr.programs_per_block * attr.blocks_per_program() > 1)) {
+      return error_at(function_.location, "only the passes make a kernel persistent");
+    }
     if (attr.num_stages < 1 || attr.num_stages > kMaxStages) {
       return error_at(function_.location, "num_stages is ", attr.num_stages, ", but must be 1 to ",
                       kMaxStages);

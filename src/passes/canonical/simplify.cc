@@ -54,6 +54,17 @@ Value* fold_identity(const Op* op) {
   }
 }
 
+// A sum of floats that the program does not read back tells it nothing of other programs. An
+// integer's update may follow a spin on a relaxed load, and be there only for its ordering.
+void drop_needless_acquire(Op* atomic) {
+  auto& attr = atomic->attr<AtomicAttr>();
+  if (attr.kind != AtomicKind::add || !atomic->result()->type.is_float() ||
+      !atomic->result()->uses.empty()) {
+    return;
+  }
+  attr.ordering = releases(attr.ordering) ? Ordering::release : Ordering::relaxed;
+}
+
 class Simplifier {
  public:
   explicit Simplifier(Function& function) : function_(function) {}
@@ -86,6 +97,7 @@ class Simplifier {
     if (has_carries(op) && inline_known_control(op)) return;
     for (const Region* region : op->regions) simplify_region(*region);
     if (has_carries(op)) return drop_unchanged_carries(op);
+    if (op->kind == OpKind::atomic) drop_needless_acquire(op);
     if (op->results.size() != 1 || !op->regions.empty() || !is_pure(op)) return;
     if (op->kind == OpKind::div || op->kind == OpKind::rem) share_known_sign(op);
     Value* replacement = fold(op);
@@ -129,10 +141,18 @@ class Simplifier {
       if (op->kind == OpKind::math) return fold_square(builder, op);
       return op->kind == OpKind::add ? fold_into_accumulator(builder, op) : nullptr;
     }
-    if (op->kind == OpKind::hint && constant_bits(op->source())) return op->left();
+    if (op->kind == OpKind::hint) return fold_hint(builder, op);
     const bool rearranges = op->kind == OpKind::broadcast || op->kind == OpKind::reshape ||
                             op->kind == OpKind::permute || op->kind == OpKind::convert_layout;
     return rearranges ? fold_rearrangement(builder, op) : nullptr;
+  }
+
+  static Value* fold_hint(Builder& builder, const Op* hint) {
+    if (constant_bits(hint->source())) return hint->source();
+    const Op* splat = hint->source()->defined_by(OpKind::splat);
+    if (!splat || hint->attr<HintAttr>() != HintAttr{.is_non_negative = true}) return nullptr;
+    Value* scalar = builder.value(OpKind::hint, {splat->source()}, hint->attribute);
+    return builder.value(OpKind::splat, {scalar}, hint->result()->type);
   }
 
   // An elementwise op on constants, or on splats.

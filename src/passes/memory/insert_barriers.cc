@@ -127,20 +127,22 @@ class BarrierInserter {
  private:
   // What a channel's transport leaves to the threads.
   void synchronize_steps(const Op* channel) {
-    if (channel->attr<ChannelAttr>().transport == Transport::matrix_unit) return;
-    const bool by_engine = channel->attr<ChannelAttr>().transport == Transport::engine;
-    const bool crosses_proxies =
-        target_.has_async_proxy &&
-        is_read_through(channel, by_engine ? Proxy::generic : Proxy::async);
+    const Transport transport = channel->attr<ChannelAttr>().transport;
+    if (transport == Transport::matrix_unit) return;
+    const Proxy other_proxy = transport == Transport::engine ? Proxy::generic : Proxy::async;
+    const bool crosses_proxies = target_.has_async_proxy && is_read_through(channel, other_proxy);
     for (const Use& use : std::vector(channel->result()->uses)) {
-      if (by_engine && use.user->kind == OpKind::release) {
+      Op* step = use.user;
+      if (transport == Transport::engine && step->kind == OpKind::release) {
         if (is_filled_once(channel)) {
-          use.user->erase();
+          step->erase();
         } else if (crosses_proxies) {
-          Builder::before(function_, use.user).effect(OpKind::proxy_fence, {});
+          Builder::before(function_, step).effect(OpKind::proxy_fence, {});
         }
-      } else if (!by_engine && use.user->kind == OpKind::wait) {
-        synchronize_after(use.user, crosses_proxies);
+      } else if (transport == Transport::producer_copy && step->kind == OpKind::wait) {
+        if (crosses_proxies) Builder::after(function_, step).effect(OpKind::proxy_fence, {});
+      } else if (!is_signalled(transport) && step->kind == OpKind::wait) {
+        synchronize_after(step, crosses_proxies);
       }
     }
   }

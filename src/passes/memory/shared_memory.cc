@@ -125,8 +125,12 @@ SharedLayout pad_rows(Type buffer, std::span<const TileAccess> reads, const Targ
 
 bool fills_a_slot(const Op* op) {
   if (op->kind == OpKind::tensor_copy_in) return true;
-  return (op->kind == OpKind::acquire || op->kind == OpKind::commit) &&
-         op->channel()->attr<ChannelAttr>().transport == Transport::engine;
+  const bool is_step = op->kind == OpKind::acquire || op->kind == OpKind::commit;
+  if (!is_step && op->kind != OpKind::copy_in) return false;
+  const Op* channel = is_step ? op->channel() : channel_of(op->block());
+  if (!channel) return false;
+  const Transport transport = channel->attr<ChannelAttr>().transport;
+  return is_signalled(transport) && is_copied(transport);
 }
 
 struct Lifetime {

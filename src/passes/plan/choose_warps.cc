@@ -1,7 +1,8 @@
 // Chooses the warps of a kernel whose num_warps was tuned for another compiler.
 //
 // That number stays unless the tiles show it to be wrong in one of these ways:
-//  - Threads would spill. They get more warps.
+//  - Threads would spill, or one group of warps would have a multiprocessor to itself, with none to
+//    multiply while it computes. They get more warps.
 //  - The program is so small that a multiprocessor spends its time starting blocks. It gets one
 //    warp, and shares a block with its neighbours in the grid, or two warps if it loads much.
 //  - Many warps have little each to do, so that barriers and reductions outweigh the work. They are
@@ -10,10 +11,12 @@
 // The choice rests on the IR alone, so a kernel gives the same bits in every run.
 #include <algorithm>
 
+#include "analysis/placement.h"
 #include "analysis/resources.h"
 #include "ir/explicit.h"
 #include "ir/queries.h"
 #include "passes/passes.h"
+#include "passes/plan/plan.h"
 
 namespace kiln::passes {
 namespace {
@@ -25,6 +28,8 @@ using namespace ir;
 constexpr int kMostWarpsForRegisters = 8;
 // Operands on their way to the matrix unit, and vectors that its layouts repeat in many threads.
 constexpr int kSpareRegistersWithDots = 64;
+constexpr int kRowsOfTwoGroups = 128;
+constexpr int kSignalsAndScratch = 1024;
 constexpr int kManyWarps = 16;
 constexpr int kFewElementsPerThread = 16;
 constexpr int kFewSumsPerThread = 8;
@@ -34,18 +39,7 @@ constexpr int kFewInstructionsPerThread = 600;
 constexpr int kFewLoads = 2;
 constexpr int kProgramsPerBlock = 4;
 
-// Whether the op can tell how many warps run the program, or counts on which programs are resident.
-bool observes_warps(const Op* op) {
-  if (has_unknown_effects(op) || op->kind == OpKind::assembly || op->kind == OpKind::smid) {
-    return true;
-  }
-  const auto* access = std::get_if<AccessAttr>(&op->attribute);
-  const bool watches = op->kind == OpKind::atomic || (access && access->policy.is_volatile);
-  return watches && enclosing(op->parent, OpKind::while_);
-}
-
 struct Survey {
-  bool observes_warps = false;
   bool has_dots = false;
   bool has_loops = false;
   bool has_descriptors = false;  // the copy engine's buffers and signals belong to a whole block
@@ -59,7 +53,6 @@ struct Survey {
 Survey survey(const Function& function) {
   Survey found;
   walk(function.body(), [&](const Op* op) {
-    found.observes_warps |= observes_warps(op);
     const bool is_dot = op->kind == OpKind::dot || op->kind == OpKind::dot_scaled;
     found.has_dots |= is_dot;
     found.has_loops |= op->is_loop();
@@ -92,10 +85,54 @@ int registers_needed(const Function& function) {
   return in_loops > 0 ? in_loops : liveness.peak();
 }
 
+// Of all threads together. Unlike other tiles, a loop's sums cannot be spilled at a small price.
+int registers_for_sums(const Op* loop) {
+  int64_t bytes = 0;
+  for (const Value* carried : loop->results) {
+    if (carried->type.is_distributed() && !carried->type.is_pointer())
+      bytes += element_count(carried->type.shape()) * carried->type.element().bytes();
+  }
+  return static_cast<int>(bytes / 4);
+}
+
+int64_t bytes_of_operands(const Function& function) {
+  int64_t in_loops = 0, outside = 0;
+  absl::flat_hash_map<const Op*, int64_t> by_loop;
+  for (const auto& [load, dot] : dots_fed_by_loads(function)) {
+    const Type tile = load->result()->type;
+    const Op* loop = enclosing_loop(load);
+    int64_t& bytes = loop ? by_loop[loop] : outside;
+    bytes += element_count(tile.shape()) * tile.element().bytes();
+    if (loop) in_loops = std::max(in_loops, bytes);
+  }
+  return in_loops * function.attr.num_stages + outside;
+}
+
+// A second group takes the registers of a second resident block, which is worth more than a few
+// spills. So it is for a block that would be alone anyway, or whose tiles are far too large.
+bool wants_second_group(const Function& function, const Target& target) {
+  const int threads = function.attr.num_warps * target.wave_size;
+  const int most = target.registers_per_thread;
+  if (registers_needed(function) / threads + kSpareRegistersWithDots > 2 * most) return true;
+  bool has_rows_for_two = false;
+  for (const Op* dot : find_ops(function.body(), OpKind::dot)) {
+    const Op* loop = enclosing_loop(dot);
+    if (!loop) continue;
+    if (registers_for_sums(loop) / threads + kSpareRegistersWithDots > most) return true;
+    has_rows_for_two |= dot->result()->type.shape()[0] >= kRowsOfTwoGroups;
+  }
+  return has_rows_for_two &&
+         bytes_of_operands(function) >= shared_bytes_for(2, target) - kSignalsAndScratch;
+}
+
 int more_warps(const Function& function, const Survey& program, const Target& target) {
+  int warps = function.attr.num_warps;
+  if (program.has_dots && target.has_asynchronous_dots() && target.tensor_memory_columns == 0 &&
+      warps == target.partition_warps) {
+    return wants_second_group(function, target) ? 2 * warps : warps;
+  }
   const int spare = program.has_dots ? kSpareRegistersWithDots : kSpareRegisters;
   const int registers = registers_needed(function);
-  int warps = function.attr.num_warps;
   while (warps < kMostWarpsForRegisters &&
          registers / (warps * target.wave_size) + spare > target.registers_per_thread) {
     warps *= 2;
@@ -124,12 +161,9 @@ int fewer_warps(int warps, const Survey& program, const Target& target) {
 
 absl::Status choose_warps(Function& function, const Target& target) {
   FunctionAttr& attr = function.attr;
-  if (!attr.warps_are_hint || attr.is_cooperative || attr.blocks_per_program() > 1 ||
-      attr.timer_buffer >= 0 || find_authored(function)) {
+  if (!attr.warps_are_hint || find_authored(function) || observes_placement(function))
     return absl::OkStatus();
-  }
   const Survey program = survey(function);
-  if (program.observes_warps) return absl::OkStatus();
   const int hinted = attr.num_warps;
   if (!target.has_warp_barriers || !is_small(program, target)) {
     const int fewer = fewer_warps(attr.num_warps, program, target);

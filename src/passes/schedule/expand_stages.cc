@@ -30,6 +30,7 @@ int distance_for(const Stages& ring) {
     // anyway.
     case Transport::async_copy: return channel_depth(ring.channel) - held - 1;
     case Transport::registers:
+    case Transport::producer_copy:
     case Transport::matrix_unit: break;
   }
   return 1;

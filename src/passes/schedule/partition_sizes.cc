@@ -1,5 +1,6 @@
 // A producer is one more warp where registers are plenty. Otherwise it is a whole group, which
-// hands most of its registers to the consumers, in one resident block or in each of two.
+// hands most of its registers to the consumers, in one resident block or in each of two. One whose
+// threads copy has as many warps as the consumers, and trades likewise.
 #include "passes/schedule/partition_sizes.h"
 
 #include <algorithm>
@@ -25,6 +26,10 @@ constexpr int kManyResults = 176;
 constexpr int kSchedulingRegisters = 96;
 // What the assembler sets aside beside the sums of one matrix instruction.
 constexpr int kRegistersBesideSums = 32;
+// Threads that start with as many still fill the matrix unit, though a dot may need two
+// instructions.
+constexpr int kRegistersForWideDots = 128;
+constexpr int kAmpleBlocks = 3;
 
 int producer_registers(const Function& function) {
   int results = 0;
@@ -56,8 +61,8 @@ int64_t shared_bytes_wanted(const Op* loop, const Function& function) {
 
 int registers_of_one_instruction(const Op& dot) {
   constexpr int kInstructionRows = 64;
-  return registers_of(dot.result()) /
-         ceil_div(dot.result()->type.shape().end()[-2], kInstructionRows);
+  const int rows_of_a_group = dot.result()->type.shape()[0] / dot.attr<MmaAttr>().warps[0];
+  return registers_of(dot.result()) / ceil_div(rows_of_a_group, kInstructionRows);
 }
 
 // A lone producer warp is given as many registers as each of the others, which can cost a group of
@@ -73,12 +78,28 @@ bool may_lose_second_block(const Op* loop, const Function& function, const Targe
 }
 
 // The assembler holds each instruction to the registers that a thread starts with.
-bool dots_fit_two_blocks(const Function& function, const Target& target) {
-  const int threads = 2 * target.partition_warps * target.wave_size;
+bool dots_fit(const Function& function, int at_launch) {
   return std::ranges::all_of(find_ops(function.body(), OpKind::mma_async), [&](const Op* dot) {
-    return registers_of_one_instruction(*dot) + kRegistersBesideSums <=
-           target.registers_at_launch(2 * threads);
+    return registers_of_one_instruction(*dot) + kRegistersBesideSums <= at_launch;
   });
+}
+
+// Whether the consumers of two blocks get enough registers by trading.
+bool fits_two_blocks(const Op* loop, const Function& function, const Target& target) {
+  const int threads = 2 * target.partition_warps * target.wave_size;
+  return dots_fit(function, target.registers_at_launch(2 * threads)) &&
+         Liveness(function).peak_within(loop) + kSpareRegisters <=
+             trading_registers(function, 2, target).registers[0];
+}
+
+// A thread keeps the address of each vector that it copies.
+int registers_to_copy(const std::vector<Op*>& producers) {
+  int registers = kProducerRegisters;
+  for (const Op* copy : producers) {
+    if (copy->kind != OpKind::copy_in) continue;
+    registers += 2 * copy->pointer()->type.layout()->live_slots() / copy->attr<AccessAttr>().vector;
+  }
+  return static_cast<int>(round_up(registers, kRegisterStep));
 }
 
 // Whether a block has registers to spare for a producer's warp, with no trade.
@@ -91,7 +112,8 @@ bool has_spare_registers(const Function& function, const Target& target) {
 }  // namespace
 
 bool producer_costs_second_block(const Op* loop, const Function& function, const Target& target) {
-  if (may_lose_second_block(loop, function, target)) return !dots_fit_two_blocks(function, target);
+  if (may_lose_second_block(loop, function, target))
+    return !fits_two_blocks(loop, function, target);
   // Two groups that trade registers take all that there are.
   if (has_spare_registers(function, target) || find_ops(function.body(), OpKind::mma_async).empty())
     return false;
@@ -103,12 +125,31 @@ bool producer_costs_second_block(const Op* loop, const Function& function, const
   return occupancy_of(alone, target).blocks() >= 2;
 }
 
-PartitionAttr partition_sizes(const Op* loop, const Function& function, const Target& target) {
-  if (may_lose_second_block(loop, function, target) && dots_fit_two_blocks(function, target)) {
-    const PartitionAttr sizes = trading_registers(function, 2, target);
-    const int in_loop = Liveness(function).peak_within(loop);
-    if (in_loop + kSpareRegisters <= sizes.registers[0]) return sizes;
+Verdict size_copying_partitions(const std::vector<Op*>& producers, const Op* loop,
+                                const Function& function, const Target& target,
+                                PartitionAttr& sizes) {
+  const int warps = function.attr.num_warps;
+  const int producer = registers_to_copy(producers);
+  const int consumer = Liveness(function).peak_within(loop) + kSpareRegisters;
+  const int alone =
+      occupancy_of({warps, consumer, shared_bytes_wanted(loop, function)}, target).blocks();
+  // Blocks cover each other's starts and ends, which a producer cannot.
+  const int fewest = std::clamp(alone, 1, kAmpleBlocks);
+  for (int resident = std::clamp(alone, 1, kAmpleBlocks + 1); resident >= fewest; --resident) {
+    const int at_launch = target.registers_at_launch(resident * 2 * warps * target.wave_size);
+    const int left = std::min(2 * at_launch - producer, target.registers_at_launch(1));
+    if (left < consumer || (at_launch < kRegistersForWideDots && !dots_fit(function, at_launch)))
+      continue;
+    sizes = {{warps, warps}, {left, producer}, resident};
+    if (left <= at_launch) sizes.registers = {0, 0};
+    return {};
   }
+  return Objection{"a producer's warps would take too many of the registers"};
+}
+
+PartitionAttr partition_sizes(const Op* loop, const Function& function, const Target& target) {
+  if (may_lose_second_block(loop, function, target) && fits_two_blocks(loop, function, target))
+    return trading_registers(function, 2, target);
   if (has_spare_registers(function, target)) return {{function.attr.num_warps, 1}, {0, 0}};
   return trading_registers(function, 1, target);
 }

@@ -14,4 +14,9 @@ bool producer_costs_second_block(const ir::Op* loop, const ir::Function& functio
 ir::PartitionAttr partition_sizes(const ir::Op* loop, const ir::Function& function,
                                   const ir::Target& target);
 
+// For a producer of as many warps as the consumers, which makes these ops' copies.
+ir::Verdict size_copying_partitions(const std::vector<ir::Op*>& producers, const ir::Op* loop,
+                                    const ir::Function& function, const ir::Target& target,
+                                    ir::PartitionAttr& sizes);
+
 }  // namespace kiln::passes

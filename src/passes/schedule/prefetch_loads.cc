@@ -29,6 +29,8 @@ namespace {
 using namespace analysis;
 using namespace ir;
 
+constexpr const char* kDeclined = "loads do not run ahead";
+
 // More would cost too many resident warps.
 constexpr int kMostRegisters = 64;
 // With this many in flight, a thread gains nothing from unrolling, if others cover its waits.
@@ -67,6 +69,19 @@ std::vector<Op*> loads_that_may_run_ahead(Op* loop, const MemoryOrder& order) {
     if (has_early_address(op, loop)) loads.push_back(op);
   }
   return loads;
+}
+
+// A load that stays behind is waited for in each iteration, and the others take no longer beside
+// it.
+Verdict objection_by_others(const Op* loop, const std::vector<Op*>& early) {
+  for (Op* load : loop->regions[0]->ops()) {
+    const bool stays = load->kind == OpKind::load && std::ranges::count(early, load) == 0;
+    if (stays && !channel_filled_by(load) && load->result()->type.is_distributed() &&
+        has_early_address(load, loop)) {
+      return Objection{"another of the loop's loads has to follow its stores"};
+    }
+  }
+  return {};
 }
 
 // A rough count for one thread, or nothing if the body holds what must not be copied.
@@ -177,6 +192,8 @@ std::vector<Choice> choose_loops(Function& function, const Target& target) {
     if (loop->attr<LoopAttr>().num_stages == 1 || iterations < kLeastIterations) continue;
     const std::vector<Op*> loads = loads_that_may_run_ahead(loop, order);
     if (loads.empty()) continue;
+    if (function.remarks.declines(loads[0]->location, kDeclined, objection_by_others(loop, loads)))
+      continue;
     const int registers = registers_for(loads);
     // With so little in flight, the assembler's own unrolling does better.
     if (may_be_short(loop) && registers < kFewRegisters && instructions_if_unrollable(loop))
@@ -187,7 +204,7 @@ std::vector<Choice> choose_loops(Function& function, const Target& target) {
       choices.push_back({loop, choose_copies(loop, registers, budget)});
       continue;
     }
-    function.remarks.declined(loads[0]->location, "loads do not run ahead",
+    function.remarks.declined(loads[0]->location, kDeclined,
                               {absl::StrCat("they would take ", registers, " more registers"),
                                "use smaller tiles or more warps"});
   }

@@ -1,4 +1,4 @@
-// Warp specialization: moves the producers of the copy engine's channels to warps of their own.
+// Warp specialization: moves the producers of a loop's channels to warps of their own.
 //
 //   for i < n:                            producer: for i < n: acquire; copy(i); commit
 //     acquire; copy(i); commit     =>     consumer: for i < n: use(wait); release
@@ -9,8 +9,10 @@
 // channels are all that joins it to the consumers. Where one thread drives the matrix unit, the
 // dots get a third partition in the same way.
 //
-// Legal when the slice needs no tile, and reads nothing that the consumers may write; MemoryOrder
-// decides that.
+// One thread is enough to drive the copy engine. For copies that threads make, such as a gather's,
+// the producer has as many warps as the consumers, so that its tiles keep their layouts.
+//
+// Legal when the slice reads nothing that the consumers may write; MemoryOrder decides that.
 #include <algorithm>
 #include <ranges>
 #include <set>
@@ -24,6 +26,7 @@
 #include "passes/memory/shared_memory.h"
 #include "passes/passes.h"
 #include "passes/schedule/partition_sizes.h"
+#include "passes/schedule/schedule.h"
 #include "passes/schedule/stages.h"
 
 namespace kiln::passes {
@@ -96,7 +99,8 @@ void remark_on_wishes(Function& function, const char* objection) {
   }
 }
 
-Verdict objection_to(const Slice& slice, const Function& function, const Target& target) {
+Verdict objection_to(const Slice& slice, bool may_hold_tiles, const Function& function,
+                     const Target& target) {
   if (function.attr.num_warps < target.partition_warps && !function.attr.warps_are_hint) {
     return Objection{"there is no whole group of warps"};
   }
@@ -112,7 +116,8 @@ Verdict objection_to(const Slice& slice, const Function& function, const Target&
     needs_tiles |= slice.contains(op) && !has_carries(op) && !op->results.empty() &&
                    op->results[0]->type.is_distributed();
   });
-  if (needs_tiles) return Objection{"an address or a count of iterations depends on a tile"};
+  if (needs_tiles && !may_hold_tiles)
+    return Objection{"an address or a count of iterations depends on a tile"};
   return specialization_objection(slice, function, order);
 }
 
@@ -218,6 +223,77 @@ void split(Function& function, const std::vector<Role>& roles, const PartitionAt
   rest.erase_rest(*consumer);
 }
 
+// The rings of this transport whose loops would gain by a producer.
+std::vector<Stages> find_rings(Transport transport, const Function& function,
+                               const Target& target) {
+  std::vector<Stages> rings;
+  for (Op* channel : find_ops(function.body(), OpKind::channel)) {
+    Stages stages = find_stages(channel);
+    if (stages.transport == transport && would_gain(stages, function, target))
+      rings.push_back(std::move(stages));
+  }
+  return rings;
+}
+
+Verdict objection_to_producer(const std::vector<Stages>& rings, const Function& function,
+                              const Target& target) {
+  Slice slice;
+  for (const Stages& ring : rings) {
+    for (Op* producer : ring.producers) slice.add(producer);
+  }
+  // The producer waits for the previous kernel itself, where the program does.
+  for (Op* wait : find_ops(function.body(), OpKind::gdc_wait)) slice.add(wait);
+  const bool copies = rings.back().transport == Transport::async_copy;
+  if (Verdict verdict = objection_to(slice, copies, function, target)) return verdict;
+  if (rings_fit(rings, function, target)) return {};
+  return Objection{"its rings would not fit beside the other buffers"};
+}
+
+// Gives whether a producer now makes the threads' copies, and those of `engine_rings` too.
+bool specialize_copies(Function& function, const Target& target,
+                       const std::vector<Stages>& engine_rings) {
+  if (!target.copy_engine || function.attr.num_ctas > 1) return false;
+  std::vector<Stages> rings = find_rings(Transport::async_copy, function, target);
+  // Dots that block their warps leave those enough to do while they wait at a barrier.
+  std::erase_if(rings, [](const Stages& ring) { return dots_of(ring.loop).empty(); });
+  if (rings.empty()) return false;
+  const Op* loop = rings.back().loop;
+  rings.insert(rings.begin(), engine_rings.begin(), engine_rings.end());
+  const Role loading = loading_role(rings);
+  PartitionAttr sizes;
+  Verdict verdict = objection_to_producer(rings, function, target);
+  if (!verdict) verdict = size_copying_partitions(loading.ops, loop, function, target, sizes);
+  if (function.remarks.declines(loop->location, "the warps that multiply also copy", verdict))
+    return false;
+  function.remarks.applied(loop->location, "warps of their own make the loop's copies");
+  for (const Stages& ring : rings) {
+    if (ring.transport == Transport::async_copy)
+      ring.channel->attr<ChannelAttr>().transport = Transport::producer_copy;
+  }
+  split(function, {loading}, sizes);
+  return true;
+}
+
+void specialize_engine(Function& function, const Target& target, const std::vector<Stages>& rings) {
+  if (rings.empty())
+    return remark_on_wishes(function, "no load in the loop goes through the copy engine");
+  Verdict verdict = objection_to_producer(rings, function, target);
+  if (!verdict && wish_for(rings[0].loop) == Wish::none &&
+      producer_costs_second_block(rings.back().loop, function, target)) {
+    verdict = Objection{"one more warp would keep a second block out"};
+  }
+  const Location place = rings[0].loop->location;
+  if (function.remarks.declines(place, kDeclined, verdict)) return;
+  function.remarks.applied(place, "a warp of their own makes the loop's loads");
+  const Role loading = loading_role(rings);
+  const Role multiplying = multiplying_role(function, loading);
+  if (multiplying.ops.empty())
+    return split(function, {loading}, partition_sizes(rings.back().loop, function, target));
+  // The epilogue is all that is left to the consumers, and needs no more registers.
+  split(function, {loading, multiplying}, {{function.attr.num_warps, 1, 1}, {0, 0, 0}});
+  double_accumulators(function, target);
+}
+
 }  // namespace
 
 absl::Status specialize_warps(Function& function, const Target& target) {
@@ -227,41 +303,8 @@ absl::Status specialize_warps(Function& function, const Target& target) {
     remark_on_wishes(function, "the chip's warps cannot take different roles");
     return absl::OkStatus();
   }
-  std::vector<Stages> channels;
-  Slice slice;
-  for (Op* channel : find_ops(function.body(), OpKind::channel)) {
-    Stages stages = find_stages(channel);
-    if (stages.transport != Transport::engine || !would_gain(stages, function, target)) continue;
-    for (Op* producer : stages.producers) slice.add(producer);
-    channels.push_back(std::move(stages));
-  }
-  if (channels.empty()) {
-    remark_on_wishes(function, "no load in the loop goes through the copy engine");
-    return absl::OkStatus();
-  }
-
-  // The producer waits for the previous kernel itself, where the program does.
-  for (Op* wait : find_ops(function.body(), OpKind::gdc_wait)) slice.add(wait);
-  Verdict verdict = objection_to(slice, function, target);
-  if (!verdict && !rings_fit(channels, function, target)) {
-    verdict = Objection{"its rings would not fit beside the other buffers"};
-  }
-  if (!verdict && wish_for(channels[0].loop) == Wish::none &&
-      producer_costs_second_block(channels.back().loop, function, target)) {
-    verdict = Objection{"one more warp would keep a second block out"};
-  }
-  const Location place = channels[0].loop->location;
-  if (function.remarks.declines(place, kDeclined, verdict)) return absl::OkStatus();
-  function.remarks.applied(place, "a warp of their own makes the loop's loads");
-  const Role loading = loading_role(channels);
-  const Role multiplying = multiplying_role(function, loading);
-  if (multiplying.ops.empty()) {
-    split(function, {loading}, partition_sizes(channels.back().loop, function, target));
-    return absl::OkStatus();
-  }
-  // The epilogue is all that is left to the consumers, and needs no more registers.
-  split(function, {loading, multiplying}, {{function.attr.num_warps, 1, 1}, {0, 0, 0}});
-  double_accumulators(function, target);
+  const std::vector<Stages> rings = find_rings(Transport::engine, function, target);
+  if (!specialize_copies(function, target, rings)) specialize_engine(function, target, rings);
   return absl::OkStatus();
 }
 

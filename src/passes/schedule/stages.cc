@@ -20,8 +20,8 @@ Verdict objection_to_running_early(const Op* op, Roots clobbered, const MemoryOr
   const bool reads_shared = std::ranges::any_of(op->info().effects.accesses, [](Effect effect) {
     return effect.space == Space::shared && !effect.writes;
   });
-  if (op->kind == OpKind::wait || op->kind == OpKind::atomic || op->scratch() || reads_shared) {
-    return Objection{"an address depends on an atomic, a staged load or other warps' values"};
+  if (op->kind == OpKind::wait || op->kind == OpKind::atomic || reads_shared) {
+    return Objection{"an address depends on an atomic or a staged load"};
   }
   switch (order.aliasing(order.read_by(op), clobbered)) {
     case Aliasing::same_argument:
@@ -117,8 +117,8 @@ Verdict specialization_objection(const Slice& slice, const Function& function,
     if (!slice.contains(op) || objection) return;
     // The consumers wait for each copy where the program has it, so what they write later is in
     // order. They know nothing of the producer's own loads.
-    objection = objection_to_running_early(
-        op, op->kind == OpKind::tensor_copy_in ? earlier : at_any_time, order);
+    const bool is_copy = op->kind == OpKind::tensor_copy_in || op->kind == OpKind::copy_in;
+    objection = objection_to_running_early(op, is_copy ? earlier : at_any_time, order);
   });
   return objection;
 }
@@ -140,9 +140,9 @@ Verdict pipelining_objection(const Stages& stages, const MemoryOrder& order) {
   const Roots clobbered = order.clobbered_by(stages.loop);
   Verdict objection;
   walk(body, [&](const Op* op) {
-    if (slice.contains(op) && !objection) {
-      objection = objection_to_running_early(op, clobbered, order);
-    }
+    if (!slice.contains(op) || objection) return;
+    objection = op->scratch() ? Objection{"an address depends on other warps' values"}
+                              : objection_to_running_early(op, clobbered, order);
   });
   return objection;
 }

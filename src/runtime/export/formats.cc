@@ -25,6 +25,7 @@ concept Is = std::is_same_v<std::remove_const_t<Struct>, Wanted>;
 // This version added footprints, proofs of signs, the variants that they choose among, open
 // extents, cooperative launches, and blocks of several programs.
 constexpr uint32_t kVersionWithRanges = 2;
+constexpr uint32_t kVersionWithPersistence = 3;
 
 void fields(Is<Interval> auto& interval, auto& visit) {
   auto& [low, high] = interval;
@@ -84,9 +85,10 @@ void fields(Is<LaunchRecipe> auto& recipe, auto& visit) {
 
 void fields(Is<KernelImage> auto& image, auto& visit) {
   auto& [entry, code, threads, shared_bytes, cluster_size, recipe, launch_pdl, nvshmem,
-         is_cooperative, programs_per_block] = image;
+         is_cooperative, programs_per_block, is_persistent] = image;
   visit(entry, code, threads, shared_bytes, cluster_size, recipe, launch_pdl, nvshmem);
   if (visit.version >= kVersionWithRanges) visit(is_cooperative, programs_per_block);
+  if (visit.version >= kVersionWithPersistence) visit(is_persistent);
 }
 
 void fields(Is<Parameter> auto& parameter, auto& visit) {

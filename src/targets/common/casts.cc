@@ -1,7 +1,9 @@
 // Lowers casts. Each rounds once, also where the hardware has to go by way of fp32.
+#include <bit>
 #include <cmath>
 
 #include <llvm/ADT/MapVector.h>
+#include <llvm/IR/PatternMatch.h>
 
 #include "targets/common/lower.h"
 
@@ -113,17 +115,11 @@ class Caster {
 
   Value* to_integer(Value* value, DType to) {
     using namespace llvm::Intrinsic;
-    llvm::Type* type = emitter_.type_of({to});
-    const bool is_signed = ir::is_signed(to);
-    const int bits = ir::bit_width(to);
-    const bool is_narrow = value->getType()->isFloatTy() && bits <= 32;
-    Value* word = is_narrow ? emitter_.vendor->to_word(value, is_signed) : nullptr;
-    if (!word) return emitter_.CreateIntrinsic(type, is_signed ? fptosi_sat : fptoui_sat, {value});
-    if (bits == 32) return word;
-    const int most = (1 << (is_signed ? bits - 1 : bits)) - 1;
-    word = emitter_.CreateBinaryIntrinsic(is_signed ? smin : umin, word, emitter_.getInt32(most));
-    if (is_signed) word = emitter_.CreateBinaryIntrinsic(smax, word, emitter_.getInt32(~most));
-    return emitter_.CreateTrunc(word, type);
+    const bool is_narrow = value->getType()->isFloatTy() && ir::bit_width(to) <= 32;
+    if (Value* integer = is_narrow ? emitter_.vendor->to_integer(value, to) : nullptr)
+      return integer;
+    return emitter_.CreateIntrinsic(emitter_.type_of({to}),
+                                    ir::is_signed(to) ? fptosi_sat : fptoui_sat, {value});
   }
 
   // Of an inexact double's two fp32 neighbours, the odd one: it is never a tie for a second
@@ -160,6 +156,60 @@ class Caster {
   Emitter& emitter_;
 };
 
+// The bits, with a sign's if any, that hold all values of an integer tile.
+struct Field {
+  int bits;
+  bool is_signed;
+};
+
+std::optional<Field> field_that_fits(const Emitter& emitter, const ir::Value* integers, DType to) {
+  const analysis::IndexFacts* facts = emitter.indices.find(integers);
+  if (!facts || !integers->type.is_integer() || integers->type.is_boolean() ||
+      !integers->type.is_distributed() || !emitter.vendor->subtracts_pairs(to)) {
+    return std::nullopt;
+  }
+  const auto [low, high] = facts->range;
+  const int magnitude = std::bit_width(static_cast<uint64_t>(std::max(high, ~low)));
+  // In bfloat16, a sign just above the mantissa can double a number that is subtracted.
+  const int room = ir::info(to).mantissa_bits - (low < 0 && to == DType::float16 ? 1 : 0);
+  if (magnitude > room) return std::nullopt;
+  return Field{magnitude + (low < 0 ? 1 : 0), low < 0};
+}
+
+// Two at a time, and with no conversion: in the mantissa of a power of two whose last place is 1,
+// an integer is added to that power.
+void convert_small_integers(Emitter& emitter, Slots& values, Field field, DType to) {
+  using namespace llvm::PatternMatch;
+  const int mantissa = ir::info(to).mantissa_bits;
+  const uint32_t power = ir::encode_float(to, 1 << mantissa);
+  const uint32_t mask = (1 << field.bits) - 1;
+  const uint32_t sign = field.is_signed ? 1 << (field.bits - 1) : 0;
+  const auto twice = [&](uint32_t half) { return emitter.getInt32(half * 0x1'0001); };
+  const auto as_pair = [&](Value* word) {
+    return emitter.CreateBitCast(word, llvm::FixedVectorType::get(emitter.type_of({to}), 2));
+  };
+  const auto low_half = [&](Value* integer) {
+    // The pair is masked as one.
+    Value* unmasked = nullptr;
+    if (match(integer, m_And(m_Value(unmasked), m_SpecificInt(mask)))) integer = unmasked;
+    return emitter.CreateZExtOrTrunc(integer, emitter.getInt16Ty());
+  };
+  for (size_t first = 0; first < values.size(); first += 2) {
+    const size_t second = std::min(first + 1, values.size() - 1);
+    Value* word = emitter.CreateBitCast(
+        emitter.pack({low_half(values[first]), low_half(values[second])}), emitter.getInt32Ty());
+    const auto part = [&](uint32_t bits, uint32_t flipped) {
+      return as_pair(emitter.CreateXor(emitter.CreateAnd(word, twice(bits)), twice(flipped)));
+    };
+    const Slots pair = emitter.unpack(
+        field.bits <= mantissa
+            ? emitter.CreateFSub(part(mask, power | sign), as_pair(twice(power | sign)))
+            : emitter.CreateFSub(part(mask ^ sign, power), part(sign, power)));
+    values[second] = pair[1];
+    values[first] = pair[0];
+  }
+}
+
 // Between fp32 and an 8-bit float, two at a time where the chip can.
 void convert_float8(Emitter& emitter, Slots& values, DType from, DType to) {
   Caster caster(emitter);
@@ -177,18 +227,7 @@ void convert_float8(Emitter& emitter, Slots& values, DType from, DType to) {
   }
 }
 
-}  // namespace
-
-void lower_cast(Emitter& emitter, const ir::Op& op) {
-  DType from = op.source()->type.dtype();
-  const DType to = op.result()->type.dtype();
-  Slots results = emitter.slots(op.source());
-  llvm::MapVector<Value*, size_t> distinct;
-  Slots values;
-  for (Value* value : results) {
-    if (value && distinct.insert({value, values.size()}).second) values.push_back(value);
-  }
-
+void convert(Emitter& emitter, Slots& values, DType from, DType to) {
   Caster caster(emitter);
   if (ir::is_float8(from)) {
     convert_float8(emitter, values, from, DType::float32);
@@ -199,6 +238,24 @@ void lower_cast(Emitter& emitter, const ir::Op& op) {
         ir::is_float8(to) ? caster.to_float32_for(value, from, to) : caster.cast(value, from, to);
   }
   if (ir::is_float8(to)) convert_float8(emitter, values, DType::float32, to);
+}
+
+}  // namespace
+
+void lower_cast(Emitter& emitter, const ir::Op& op) {
+  const DType to = op.result()->type.dtype();
+  Slots results = emitter.slots(op.source());
+  llvm::MapVector<Value*, size_t> distinct;
+  Slots values;
+  for (Value* value : results) {
+    if (value && distinct.insert({value, values.size()}).second) values.push_back(value);
+  }
+
+  if (const std::optional<Field> field = field_that_fits(emitter, op.source(), to)) {
+    convert_small_integers(emitter, values, *field, to);
+  } else {
+    convert(emitter, values, op.source()->type.dtype(), to);
+  }
 
   for (Value*& result : results) {
     if (result) result = values[distinct[result]];

@@ -376,7 +376,7 @@ void lower_elementwise(Emitter& emitter, const ir::Op& op) {
   const int bits = type.is_float() ? ir::bit_width(type.dtype()) : 0;
   const bool in_pairs = (bits == 16 || (bits == 32 && emitter.chip.has_float_pairs)) &&
                         (op.kind == OpKind::add || op.kind == OpKind::sub ||
-                         op.kind == OpKind::mul || (op.kind == OpKind::fma && bits == 32));
+                         op.kind == OpKind::mul || op.kind == OpKind::fma);
   const Neighbours neighbours = find_neighbours(emitter, op);
   for (size_t slot = 0; slot < results.size(); ++slot) {
     if (!results[slot]) continue;

@@ -47,4 +47,9 @@ void copy_block_by_elements(Emitter& emitter, const ir::Op& op, const Buffer& bu
 void for_each_vector(const ir::Layout& layout, const ir::AccessAttr& access,
                      llvm::function_ref<void(llvm::ArrayRef<int> slots)> visit);
 
+llvm::Value* num_programs(Emitter& emitter, int axis);
+// For a persistent kernel.
+llvm::Value* count_own_programs(Emitter& emitter);
+llvm::Value* nth_program(Emitter& emitter, llvm::Value* turn, int axis);
+
 }  // namespace kiln::targets

@@ -48,7 +48,7 @@ absl::Status lower_kernel(llvm::Module& module, const ir::Function& function, co
     types.push_back(element.is_pointer ? emitter.type_of(element)
                                        : emitter.getIntNTy(element.bytes() * 8));
   }
-  if (function.attr.programs_per_block > 1) types.push_back(emitter.getInt32Ty());
+  if (!function.attr.grid_is_of_programs()) types.resize(types.size() + 3, emitter.getInt32Ty());
   types.resize(types.size() + code.tensor_maps.size(), emitter.getPtrTy());
   llvm::Function* kernel =
       llvm::Function::Create(llvm::FunctionType::get(emitter.getVoidTy(), types, false),
@@ -78,7 +78,7 @@ absl::Status lower_kernel(llvm::Module& module, const ir::Function& function, co
   // The last block may have warps to spare.
   llvm::Value* has_program =
       emitter.place_in_block()
-          ? emitter.CreateICmpULT(emitter.vendor->program_id(0), emitter.vendor->num_programs(0))
+          ? emitter.CreateICmpULT(emitter.vendor->program_id(0), num_programs(emitter, 0))
           : emitter.getTrue();
   emitter.when(has_program, [&] { emitter.lower_region(function.body()); });
   timers.end_track();

@@ -211,6 +211,7 @@ class RegionLowering {
       } else {
         lower(region);
       }
+      emitter_.vendor->end_partition(region);
       emitter_.partition = whole;
       first_warp += warps[index];
       if (!later_roles) break;
@@ -227,7 +228,11 @@ class RegionLowering {
       case OpKind::program_id:
         return define(emitter_.vendor->program_id(op.attr<ir::AxisAttr>().axis));
       case OpKind::num_programs:
-        return define(emitter_.vendor->num_programs(op.attr<ir::AxisAttr>().axis));
+        return define(num_programs(emitter_, op.attr<ir::AxisAttr>().axis));
+      case OpKind::program_count: return define(count_own_programs(emitter_));
+      case OpKind::nth_program:
+        return define(
+            nth_program(emitter_, emitter_.scalar(op.source()), op.attr<ir::AxisAttr>().axis));
       case OpKind::constant: return lower_elementwise(emitter_, op);
       case OpKind::arange: return lower_arange(emitter_, op);
       case OpKind::splat:

@@ -86,10 +86,14 @@ class Vendor {
   virtual llvm::Value* approximate(ir::MathFunction function, llvm::Value* x) = 0;
   virtual llvm::Value* divide(llvm::Value* x, llvm::Value* y) = 0;
   // Rounds towards zero, saturates, and takes NaN to 0. Null if LLVM's own way is as short.
-  virtual llvm::Value* to_word(llvm::Value* /*x*/, bool /*is_signed*/) { return nullptr; }
+  virtual llvm::Value* to_integer(llvm::Value* /*x*/, DType /*of_up_to_32_bits*/) {
+    return nullptr;
+  }
   virtual std::string library_symbol(const std::string& function, DType dtype) const = 0;
   // The type that a constraint of inline assembly gives a value of `bits`, or null if it has none.
   virtual llvm::Type* register_type(char constraint, int bits) = 0;
+  // Whether one instruction subtracts two 16-bit floats of this dtype from two others.
+  virtual bool subtracts_pairs(DType dtype) const { return dtype == DType::float16; }
   // Converts two values between fp32 and an 8-bit float, or gives false.
   virtual bool convert_float8(DType /*from*/, DType /*to*/,
                               llvm::MutableArrayRef<llvm::Value*> /*pair*/) {
@@ -109,6 +113,7 @@ class Vendor {
   virtual void emit(const ir::Op& op) = 0;
 
   // For vendors whose warps can specialize.
+  virtual void end_partition(const ir::Region& /*partition*/) {}
   virtual void set_registers(int /*count*/, bool /*increases*/) {}
   // True in one lane of the warp, always the same.
   virtual llvm::Value* elect_lane() = 0;

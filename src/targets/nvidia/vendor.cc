@@ -63,9 +63,6 @@ class Nvidia : public Vendor {
 
   Value* num_programs(int axis) override {
     if (axis == 0 && in_clusters()) return word(nvvm_read_ptx_sreg_nclusterid_x);
-    if (axis == 0 && emitter_.place_in_block()) {
-      return emitter_.GetInsertBlock()->getParent()->getArg(emitter_.function.parameters().size());
-    }
     return word(std::array{nvvm_read_ptx_sreg_nctaid_x, nvvm_read_ptx_sreg_nctaid_y,
                            nvvm_read_ptx_sreg_nctaid_z}[axis]);
   }
@@ -109,6 +106,15 @@ class Nvidia : public Vendor {
     emitter_.CreateIntrinsic(nvvm_barrier_cta_sync_aligned_count,
                              {emitter_.getInt32(1 + partition.index),
                               emitter_.getInt32(partition.warps * emitter_.chip.wave_size)});
+  }
+
+  // A thread must outlive the copies that will signal in its name.
+  void end_partition(const ir::Region& partition) override {
+    const auto signals = [](const ir::Op* commit) {
+      return commit->channel()->attr<ir::ChannelAttr>().transport == ir::Transport::producer_copy;
+    };
+    if (std::ranges::any_of(find_ops(partition, ir::OpKind::commit), signals))
+      Ptx(emitter_).run("cp.async.wait_all;");
   }
 
   void set_registers(int count, bool increases) override {
@@ -166,8 +172,16 @@ class Nvidia : public Vendor {
     return emitter_.call(nvvm_div_full, x->getType(), {x, y});
   }
 
-  Value* to_word(Value* x, bool is_signed) override {
-    return word(is_signed ? nvvm_f2i_rz : nvvm_f2ui_rz, {x});
+  Value* to_integer(Value* x, DType dtype) override {
+    const int bits = ir::bit_width(dtype);
+    if (bits == 32) return word(ir::is_signed(dtype) ? nvvm_f2i_rz : nvvm_f2ui_rz, {x});
+    Ptx ptx(emitter_);
+    ptx.output(emitter_.getInt32Ty());
+    ptx.input(x);
+    const char kind = ir::is_signed(dtype) ? 's' : 'u';
+    return emitter_.CreateTrunc(
+        ptx.compute(absl::StrFormat("cvt.rzi.%c%d.f32 $0, $1;", kind, bits))[0],
+        emitter_.getIntNTy(bits));
   }
 
   std::string library_symbol(const std::string& function, DType dtype) const override {
@@ -184,6 +198,10 @@ class Nvidia : public Vendor {
         return type;
     }
     return nullptr;
+  }
+
+  bool subtracts_pairs(DType dtype) const override {
+    return dtype == DType::float16 || (dtype == DType::bfloat16 && emitter_.chip.version >= 80);
   }
 
   bool convert_float8(DType from, DType to, llvm::MutableArrayRef<Value*> pair) override {

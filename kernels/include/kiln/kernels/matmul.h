@@ -2,11 +2,13 @@
 #pragma once
 
 #include <kiln/kernels/arguments.h>
+#include <kiln/kernels/rows.h>
 
 #include <cstdint>
 #include <functional>
 #include <memory>
 #include <span>
+#include <variant>
 
 namespace kiln::kernels {
 
@@ -49,6 +51,18 @@ struct KILN_API BlockScales {
   const float* b = nullptr;  // b[i, j] is multiplied by this[j / 128, i / 128]
 };
 
+// What is done to a's rows before they are multiplied, as rows.h would do it. The rows must be
+// dense. For a few rows it costs no kernel of its own.
+struct KILN_API RmsNorm {
+  Input weight;
+  float epsilon = 1e-6F;
+};
+// Each row of a holds k gates, and then as many values.
+struct KILN_API GatedActivation {
+  Activation activation;
+};
+using Prologue = std::variant<std::monostate, RmsNorm, GatedActivation>;
+
 // The first two give up digits for speed. Without them every product and sum is as good as
 // float32's.
 struct KILN_API MatmulOptions {
@@ -60,6 +74,7 @@ struct KILN_API MatmulOptions {
   // Gives each row of c the same bits, however many other rows there are. Few rows are then slower.
   bool batch_invariant = false;
   BlockScales scales;
+  Prologue prologue;  // not for batches or groups
 };
 
 // A matmul that passes each block through an epilogue before it is stored. Any thread may use it.
@@ -76,8 +91,8 @@ class KILN_API Matmul {
                           const MatmulOptions& options = {}) const;
   // a holds float16 or bfloat16 and is not transposed, and k is a multiple of 128.
   absl::Status operator()(const Stream& stream, Matrix<Input> a, QuantizedMatrix b,
-                          Matrix<Output> c, int m, int n, int k,
-                          const ExtraValues& extras = {}) const;
+                          Matrix<Output> c, int m, int n, int k, const ExtraValues& extras = {},
+                          const Prologue& prologue = {}) const;
   // c[i] = a[i] * b[i], for each i below `count`.
   absl::Status batched(const Stream& stream, Matrix<Input> a, Matrix<Input> b, Matrix<Output> c,
                        int count, int m, int n, int k, const ExtraValues& extras = {},

@@ -1,7 +1,8 @@
 // The tensor memory accelerator (PTX ISA 9.7.9.25), and mbarriers as the signals of its channels.
 //
 // Each slot has two. The full one expects the producer and the slot's bytes; the empty one expects
-// a lane of each consumer warp, and with multicast of those of every block in the cluster.
+// a lane of each consumer warp, and with multicast of those of every block in the cluster. Where a
+// producer's threads copy for themselves, the full one expects each of them, once its copies land.
 #include <algorithm>
 
 #include <absl/strings/str_format.h>
@@ -65,6 +66,12 @@ int blocks_of(const ir::Op& channel, const ir::Function& function) {
   return channel.attr<ir::ChannelAttr>().spans_blocks() ? function.attr.num_ctas : 1;
 }
 
+// How many arrivals fill a slot. A producer that copies has as many warps as the consumers.
+int count_commits(const ir::Op& channel, const Emitter& emitter) {
+  const bool by_threads = channel.attr<ir::ChannelAttr>().transport == ir::Transport::producer_copy;
+  return by_threads ? emitter.function.attr.num_warps * emitter.chip.wave_size : 1;
+}
+
 // How many arrivals free a slot.
 int count_releases(const ir::Op& channel, const ir::Function& function) {
   const auto& attr = channel.attr<ir::ChannelAttr>();
@@ -122,13 +129,14 @@ void Tma::begin_kernel(llvm::Function& kernel) {
       ptx.run(absl::StrFormat("prefetch.tensormap %s;", ptx.address(map)));
     }
     for (const ir::Op* channel : channels) {
+      const int commits = count_commits(*channel, emitter_);
       const int releases = count_releases(*channel, function);
       for (int slot = 0; slot < ir::channel_depth(channel); ++slot) {
         for (Signal which : {Signal::full, Signal::empty}) {
           Ptx ptx(emitter_);
           ptx.run(absl::StrFormat("mbarrier.init.shared::cta.b64 %s, %d;",
                                   ptx.address(signal(*channel, which, emitter_.getInt32(slot))),
-                                  which == Signal::full ? 1 : releases));
+                                  which == Signal::full ? commits : releases));
         }
       }
     }
@@ -159,10 +167,15 @@ void Tma::step_channel(const ir::Op& op, const Cursor& cursor) {
   const ir::Op& channel = *op.channel();
   const auto& attr = channel.attr<ir::ChannelAttr>();
   const bool is_computed = attr.transport == ir::Transport::matrix_unit;
-  if (op.kind == OpKind::acquire && is_computed) {
+  const bool by_threads = attr.transport == ir::Transport::producer_copy;
+  if (op.kind == OpKind::acquire && (is_computed || by_threads)) {
     // Any warp may store to the slot.
     wait_for_phase(emitter_, signal(channel, Signal::empty, cursor.slot),
                    emitter_.CreateXor(cursor.phase, 1));
+  } else if (op.kind == OpKind::commit && by_threads) {
+    Ptx ptx(emitter_);
+    ptx.run(absl::StrFormat("cp.async.mbarrier.arrive.noinc.shared::cta.b64 %s;",
+                            ptx.address(signal(channel, Signal::full, cursor.slot))));
   } else if (op.kind == OpKind::commit && is_computed) {
     arrive_after_products(emitter_, signal(channel, Signal::full, cursor.slot),
                           blocks_of(channel, emitter_.function));
@@ -195,7 +208,7 @@ void Tma::step_channel(const ir::Op& op, const Cursor& cursor) {
     wait_for_phase(emitter_, signal(channel, Signal::full, cursor.slot), cursor.phase);
   } else if (op.kind == OpKind::release) {
     // A fence stands before the release if lanes read the slot themselves, and one speaks for all.
-    if (is_computed || (op.previous && op.previous->kind == OpKind::proxy_fence)) {
+    if (is_computed || by_threads || (op.previous && op.previous->kind == OpKind::proxy_fence)) {
       emitter_.call(llvm::Intrinsic::nvvm_bar_warp_sync, emitter_.getVoidTy(),
                     {emitter_.getInt32(-1)});
     }

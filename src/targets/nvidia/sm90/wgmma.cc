@@ -1,6 +1,7 @@
 // Hopper's asynchronous warpgroup products, and the descriptors of their operands (PTX ISA 9.7.15).
 #include <algorithm>
 #include <bit>
+#include <numeric>
 
 #include <absl/strings/str_format.h>
 #include <llvm/ADT/SetVector.h>
@@ -30,15 +31,23 @@ PanelOperand own_part(Emitter& emitter, const ir::Value* view, int k_dim,
   return {emitter, view, k_dim, emitter.apply(groups, emitter.warp())};
 }
 
+// The assembler holds each instruction to these, whatever a partition gets later.
+int registers_at_launch(const Emitter& emitter) {
+  int warps = emitter.function.attr.num_warps;
+  for (const ir::Op* partitions : find_ops(emitter.function.body(), ir::OpKind::partitions)) {
+    const auto& attr = partitions->attr<ir::PartitionAttr>();
+    warps = attr.resident * std::reduce(attr.warps.begin(), attr.warps.end());
+  }
+  return emitter.chip.registers_at_launch(warps * emitter.chip.wave_size);
+}
+
 // The columns that one instruction takes: as many as lie side by side in a warpgroup's registers.
 int widest_product(const Emitter& emitter, const ir::Op& product) {
   const ir::Layout& result = *product.result()->type.layout();
   const unsigned held =
       result.cover().coordinate(result.registers.output_mask() | result.lanes.output_mask(), 1);
-  const int registers =
-      emitter.chip.registers_per_block / (emitter.partition.warps * emitter.chip.wave_size);
-  const int affordable =
-      static_cast<int>(std::bit_floor(unsigned(2 * (registers - kOtherRegisters))));
+  const int affordable = static_cast<int>(
+      std::bit_floor(unsigned(2 * (registers_at_launch(emitter) - kOtherRegisters))));
   // Padding is a copy beside its source, and ptxas may find no room for two of the widest.
   const int copies = product.accumulator()->defined_by(ir::OpKind::window) ? 2 : 1;
   return std::min({1 << std::countr_one(held), ir::kWidestDot / copies, affordable});
