@@ -75,6 +75,33 @@ INSTANTIATE_TEST_SUITE_P(, PackedWeights,
                          testing::Values(Packing{16, 4, 32, false}, Packing{64, 4, 128, true},
                                          Packing{8, 2, 16, true}, Packing{32, 8, 64, false}));
 
+// One float16 at a time would be a loop of compare-and-swap for each.
+TEST(SplitDepth, AddsItsTransposedSumsInVectors) {
+  constexpr int kRows = 16, kColumns = 64, kStep = 64, kDepth = 512;
+  const auto multiply =
+      kernel("split_matmul", [](Halves a, Halves b, tl::Ptr<Float16> c, tl::I32 k) {
+        const Tile row = tl::arange(0, kRows)(all, none),
+                   column = tl::arange(0, kColumns)(none, all);
+        Tile sum = tl::zeros({kRows, kColumns}, tl::float32);
+        for (const Tile& at : tl::range(tl::program_id(0) * kStep, k, 2 * kStep)) {
+          const Tile along = at + tl::arange(0, kStep);
+          sum = tl::dot(tl::load(a + row * k + along(none, all)),
+                        tl::load(b + along(all, none) * kColumns + column), {.acc = sum});
+        }
+        tl::atomic_add(c + row * kColumns + column, sum.to(tl::float16));
+      });
+  const Array a = random_integers({kRows, kDepth}, 1, -1, 1);
+  const Array b = random_integers({kDepth, kColumns}, 2, -1, 1);
+  const auto c = upload<Float16>(filled({kRows, kColumns}, 0));
+  ASSERT_OK(multiply.launch(device(), 2, upload<Float16>(a), upload<Float16>(b), c, kDepth));
+  EXPECT_TRUE(holds(c, product(a, b)));
+  EXPECT_TRUE(reports(multiply, "computed transposed", nullptr, nullptr, nullptr, kDepth));
+  const std::string ptx =
+      must(multiply.compile("sm90", nullptr, nullptr, nullptr, kDepth)).assembly();
+  EXPECT_TRUE(has(ptx, "add.noftz.v4.f16x2"));
+  EXPECT_FALSE(has(ptx, "acq"));
+}
+
 template <class Float>
 void expect_exact_fields(DType dtype) {
   constexpr int kCount = 4096, kWidest = 12;

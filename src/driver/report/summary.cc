@@ -230,7 +230,9 @@ class Tabulator {
         const Type block = op->operand(op->kind == OpKind::warp_copy_out ? -2 : -1)->type;
         add_once(table, {op->location, {op->info().name, type_text(block), "by the copy engine"}});
       } else if (const Layout* layout = pointers.layout()) {
-        const int vector = access ? std::min(access->vector, layout->run_length(access->axis)) : 1;
+        const auto* atomic = std::get_if<AtomicAttr>(&op->attribute);
+        const AccessAttr widest = atomic ? AccessAttr{atomic->axis, atomic->vector} : *access;
+        const int vector = std::min(widest.vector, layout->run_length(widest.axis));
         const int bytes = vector * byte_width(pointers.dtype());
         add_once(table, {op->location,
                          {op->info().name, type_text(pointers.with_dtype(pointers.dtype())),

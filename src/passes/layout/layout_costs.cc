@@ -19,6 +19,8 @@ constexpr int kSectorBytes = 32;
 constexpr int kLineBytes = 128;
 // L2 merges a store into a sector that it only partly covers, which takes it this much longer.
 constexpr int kPartialSectorFactor = 8;
+// An atomic on one 16-bit element is a loop of compare-and-swap, in which neighbours collide.
+constexpr int kHalfWordAtomicFactor = 32;
 constexpr int kShuffleCost = 3;
 constexpr int kExchangeCost = 50;
 
@@ -217,7 +219,10 @@ int LayoutCosts::global_access_cost(const Op& op, const Layout& layout) const {
   const bool splits_sectors = op.kind == OpKind::store && run < kSectorBytes &&
                               analysis_[op.pointer()].axes[access.axis].contiguity * bytes > run;
   const int sector_cost = splits_sectors ? kPartialSectorFactor : 1;
-  return instructions * (8 + sectors * sector_cost + 2 * lines) / 4;
+  const int cost = instructions * (8 + sectors * sector_cost + 2 * lines) / 4;
+  const bool is_narrowed_atomic =
+      op.kind == OpKind::atomic && bytes * vector < 4 && vector < access.vector;
+  return is_narrowed_atomic ? cost * kHalfWordAtomicFactor : cost;
 }
 
 int LayoutCosts::cost(const Op& op, const Layout& layout) const {

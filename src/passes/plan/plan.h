@@ -10,6 +10,7 @@ namespace kiln::passes {
 absl::flat_hash_map<const ir::Op*, const ir::Op*> dots_fed_by_loads(const ir::Function& function);
 
 // Sends loads through channels into shared memory. The slots are not yet released.
+void copy_indices(ir::Function& function, ir::Op* access);
 void stage_loads(ir::Function& function, const ir::Target& target);
 // Gives each dot a matrix instruction, or scalar arithmetic.
 void plan_dots(ir::Function& function, const ir::Target& target);

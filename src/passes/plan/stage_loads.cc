@@ -74,51 +74,6 @@ std::vector<StagedLoad> choose_loads(const Function& function, const Target& tar
   return loads;
 }
 
-// Gives one access its own copy of each vector of indices that it gathers by. Each copy is then
-// loaded in the layout that its access wants, where one for all would pass between the warps.
-class IndexCopier {
- public:
-  explicit IndexCopier(Function& function) : function_(function) {}
-
-  Value* copy_of(Value* tile) {
-    Op* op = tile->op;
-    if (!op || op->results.size() != 1 || !tile->type.is_distributed()) return tile;
-    if (!copies_.contains(tile)) copies_[tile] = make_copy(op);
-    return copies_[tile];
-  }
-
- private:
-  static constexpr int kMostOps = 500;
-
-  static bool loads_indices(const Op* op) {
-    const Type type = op->result()->type;
-    return op->kind == OpKind::load && !op->attr<AccessAttr>().policy.is_volatile &&
-           type.is_integer() && element_count(type.shape()) == std::ranges::max(type.shape());
-  }
-
-  // Beside the original, so that it reads memory at the same point of the program.
-  Value* make_copy(Op* op) {
-    const bool computes = op->kind <= OpKind::hint || is_elementwise(op->kind);
-    if ((!computes && !loads_indices(op)) || ++ops_followed_ > kMostOps) return op->result();
-    Values operands = op->operands();
-    for (Value*& operand : operands) operand = copy_of(operand);
-    if (computes && operands == op->operands()) return op->result();
-    return Builder::before(function_, op)
-        .value(op->kind, operands, op->result()->type, op->attribute);
-  }
-
-  Function& function_;
-  absl::flat_hash_map<const Value*, Value*> copies_;
-  int ops_followed_ = 0;
-};
-
-void copy_indices(Function& function, const StagedLoad& load) {
-  if (load.transport != Transport::async_copy || !enclosing_loop(load.op)) return;
-  IndexCopier copier(function);
-  for (int index = 0; index < std::ssize(load.op->operands()); ++index)
-    load.op->set_operand(index, copier.copy_of(load.op->operand(index)));
-}
-
 // Makes `group`'s results unused until `later`, so that one wait after it can serve them all.
 bool try_to_sink_users(const std::vector<StagedLoad>& group, Op* later, const MemoryOrder& order) {
   absl::flat_hash_set<const Op*> tainted;
@@ -263,7 +218,10 @@ absl::flat_hash_map<const Op*, const Op*> dots_fed_by_loads(const Function& func
 
 void stage_loads(Function& function, const Target& target) {
   const std::vector<StagedLoad> loads = choose_loads(function, target);
-  for (const StagedLoad& load : loads) copy_indices(function, load);
+  for (const StagedLoad& load : loads) {
+    if (load.transport == Transport::async_copy && enclosing_loop(load.op))
+      copy_indices(function, load.op);
+  }
   const BlockVariance variance(function);
   for (const auto& group : group_loads(function, loads)) {
     stage_group(function, target, group, variance);
