@@ -28,6 +28,7 @@ using namespace ir;
 constexpr int kMostWarpsForRegisters = 8;
 // Operands on their way to the matrix unit, and vectors that its layouts repeat in many threads.
 constexpr int kSpareRegistersWithDots = 64;
+constexpr int kRegistersBesideSums = 48;
 constexpr int kRowsOfTwoGroups = 128;
 constexpr int kSignalsAndScratch = 1024;
 constexpr int kManyWarps = 16;
@@ -85,14 +86,19 @@ int registers_needed(const Function& function) {
   return in_loops > 0 ? in_loops : liveness.peak();
 }
 
-// Of all threads together. Unlike other tiles, a loop's sums cannot be spilled at a small price.
-int registers_for_sums(const Op* loop) {
-  int64_t bytes = 0;
+int registers_of_all_threads(const Value* tile) {
+  return static_cast<int>(element_count(tile->type.shape()) * tile->type.element().bytes() / 4);
+}
+
+// What the dot's loop carries, and its result if that is another tile. Unlike other tiles, these
+// cannot be computed a part at a time.
+int registers_for_sums(const Op* dot, const Op* loop) {
+  int registers = constant_bits(dot->accumulator()) ? registers_of_all_threads(dot->result()) : 0;
   for (const Value* carried : loop->results) {
     if (carried->type.is_distributed() && !carried->type.is_pointer())
-      bytes += element_count(carried->type.shape()) * carried->type.element().bytes();
+      registers += registers_of_all_threads(carried);
   }
-  return static_cast<int>(bytes / 4);
+  return registers;
 }
 
 int64_t bytes_of_operands(const Function& function) {
@@ -118,7 +124,7 @@ bool wants_second_group(const Function& function, const Target& target) {
   for (const Op* dot : find_ops(function.body(), OpKind::dot)) {
     const Op* loop = enclosing_loop(dot);
     if (!loop) continue;
-    if (registers_for_sums(loop) / threads + kSpareRegistersWithDots > most) return true;
+    if (registers_for_sums(dot, loop) / threads + kRegistersBesideSums > most) return true;
     has_rows_for_two |= dot->result()->type.shape()[0] >= kRowsOfTwoGroups;
   }
   return has_rows_for_two &&
