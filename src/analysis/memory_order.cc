@@ -120,6 +120,15 @@ Roots MemoryOrder::clobbered_by(Op* op) const {
   return clobbered;
 }
 
+Roots MemoryOrder::clobbered_around(Op* op) const {
+  bool has_release = false;
+  walk(op, [&](const Op* part) {
+    const auto* atomic = std::get_if<AtomicAttr>(&part->attribute);
+    has_release |= atomic && releases(atomic->ordering);
+  });
+  return has_release ? kAnyRoot : clobbered_by(op);
+}
+
 Aliasing MemoryOrder::aliasing(Roots first, Roots second) const {
   if ((first & second) != 0) return Aliasing::same_argument;
   const bool both_overlap = (first & overlapping_) != 0 && (second & overlapping_) != 0;

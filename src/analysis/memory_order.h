@@ -54,8 +54,10 @@ class MemoryOrder {
   // The global memory that an op reads, not counting the ops inside it.
   Roots read_by(const ir::Op* op) const;
   // The memory that may change, or be seen to change, while `op` and all inside it run. No read of
-  // that memory may move across the op.
+  // that memory may move ahead of the op.
   Roots clobbered_by(ir::Op* op) const;
+  // The same for a read that may also fall behind it. After a release, others may write anything.
+  Roots clobbered_around(ir::Op* op) const;
   Aliasing aliasing(Roots first, Roots second) const;
   // For a remark on what Aliasing::overlapping_arguments has cost.
   ir::Objection explain_overlap() const;

@@ -33,7 +33,7 @@ absl::Status mark_read_only(Function& function, const Target& /*target*/) {
   if (function.attr.launch_pdl) return absl::OkStatus();
   const MemoryOrder order(function);
   Roots ever_written = 0;
-  for (Op* op : function.body().ops()) ever_written |= order.clobbered_by(op);
+  for (Op* op : function.body().ops()) ever_written |= order.clobbered_around(op);
   bool follows_a_store = false;
   walk(function.body(), [&](Op* op) {
     if (op->regions.empty()) follows_a_store |= order.clobbered_by(op) != 0;

@@ -28,7 +28,7 @@ using namespace ir;
 // The rings that the dot reads, if the copy engine fills them and nothing else reads them.
 // Warps do not wait for such a ring's copies, and so must not write what those read.
 std::optional<std::vector<Op*>> private_rings(const Op* dot, const MemoryOrder& order) {
-  const Roots clobbered = order.clobbered_by(dot->parent_op());
+  const Roots clobbered = order.clobbered_around(dot->parent_op());
   std::vector<Op*> rings;
   for (const Value* operand : factors_of(dot)) {
     Op* ring = channel_of(operand);

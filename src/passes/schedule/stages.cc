@@ -99,21 +99,23 @@ Op* guard_loop(Function& function, Op* loop) {
 Verdict specialization_objection(const Slice& slice, const Function& function,
                                  const MemoryOrder& order) {
   // The producer waits for the previous kernel itself.
-  const auto clobbered_by = [&](Op* op) {
+  const auto clobbered_by = [&](Op* op, Roots (MemoryOrder::*of_one_op)(Op*) const) {
     Roots clobbered = 0;
     walk(op, [&](Op* part) {
       if (part->regions.empty() && part->kind != OpKind::gdc_wait) {
-        clobbered |= order.clobbered_by(part);
+        clobbered |= (order.*of_one_op)(part);
       }
     });
     return clobbered;
   };
   Roots at_any_time = 0;
-  for (Op* op : function.body().ops()) at_any_time |= clobbered_by(op);
+  for (Op* op : function.body().ops())
+    at_any_time |= clobbered_by(op, &MemoryOrder::clobbered_around);
   Roots earlier = 0;
   Verdict objection;
   walk(function.body(), [&](Op* op) {
-    if (op->is_loop() || op->regions.empty()) earlier |= clobbered_by(op);
+    if (op->is_loop() || op->regions.empty())
+      earlier |= clobbered_by(op, &MemoryOrder::clobbered_by);
     if (!slice.contains(op) || objection) return;
     // The consumers wait for each copy where the program has it, so what they write later is in
     // order. They know nothing of the producer's own loads.
