@@ -1,6 +1,6 @@
 """Times whole training steps of three models, under Triton and under Kiln.
 
-Each compiler has a process of its own, with its own tuning, and the processes take turns on the GPU.
+Each compiler tunes for itself in a process of its own, and the processes take turns on the GPU.
 """
 
 import argparse
