@@ -5,7 +5,7 @@
 
 #include <absl/container/flat_hash_map.h>
 
-#include "analysis/guarded_ranges.h"
+#include "analysis/ranges/guarded_ranges.h"
 #include "ir/queries.h"
 
 namespace kiln::driver {

@@ -4,8 +4,8 @@
 #include <algorithm>
 #include <set>
 
-#include "analysis/dividends.h"
-#include "analysis/footprints.h"
+#include "analysis/ranges/dividends.h"
+#include "analysis/ranges/footprints.h"
 #include "ir/core/builder.h"
 
 namespace kiln::driver {

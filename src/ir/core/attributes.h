@@ -9,8 +9,8 @@
 #include <string>
 #include <variant>
 
-#include "ir/core/math_list.h"
 #include "ir/core/shape.h"
+#include "ir/ops/math_list.h"
 
 namespace kiln::ir {
 

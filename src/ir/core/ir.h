@@ -19,9 +19,9 @@
 #include <absl/functional/function_ref.h>
 
 #include "ir/core/location.h"
-#include "ir/core/op_table.h"
 #include "ir/core/remark.h"
 #include "ir/core/type.h"
+#include "ir/ops/op_table.h"
 
 namespace kiln::ir {
 
@@ -171,8 +171,9 @@ struct FunctionAttr {
   int programs_per_block = 1;   // if more than one, each has a warp and shared memory of its own
   bool is_persistent = false;   // one block on each multiprocessor runs its share of the programs
   bool warps_are_hint = false;  // num_warps was tuned for another compiler
-  bool signs_unproved = false;  // a launch could not prove the dividends of analysis/dividends.h
-  int timer_buffer = -1;        // the parameter to which the times of its spans are written
+  bool signs_unproved =
+      false;              // a launch could not prove the dividends of analysis/ranges/dividends.h
+  int timer_buffer = -1;  // the parameter to which the times of its spans are written
 
   // If not, the kernel takes the grid's three extents as hidden parameters.
   bool grid_is_of_programs() const { return programs_per_block == 1 && !is_persistent; }

@@ -6,7 +6,7 @@
 #include <cmath>
 #include <limits>
 
-#include "ir/core/math.h"
+#include "ir/ops/math.h"
 
 namespace kiln::ir {
 namespace {

@@ -7,7 +7,7 @@
 
 #include "ir/core/carry.h"
 #include "ir/core/limits.h"
-#include "ir/core/math.h"
+#include "ir/ops/math.h"
 #include "ir/queries.h"
 #include "ir/rules/type_checks.h"
 

@@ -1,10 +1,10 @@
-// Tells later passes of the signs that a launch has proved (analysis/dividends.h).
+// Tells later passes of the signs that a launch has proved (analysis/ranges/dividends.h).
 //
 //   column = x % 64      =>      column = hint(x, non_negative) % 64
 //
 // Index analysis then keeps x's runs in `column`, so that an access through it is a vector, and the
 // lowering divides without a sign. A launch whose proof fails asks for a variant with no hints.
-#include "analysis/dividends.h"
+#include "analysis/ranges/dividends.h"
 #include "ir/core/builder.h"
 #include "passes/passes.h"
 

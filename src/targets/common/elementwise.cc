@@ -10,7 +10,7 @@
 #include <llvm/IR/Module.h>
 #include <llvm/IR/PatternMatch.h>
 
-#include "ir/core/math.h"
+#include "ir/ops/math.h"
 #include "targets/common/lower.h"
 
 namespace kiln::targets {

@@ -4,7 +4,7 @@
 
 #include <map>
 
-#include "analysis/range_formula.h"
+#include "analysis/ranges/range_formula.h"
 #include "ir/core/ir.h"
 
 namespace kiln::analysis {

@@ -9,7 +9,7 @@
 #include <absl/strings/string_view.h>
 
 #include "ir/core/attributes.h"
-#include "ir/core/op_list.h"
+#include "ir/ops/op_list.h"
 
 namespace kiln::ir {
 

@@ -9,7 +9,7 @@
 
 #include <absl/container/flat_hash_map.h>
 
-#include "analysis/ranges.h"
+#include "analysis/ranges/ranges.h"
 
 namespace kiln::analysis {
 

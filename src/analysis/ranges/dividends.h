@@ -8,7 +8,7 @@
 
 #include <vector>
 
-#include "analysis/range_formula.h"
+#include "analysis/ranges/range_formula.h"
 #include "ir/core/ir.h"
 
 namespace kiln::analysis {

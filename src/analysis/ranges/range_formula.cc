@@ -1,5 +1,5 @@
 // Folds and numbers range steps. Every launch runs the ones that are kept, so few should be.
-#include "analysis/range_formula.h"
+#include "analysis/ranges/range_formula.h"
 
 namespace kiln::analysis {
 

@@ -1,8 +1,8 @@
 // Joins the ranges of a function's accesses, for each argument that they may go through.
-#include "analysis/footprints.h"
+#include "analysis/ranges/footprints.h"
 
-#include "analysis/guarded_ranges.h"
 #include "analysis/pointer_roots.h"
+#include "analysis/ranges/guarded_ranges.h"
 #include "ir/queries.h"
 
 namespace kiln::analysis {

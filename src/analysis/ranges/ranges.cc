@@ -5,9 +5,9 @@
 //   p = base                     growth of p: 4 * step bytes
 //   for i in 0..n:         =>    p at the top: base + [0, n - 1] * 4 * step
 //     p += step
-#include "analysis/ranges.h"
+#include "analysis/ranges/ranges.h"
 
-#include "analysis/guarded_ranges.h"
+#include "analysis/ranges/guarded_ranges.h"
 #include "ir/queries.h"
 
 namespace kiln::analysis {

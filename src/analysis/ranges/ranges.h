@@ -11,7 +11,7 @@
 
 #include <absl/functional/function_ref.h>
 
-#include "analysis/range_formula.h"
+#include "analysis/ranges/range_formula.h"
 #include "ir/core/carry.h"
 #include "ir/core/ir.h"
 

@@ -1,7 +1,7 @@
 // Collects the comparisons that must hold, and computes an expression's range again with each
 // compared value cut to its bound. It does not look through a carry, whose sources belong to an
 // earlier iteration, of which the comparisons say nothing.
-#include "analysis/guarded_ranges.h"
+#include "analysis/ranges/guarded_ranges.h"
 
 #include <algorithm>
 #include <numeric>

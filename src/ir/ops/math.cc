@@ -1,5 +1,5 @@
 // Expands the table of math functions, and defines those that the host's library lacks.
-#include "ir/core/math.h"
+#include "ir/ops/math.h"
 
 #include <bit>
 #include <cmath>

@@ -1,5 +1,5 @@
 // Expands the op table.
-#include "ir/core/op_table.h"
+#include "ir/ops/op_table.h"
 
 #include <vector>
 

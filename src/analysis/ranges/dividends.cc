@@ -1,9 +1,9 @@
 // One proof covers all of a kernel's dividends, so that it has two variants and not one for each
 // subset. A dividend that is negative by design, such as `x - 1`, or that comes from memory, would
 // fail that proof for all the others. So only those count that pass it on a small launch.
-#include "analysis/dividends.h"
+#include "analysis/ranges/dividends.h"
 
-#include "analysis/ranges.h"
+#include "analysis/ranges/ranges.h"
 
 namespace kiln::analysis {
 namespace {
