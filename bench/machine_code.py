@@ -67,6 +67,12 @@ def count(opcodes: list[str], is_loop: bool) -> Counts:
     )
 
 
+def ends_a_retry(opcodes: list[str], is_conditional: bool) -> bool:
+    """ptxas puts the spinning of a wait at the kernel's end. Its way back closes no loop."""
+    *before, spin, _ = ["", *opcodes[-5:]]
+    return not is_conditional and spin == "BRA" and any("TRYWAIT" in it for it in before)
+
+
 def hottest_part(assembly: str, is_nvidia: bool) -> Counts:
     """The innermost loop that multiplies the most, or else moves the most, or else all the code.
 
@@ -85,7 +91,8 @@ def hottest_part(assembly: str, is_nvidia: bool) -> Counts:
             continue
         opcodes.append(found[1])
         target = LABEL.search(found[2])
-        if re.match(r"BRA|s_c?branch", found[1]) and target and target[1] in labels:
+        jumps_back = re.match(r"BRA|s_c?branch", found[1]) and target and target[1] in labels
+        if target and jumps_back and not ends_a_retry(opcodes, is_conditional="@" in line):
             ends[labels[target[1]]] = len(opcodes)
 
     loops = {span: count(opcodes[slice(*span)], is_loop=True) for span in ends.items()}

@@ -121,12 +121,10 @@ def by_kiln(target: str, ttir: Path, scratch: Path) -> Code:
     ir = run(*command, "--emit", "ir")
     attributes = dict(re.findall(r"(\w+)=(\d+)", re.findall(r"\) <(.*)>", ir)[0]))
     programs = int(attributes.get("programs_per_block", 1))
-    partitions = re.findall(r"partitions <warps=\[(.*?)\]", ir)
-    warps = (
-        sum(map(int, partitions[0].split(",")))
-        if partitions
-        else int(attributes.get("num_warps", 4))
-    )
+    warps = int(attributes.get("num_warps", 4))
+    if partitions := re.search(r"partitions <warps=\[(.*?)\](?:.*teams=(\d+))?", ir):
+        consumers, *others = map(int, partitions[1].split(","))
+        warps = consumers * int(partitions[2] or 1) + sum(others)
     return read_code(
         target, scratch, int(attributes.get("shared_bytes", 0)), warps * programs, programs
     )

@@ -3,7 +3,8 @@
 include(CMakePackageConfigHelpers)
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/Kiln)
 
-install(TARGETS kiln kiln_kernels kiln_runtime_library kiln_command EXPORT KilnTargets)
+install(TARGETS kiln kiln_kernels kiln_ahead_of_time kiln_runtime_library kiln_command
+  EXPORT KilnTargets)
 install(DIRECTORY include/ kernels/include/ TYPE INCLUDE)
 install(FILES ${KILN_OCML_NOTICE} TYPE DOC RENAME ocml-copyright)
 install(FILES THIRD_PARTY_NOTICES TYPE DOC)

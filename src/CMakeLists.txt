@@ -14,9 +14,12 @@ add_library(kiln_precompiled OBJECT ${CMAKE_CURRENT_BINARY_DIR}/empty.cc)
 target_link_libraries(kiln_precompiled PRIVATE ${abseil})
 target_precompile_headers(kiln_precompiled PRIVATE ${common_headers})
 
-function(kiln_room name)
-  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${name}/*.cc)
-  list(FILTER sources EXCLUDE REGEX "/(main|standalone/[a-z_]*)\\.cc$")
+function(kiln_room folder)
+  get_filename_component(name ${folder} NAME)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cc)
+  list(FILTER sources EXCLUDE REGEX "/main\\.cc$")
+  # These folders within rooms go into other libraries.
+  list(FILTER sources EXCLUDE REGEX "/${name}/(standalone|launching|ahead_of_time)/[a-z_]*\\.cc$")
   add_library(kiln_${name} OBJECT ${sources})
   target_include_directories(kiln_${name} PUBLIC
     ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
@@ -37,29 +40,43 @@ kiln_room(passes)
 kiln_room(targets kiln_llvm)
 kiln_room(runtime Threads::Threads ${CMAKE_DL_LIBS})
 kiln_room(sim kiln_llvm)
+kiln_room(driver/launching)
 kiln_room(driver kiln_llvm CLI11::CLI11)
 include(${PROJECT_SOURCE_DIR}/cmake/ReportPage.cmake)
 kiln_embed_report_page(driver/report/page.cc)
-set(rooms kiln_ir kiln_frontend kiln_analysis kiln_passes kiln_targets kiln_runtime kiln_sim
-  kiln_driver)
+set(rooms_to_launch kiln_ir kiln_frontend kiln_analysis kiln_runtime kiln_launching)
+set(rooms ${rooms_to_launch} kiln_passes kiln_targets kiln_sim kiln_driver)
 
 # clang leaves a sanitizer's runtime to the program.
 set(all_defined $<$<NOT:$<CONFIG:Sanitized>>:LINKER:--no-undefined>)
 
-add_library(kiln SHARED)
-add_library(Kiln::kiln ALIAS kiln)
-target_link_libraries(kiln PUBLIC absl::statusor PRIVATE ${rooms})
 set(public_headers
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
-target_include_directories(kiln PUBLIC ${public_headers})
-target_compile_features(kiln PUBLIC cxx_std_20)
-target_compile_options(kiln INTERFACE $<$<COMPILE_LANGUAGE:CXX>:-Wno-missing-field-initializers>)
-# Only Kiln's own symbols are exported, so that the process may hold another LLVM.
-target_link_options(kiln PRIVATE
-  LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map LINKER:--gc-sections
-  LINKER:--as-needed LINKER:-Bsymbolic-functions ${all_defined})
+function(kiln_cxx_library name)
+  add_library(${name} SHARED)
+  target_link_libraries(${name} PUBLIC absl::statusor PRIVATE ${ARGN})
+  target_include_directories(${name} PUBLIC ${public_headers})
+  target_compile_features(${name} PUBLIC cxx_std_20)
+  target_compile_options(${name} INTERFACE
+    $<$<COMPILE_LANGUAGE:CXX>:-Wno-missing-field-initializers>)
+  # Only Kiln's own symbols are exported, so that the process may hold another LLVM.
+  target_link_options(${name} PRIVATE
+    LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map LINKER:--gc-sections
+    LINKER:--as-needed LINKER:-Bsymbolic-functions ${all_defined})
+  set_target_properties(${name} PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
+endfunction()
+
+kiln_cxx_library(kiln ${rooms})
+add_library(Kiln::kiln ALIAS kiln)
 target_link_options(kiln PRIVATE LINKER:-T,${CMAKE_CURRENT_SOURCE_DIR}/start_llvm.ld)
-set_target_properties(kiln PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
+
+# The same calls and the kernel library, with no compiler: its launches take saved kernels.
+kiln_cxx_library(kiln_ahead_of_time ${rooms_to_launch} kiln_kernel_objects)
+add_library(Kiln::ahead_of_time ALIAS kiln_ahead_of_time)
+target_sources(kiln_ahead_of_time PRIVATE driver/ahead_of_time/saved_only.cc)
+target_include_directories(kiln_ahead_of_time
+  PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/kernels/include>)
+set_target_properties(kiln_ahead_of_time PROPERTIES EXPORT_NAME ahead_of_time)
 
 # The runtime once more, behind a C interface and with stand-ins for the little it uses of Abseil's
 # libraries, so that a program with exported kernels needs this one file.

@@ -1,5 +1,6 @@
 """Compares one recorded launch under both compilers: its results, its time and its compilation."""
 
+import contextlib
 import functools
 import statistics
 import time
@@ -8,6 +9,7 @@ from dataclasses import dataclass
 import torch
 import triton.testing
 from triton.compiler import CompiledKernel
+from triton.runtime import OutOfResources
 
 import kiln
 from launches import Launch
@@ -30,6 +32,8 @@ class Row:
     triton_compile_ms: float = 0.0
     kiln_us: float = 0.0
     triton_us: float = 0.0
+    has_dot: bool = False
+    has_own_configuration: bool = False  # Kiln was fastest with another than Triton's
 
 
 def bytes_of(tensor: torch.Tensor) -> torch.Tensor:
@@ -59,9 +63,17 @@ def timed_compile(launch: Launch) -> tuple[CompiledKernel, float]:
         return kernel, 1000 * (time.perf_counter() - start)
 
 
+def time_round(launch: Launch, kernel: CompiledKernel) -> list[float]:
+    """The milliseconds of each run, from a cold L2."""
+    launch.restore()
+    run = functools.partial(launch.run, kernel)
+    return list(triton.testing.do_bench(run, 1, ROUND_MILLISECONDS, return_mode="all"))
+
+
 class Comparison:
     def __init__(self, workload: str, launch: Launch) -> None:
         self.row = Row(workload, launch.kernel.name, launch.kernel.src.fn.cache_key)
+        self.row.has_dot = "tt.dot" in launch.kernel.asm["ttir"]
         self._launch = launch
 
     def compile(self) -> None:
@@ -69,6 +81,10 @@ class Comparison:
         with kiln.disable():
             self.row.triton_compile_ms = timed_compile(self._launch)[1]
         self._kilns, self.row.kiln_compile_ms = timed_compile(self._launch)
+        self._rivals = []
+        for rival in self._launch.rivals:
+            with contextlib.suppress(OutOfResources):
+                self._rivals.append((rival, rival.compile()))
 
     def ttir(self) -> str:
         options = self._kilns.metadata
@@ -76,14 +92,17 @@ class Comparison:
         return f"{comment} grid={self._launch.grid}\n{self._kilns.asm['ttir']}"
 
     def check(self) -> None:
-        launch = self._launch
+        for launch, kilns in (self._launch, self._kilns), *self._rivals:
+            self._check(launch, kilns)
+
+    def _check(self, launch: Launch, kilns: CompiledKernel) -> None:
         if not launch.storages:
             raise ValueError(
                 "no tensor was found among its arguments, so nothing would be compared"
             )
         expected = launch.outputs_of(launch.kernel)
         fallbacks = kiln.stats().fallbacks
-        actual = launch.outputs_of(self._kilns)
+        actual = launch.outputs_of(kilns)
         torch.cuda.synchronize()
         if kiln.stats().fallbacks != fallbacks:
             self.row.failure = f"it fell back: {kiln.stats().causes[self.row.kernel]}"
@@ -95,13 +114,19 @@ class Comparison:
                 self.row.failure = f"a {wanted.dtype} output differs from Triton's by {error:.2g}"
 
     def measure(self) -> None:
-        """Medians from a cold L2, with the compilers taking turns."""
-        times: dict[CompiledKernel, list[float]] = {self._kilns: [], self._launch.kernel: []}
+        """Kiln picks its configuration in a round of its own, as Triton's tuner has."""
+        candidates = [(self._launch, self._kilns), *self._rivals]
+        kilns = (
+            min(candidates, key=lambda it: statistics.median(time_round(*it)))
+            if self._rivals
+            else candidates[0]
+        )
+        self.row.has_own_configuration = kilns[0] is not self._launch
+        contenders = kilns, (self._launch, self._launch.kernel)
+        times: list[list[float]] = [[], []]
         for _ in range(ROUNDS):
-            for kernel, samples in times.items():
-                self._launch.restore()
-                run = functools.partial(self._launch.run, kernel)
-                samples += triton.testing.do_bench(run, 1, ROUND_MILLISECONDS, return_mode="all")
+            for contender, samples in zip(contenders, times, strict=True):
+                samples += time_round(*contender)
         self.row.kiln_us, self.row.triton_us = (
-            1000 * statistics.median(samples) for samples in times.values()
+            1000 * statistics.median(samples) for samples in times
         )

@@ -100,6 +100,9 @@ def run_share(
     try:
         comparisons, failures = record(names, arguments.configs)
         kiln.enable()
+        # Triton has started up while it recorded, so Kiln's start is not timed either.
+        for comparison in comparisons[:1]:
+            attempt(comparison.row, comparison.compile)
         for comparison in comparisons:
             row = comparison.row
             attempt(row, comparison.compile)
@@ -165,7 +168,8 @@ def main() -> int:
             f"{row.kiln_compile_ms:6.0f} ms {row.triton_compile_ms / row.kiln_compile_ms:5.2f}x"
         )
         groups[row.workload.partition(".")[0]].append(row)
-    for group, members in groups.items():
+        groups["with a dot" if row.has_dot else "without a dot"].append(row)
+    for group, members in sorted(groups.items()):
         summarise(group, members)
     if groups:
         summarise("corpus", [row for row in rows if not row.failure])

@@ -41,6 +41,12 @@ struct KernelOptions {
   bool debug = true;  // if false, tl::device_assert does nothing
   // Lets the compiler use other numbers of warps and stages, where the kernel cannot tell.
   bool are_hints = false;
+  // For tuning: 1 gives each loop the schedule that the compiler ranks second, and so on to the
+  // last.
+  int schedule_rank = 0;
+  // On NVIDIA's GPUs, runs all of a launch's programs at once, so that they may wait for each
+  // other. A launch of more than fit fails.
+  bool is_cooperative = false;
 };
 
 // How many programs to run along each axis. If any is zero, nothing runs.

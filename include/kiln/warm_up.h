@@ -4,6 +4,7 @@
 #include <kiln/api.h>
 
 #include <functional>
+#include <string>
 
 #include <absl/status/statusor.h>
 
@@ -19,5 +20,12 @@ namespace kiln {
 //     return status;
 //   });
 KILN_API absl::StatusOr<int> warm_up(const std::function<absl::Status()>& rehearse);
+
+// As warm_up, and then writes those variants to a file. All launches are on one kind of chip.
+KILN_API absl::StatusOr<int> save_kernels(const std::string& path,
+                                          const std::function<absl::Status()>& rehearse);
+// From now on, launches take the variants in that file in place of compiling them. A program that
+// needs no others can link Kiln::ahead_of_time, which has no compiler.
+KILN_API absl::Status load_kernels(const std::string& path);
 
 }  // namespace kiln

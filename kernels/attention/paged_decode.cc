@@ -209,11 +209,17 @@ int programs_on_a_multiprocessor(const Chip& chip, const DecodeConfig& config) {
 }
 
 // Few sequences have many parts each.
-JoinConfig choose_join_config(const DecodeConfig& config, const DecodeShape& shape) {
+JoinConfig choose_join_config(const DecodeConfig& config, const DecodeShape& shape,
+                              int64_t shares) {
   const Resources resources{.starts_early = config.starts_early};
   constexpr int kFewHeads = 512;
-  if (shape.batch * shape.heads <= kFewHeads) return {resources, 32, 1, config.width};
-  return {resources, 4, 8, config.width};
+  constexpr int kManyParts = 128;
+  const JoinConfig usual{resources, 32, 1, config.width};
+  // The order of its sums follows from its tiles.
+  if (config.is_batch_invariant) return usual;
+  if (shape.batch * shape.heads > kFewHeads) return {resources, 4, 8, config.width};
+  if (shares < int64_t{kManyParts} * shape.batch) return usual;
+  return {{.warps = 8, .starts_early = config.starts_early}, kManyParts, 1, config.width};
 }
 
 int64_t count_shares(const Chip& chip, const DecodeConfig& config, const DecodeShape& shape,
@@ -258,7 +264,7 @@ absl::Status decode(const Stream& stream, const DecodeShape& shape, Input q,
   const absl::Status status =
       kernels.launch(stream, config, {programs_for_share, shares}, arguments);
   if (!status.ok() || shares == 1) return status;
-  const JoinConfig join = choose_join_config(config, shape);
+  const JoinConfig join = choose_join_config(config, shape, shares);
   return joins.launch(stream, join, {cdiv(shape.heads, join.heads), shape.batch}, common);
 }
 

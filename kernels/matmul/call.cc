@@ -118,6 +118,8 @@ const char* MatmulCall::problem_with_prologue() const {
   if (a.transposed || a.stride != extents_of_a().columns) return "a prologue needs a's rows dense";
   const auto* norm = std::get_if<RmsNorm>(&options.prologue);
   if (!are_floats({a.data, norm ? norm->weight : a.data})) return "a prologue takes only floats";
+  // Its results are rounded to a's dtype, and these have no scale to bring them into its range.
+  if (is_float8(a.data.dtype)) return "with a prologue, a cannot hold 8-bit floats";
   return nullptr;
 }
 

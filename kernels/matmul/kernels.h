@@ -27,6 +27,8 @@ struct MatmulConfig : Resources {
   // The matrix unit's rows are c's columns. Its own columns can be fewer, and come in finer steps.
   bool is_swapped = false;
   int group_rows = 8;
+  // With one tile for each program, a second team of warps would only keep other kernels out.
+  bool has_one_team = false;
   Arithmetic arithmetic = Arithmetic::matrix_unit;
   MatmulForm form = MatmulForm::single;
   bool a_transposed = false;

@@ -13,6 +13,8 @@ namespace {
 constexpr int kRingBytes = 208 * 1024;
 constexpr int kMostStages = 8;
 constexpr int kUnitRows = 64;
+constexpr int kGroupWarps = 4;
+constexpr int kMostSumsOfATeam = 128 * 208;
 constexpr int kFewestStepsInASplit = 4;
 
 // A step multiplies blocks that are one line deep.
@@ -24,6 +26,11 @@ constexpr double kCyclesPerLineOfL2 = 1.03;
 constexpr double kPowerCyclesPerLine = 0.115;
 constexpr double kCyclesPerResult = 0.36;
 constexpr double kCyclesPerSwappedResult = 0.41;
+// A lone group of warps takes longer over both. Where two such teams alternate, part of each
+// epilogue is hidden.
+constexpr double kCyclesPerStepOfATeam = 110;
+constexpr double kTeamsEpilogueFactor = 1.15;
+constexpr double kHiddenEpilogue = 0.5;
 constexpr double kClusterCyclesPerTile = 400;
 // Multiprocessors that idle in the last wave leave their power to the others.
 constexpr double kGainFromIdling = 0.47;
@@ -50,6 +57,12 @@ int programs_at_once(const Chip& chip, const MatmulConfig& config) {
   return std::max(chip.multiprocessors / config.blocks, 1);
 }
 
+// Whether one group of warps has all of a tile that is otherwise for several.
+bool is_for_teams(const MatmulConfig& config) {
+  const int rows = (config.is_swapped ? config.block_n : config.block_m) / config.blocks;
+  return config.warps == kGroupWarps && rows > kUnitRows;
+}
+
 // `busy` is the share of the multiprocessors that have a tile.
 double cycles_of_a_step(const MatmulProblem& problem, const MatmulConfig& config, double busy) {
   const int rows = (config.is_swapped ? config.block_n : config.block_m) / config.blocks;
@@ -63,7 +76,8 @@ double cycles_of_a_step(const MatmulProblem& problem, const MatmulConfig& config
        std::min(config.block_n, problem.n) * price_of_a_line(problem.b_alignment)) /
       config.blocks;
   return std::max({multiplying, receiving, lines * kCyclesPerLineOfL2 * busy}) +
-         lines * kPowerCyclesPerLine + kCyclesPerStep;
+         lines * kPowerCyclesPerLine +
+         (is_for_teams(config) ? kCyclesPerStepOfATeam : kCyclesPerStep);
 }
 
 double cycles_of(const Chip& chip, const MatmulProblem& problem, const MatmulPlan& plan) {
@@ -74,10 +88,14 @@ double cycles_of(const Chip& chip, const MatmulProblem& problem, const MatmulPla
   const int depth = cdiv(cdiv(problem.k, config.block_k), splits) * config.block_k;
   const double steps = 1.0 * depth * problem.element_bytes / kLineBytes;
   const double results = 1.0 * config.block_m * config.block_n / config.blocks;
-  const double tile = steps * cycles_of_a_step(problem, config, std::min(filled, 1.0)) +
-                      results * (config.is_swapped ? kCyclesPerSwappedResult : kCyclesPerResult) +
-                      (config.blocks > 1 ? kClusterCyclesPerTile : 0);
-  const double working = tile * std::lerp(waves, filled, kGainFromIdling);
+  double epilogue = results * (config.is_swapped ? kCyclesPerSwappedResult : kCyclesPerResult) +
+                    (config.blocks > 1 ? kClusterCyclesPerTile : 0);
+  if (is_for_teams(config)) epilogue *= kTeamsEpilogueFactor;
+  const double tile = steps * cycles_of_a_step(problem, config, std::min(filled, 1.0)) + epilogue;
+  const double tiles = std::lerp(waves, filled, kGainFromIdling);
+  const double hidden =
+      is_for_teams(config) ? epilogue * kHiddenEpilogue * std::max(tiles - 1, 0.0) : 0;
+  const double working = tile * tiles - hidden;
   const double bytes = (1.0 * problem.m + problem.n) * problem.k * problem.element_bytes;
   const double reading = bytes * problem.count / kMemoryBytesPerCycle;
   const double cycles =
@@ -96,11 +114,17 @@ bool promotes(const Chip& chip, const MatmulProblem& problem) {
 struct Tiling {
   int rows, columns, blocks;
   bool is_swapped;
+  bool is_for_teams = false;
 };
 
 bool suits(const Tiling& tiling, const Chip& chip, const MatmulProblem& problem) {
-  const auto [rows, columns, blocks, is_swapped] = tiling;
+  const auto [rows, columns, blocks, is_swapped, is_for_teams] = tiling;
   const bool is_single = problem.form == MatmulForm::single;
+  if (is_for_teams && (chip.has_tensor_memory || problem.element_bytes != 2 ||
+                       problem.form == MatmulForm::grouped || columns < kUnitRows ||
+                       rows * columns > kMostSumsOfATeam)) {
+    return false;
+  }
   if (chip.has_tensor_memory && (rows / blocks < 2 * kUnitRows || is_swapped)) return false;
   if (is_swapped && (!is_single || problem.element_bytes != 2)) return false;
   if (columns > (promotes(chip, problem) ? 192 : 256) || (columns < 32 && !is_swapped))
@@ -117,13 +141,13 @@ bool suits(const Tiling& tiling, const Chip& chip, const MatmulProblem& problem)
 }
 
 MatmulConfig configure(const Tiling& tiling, const Chip& chip, const MatmulProblem& problem) {
-  const auto [rows, columns, blocks, is_swapped] = tiling;
+  const auto [rows, columns, blocks, is_swapped, is_for_teams] = tiling;
   const auto stages_with = [&](int lines) {
     return std::min(kRingBytes / ((rows / blocks + columns) * lines * kLineBytes), kMostStages);
   };
   // Small tiles gain by fewer, deeper steps.
   const int lines = stages_with(1) == kMostStages && !promotes(chip, problem) ? 2 : 1;
-  MatmulConfig config{{rows / blocks / 16, stages_with(lines), blocks},
+  MatmulConfig config{{is_for_teams ? kGroupWarps : rows / blocks / 16, stages_with(lines), blocks},
                       is_swapped ? columns : rows,
                       is_swapped ? rows : columns,
                       lines * kLineBytes / problem.element_bytes};
@@ -147,15 +171,22 @@ std::vector<int> splits_to_try(const Chip& chip, const MatmulProblem& problem,
   return counts;
 }
 
+struct ShapeOfWarps {
+  int rows, blocks;
+  bool is_for_teams = false;
+};
+constexpr ShapeOfWarps kShapesOfWarps[] = {{64, 1},        {128, 1},       {128, 2},      {256, 2},
+                                           {128, 1, true}, {192, 1, true}, {256, 1, true}};
+
 MatmulPlan search(const Chip& chip, const MatmulProblem& problem) {
   MatmulPlan best{};
   // Of equals the first is kept, since one wide product is faster than two narrow ones.
   double least = std::numeric_limits<double>::infinity();
   for (const bool is_swapped : {false, true}) {
-    for (const auto& [rows, blocks] : {std::pair(64, 1), {128, 1}, {128, 2}, {256, 2}}) {
+    for (const auto& [rows, blocks, is_for_teams] : kShapesOfWarps) {
       // Widths that are no power of two fill the last wave of tiles better.
       for (int columns = 16; columns <= 256; columns += 16) {
-        const Tiling tiling{rows, columns, blocks, is_swapped};
+        const Tiling tiling{rows, columns, blocks, is_swapped, is_for_teams};
         if (!suits(tiling, chip, problem)) continue;
         const MatmulConfig config = configure(tiling, chip, problem);
         for (const int splits : splits_to_try(chip, problem, config)) {
@@ -169,6 +200,8 @@ MatmulPlan search(const Chip& chip, const MatmulProblem& problem) {
   }
   const bool is_one_wave =
       count_all_tiles(problem, best.config) * best.splits <= programs_at_once(chip, best.config);
+  best.config.has_one_team =
+      is_one_wave && best.config.warps == kGroupWarps && !chip.has_tensor_memory;
   best.config.reads_b_once = problem.form == MatmulForm::single && problem.n >= problem.m &&
                              (is_one_wave || problem.m <= best.config.block_m);
   return best;

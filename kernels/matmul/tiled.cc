@@ -78,7 +78,8 @@ void matmul_kernel(const MatmulConfig& config, const Epilogue& epilogue, Paramet
   };
 
   const Tile tiles = down * across * c_stack.count;
-  for (const Tile& turn : tl::range(tl::program_id(0), tiles * splits.count, tl::num_programs(0))) {
+  for (const Tile& turn : tl::range(tl::program_id(0), tiles * splits.count, tl::num_programs(0),
+                                    {.disallow_acc_multi_buffer = config.has_one_team})) {
     const Tile split = config.is_split ? turn / tiles : Tile(0);
     const Place place = place_of(turn - split * tiles);
     Tile sum = tl::zeros(config.is_swapped ? tl::Shape{bn, bm} : tl::Shape{bm, bn},

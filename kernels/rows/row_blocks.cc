@@ -24,23 +24,25 @@ RowsConfig choose_rows_config(const Chip& chip, int columns, DType dtype, bool p
   constexpr int kChunk = 8192;
   constexpr int kMostBlocks = 8;
   constexpr int kElementsPerWarp = 2048;
-  constexpr int kNarrowRow = 256;
+  constexpr int kElementsOfNarrowRows = 4096;
+  constexpr int kShortRow = 384;
   // Each takes two registers.
   if (dtype == tl::float64 && columns > kChunk) return {{.warps = 8}, 1, kChunk / 2, false};
+  // Each element of other rows is a load of its own, and takes a whole register.
+  const bool has_vectors = columns % 8 == 0;
   int blocks = 1;
-  if (chip.specializes() && columns > kWidestAlone && passes_again) {
+  if (chip.specializes() && columns > (has_vectors ? kWidestAlone : kWidestBlock) && passes_again) {
     blocks = std::min<int>(std::bit_ceil(unsigned(cdiv(columns, kChunk))), kMostBlocks);
   }
-  if (cdiv(columns, blocks) > (passes_again ? kWidestBlock : kWidestAlone)) {
-    // Narrow loads take a register each, and do better in more and smaller programs.
-    const int warps = columns % 8 == 0 ? 8 : 4;
-    return {{.warps = warps}, 1, kChunk / 8 * warps, false};
-  }
+  if (cdiv(columns, blocks) > (passes_again ? kWidestBlock : kWidestAlone))
+    return {{.warps = 8}, 1, kChunk, false};
   const int width = padded_row_width(columns);
-  const int rows =
-      std::bit_floor(unsigned(std::max((width > kNarrowRow ? 4096 : 2048) / width, 1)));
-  const int warps = std::bit_ceil(unsigned(rows * width / blocks)) / kElementsPerWarp;
-  return {{.warps = std::max(warps, 4), .blocks = blocks}, rows, width};
+  const int elements =
+      has_vectors || width > kShortRow ? kElementsOfNarrowRows : kElementsOfNarrowRows / 2;
+  const int rows = std::bit_floor(unsigned(std::max(elements / width, 1)));
+  const int for_each_warp = has_vectors || blocks == 1 ? kElementsPerWarp : kElementsPerWarp / 2;
+  const int warps = std::bit_ceil(unsigned(rows * width / blocks)) / for_each_warp;
+  return {{.warps = std::clamp(warps, 4, 32), .blocks = blocks}, rows, width};
 }
 
 Rows::Rows(const RowsConfig& config, const Source& source, const Tile& block, float padding)

@@ -67,7 +67,7 @@ int registers_in_flight(const Op& load) {
 }
 
 int available_registers(const Function& function, const Target& target) {
-  for (const Op* partitions : find_ops(function.body(), OpKind::partitions)) {
+  if (const Op* partitions = find_partitions(function)) {
     if (const int most = std::ranges::max(partitions->attr<PartitionAttr>().registers)) return most;
   }
   const int threads = function.attr.num_warps * target.wave_size;
@@ -146,13 +146,11 @@ BlockNeeds estimate_needs(const Function& function, int peak_registers, int64_t 
                    .registers = std::min(peak_registers + kSpareRegisters,
                                          available_registers(function, target)),
                    .shared_bytes = shared_bytes * programs};
-  for (const Op* partitions : find_ops(function.body(), OpKind::partitions)) {
-    const auto& [warps, registers, resident] = partitions->attr<PartitionAttr>();
-    needs.warps = std::reduce(warps.begin(), warps.end());
+  if (const Op* partitions = find_partitions(function)) {
+    const auto& attr = partitions->attr<PartitionAttr>();
+    needs.warps = attr.all_warps();
     // Warps that trade registers start with all that there are.
-    if (std::ranges::max(registers) != 0) {
-      needs.registers = target.registers_at_launch(resident * needs.warps * target.wave_size);
-    }
+    if (attr.trades_registers()) needs.registers = target.registers_at_launch(attr);
   }
   return needs;
 }

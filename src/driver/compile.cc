@@ -2,11 +2,11 @@
 #include "driver/compile.h"
 
 #include <chrono>
-#include <cstdlib>
 #include <functional>
 #include <utility>
 
 #include "driver/dump.h"
+#include "driver/launching/signature.h"
 #include "driver/recipe.h"
 #include "ir/core/builder.h"
 #include "ir/nvshmem.h"
@@ -122,6 +122,7 @@ absl::StatusOr<Compilation> compile(std::shared_ptr<const ir::Function> source,
     result.threads = code.threads;
     result.programs_per_block = function->attr.programs_per_block;
     result.is_persistent = function->attr.is_persistent;
+    result.launch_pdl = function->attr.launch_pdl && target.overlaps_launches;
     result.shared_bytes = function->attr.shared_bytes * result.programs_per_block;
     result.cluster_size = function->attr.blocks_per_program();
     result.recipe = make_recipe(*function, code.tensor_maps);
@@ -139,17 +140,16 @@ absl::StatusOr<Compilation> compile(std::shared_ptr<const ir::Function> source,
 absl::StatusOr<runtime::KernelImage> make_image(const Compilation& compilation,
                                                 const runtime::DeviceInfo& device,
                                                 std::string* report) {
-  runtime::KernelImage image{
-      .entry = compilation.entry,
-      .threads = compilation.threads,
-      .shared_bytes = compilation.shared_bytes,
-      .cluster_size = compilation.cluster_size,
-      .recipe = compilation.recipe,
-      .launch_pdl = compilation.source->attr.launch_pdl && compilation.target->overlaps_launches,
-      .nvshmem = nvshmem_use(*compilation.source),
-      .is_cooperative = compilation.source->attr.is_cooperative,
-      .programs_per_block = compilation.programs_per_block,
-      .is_persistent = compilation.is_persistent};
+  runtime::KernelImage image{.entry = compilation.entry,
+                             .threads = compilation.threads,
+                             .shared_bytes = compilation.shared_bytes,
+                             .cluster_size = compilation.cluster_size,
+                             .recipe = compilation.recipe,
+                             .launch_pdl = compilation.launch_pdl,
+                             .nvshmem = nvshmem_use(*compilation.source),
+                             .is_cooperative = compilation.source->attr.is_cooperative,
+                             .programs_per_block = compilation.programs_per_block,
+                             .is_persistent = compilation.is_persistent};
   // A simulated kernel is assembled too, so that code which only simulates does not pass.
   absl::StatusOr<targets::Binary> binary =
       compilation.assembly.empty()
@@ -165,16 +165,6 @@ absl::StatusOr<runtime::KernelImage> make_image(const Compilation& compilation,
     image.code = binary.ok() ? binary->bytes : compilation.assembly;
   }
   return image;
-}
-
-absl::StatusOr<const ir::Target*> target_for(const runtime::DeviceInfo& device) {
-  const char* wanted = std::getenv("KILN_TARGET");
-  if (!wanted || *wanted == '\0' || device.code_kind != runtime::CodeKind::machine) {
-    return targets::find_target(device.target);
-  }
-  KILN_ASSIGN_OR_RETURN(const ir::Target* target, targets::find_target(wanted));
-  KILN_RETURN_IF_ERROR(targets::check_runs_on(*target, device.target));
-  return target;
 }
 
 }  // namespace kiln::driver

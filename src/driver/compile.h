@@ -40,6 +40,7 @@ struct Compilation {
   int cluster_size = 1;
   int programs_per_block = 1;
   bool is_persistent = false;
+  bool launch_pdl = false;
   int shared_bytes = 0;
   runtime::LaunchRecipe recipe;
   std::vector<std::string> remarks;
@@ -58,8 +59,5 @@ absl::StatusOr<Compilation> compile(std::shared_ptr<const ir::Function> source,
 absl::StatusOr<runtime::KernelImage> make_image(const Compilation& compilation,
                                                 const runtime::DeviceInfo& device,
                                                 std::string* report = nullptr);
-
-// The device's own chip, unless KILN_TARGET names an older one for a GPU.
-absl::StatusOr<const ir::Target*> target_for(const runtime::DeviceInfo& device);
 
 }  // namespace kiln::driver

@@ -1,7 +1,9 @@
-// The public view of a target's features.
+// Which target a device has, and the public view of its features.
 #include <kiln/chip.h>
 
-#include "driver/compile.h"
+#include <cstdlib>
+
+#include "driver/launching/code_source.h"
 #include "runtime/access.h"
 #include "status_macros.h"
 #include "targets/targets.h"
@@ -23,6 +25,18 @@ absl::StatusOr<ChipFeatures> features_of(const absl::StatusOr<const ir::Target*>
 }
 
 }  // namespace
+
+std::vector<const ir::Target*> driver::known_targets() { return targets::all_targets(); }
+
+absl::StatusOr<const ir::Target*> driver::target_for(const runtime::DeviceInfo& device) {
+  const char* wanted = std::getenv("KILN_TARGET");
+  if (!wanted || *wanted == '\0' || device.code_kind != runtime::CodeKind::machine) {
+    return targets::find_target(device.target);
+  }
+  KILN_ASSIGN_OR_RETURN(const ir::Target* target, targets::find_target(wanted));
+  KILN_RETURN_IF_ERROR(targets::check_runs_on(*target, device.target));
+  return target;
+}
 
 absl::StatusOr<ChipFeatures> describe_chip(const std::string& target) {
   return features_of(targets::find_target(target));

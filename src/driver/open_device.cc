@@ -1,9 +1,6 @@
 // Finds a device by its name.
 #include <kiln/device.h>
 
-#include <cstdlib>
-
-#include <absl/strings/numbers.h>
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_split.h>
 
@@ -34,16 +31,6 @@ BackendOr open_backend(const std::string& name, const DeviceOptions& options) {
 }
 
 }  // namespace
-
-absl::StatusOr<Device> Device::open() {
-  DeviceOptions options;
-  const char* seed = std::getenv("KILN_SEED");
-  if (seed && *seed != '\0' && !absl::SimpleAtoi(seed, &options.seed)) {
-    return absl::InvalidArgumentError(absl::StrCat("KILN_SEED is `", seed, "`, not a number"));
-  }
-  const char* name = std::getenv("KILN_DEVICE");
-  return open(name && *name != '\0' ? name : available().front(), options);
-}
 
 absl::StatusOr<Device> Device::open(std::string_view name, const DeviceOptions& options) {
   KILN_ASSIGN_OR_RETURN(auto backend, open_backend(std::string(name), options));

@@ -153,15 +153,6 @@ void add_used_indices(const ir::Function& function,
   recipe.ranges = formula.extract(results);
 }
 
-// An assertion claims its record with a compare-and-swap, and a print never does.
-bool is_claimed(const ir::Value* record) {
-  return std::ranges::any_of(record->uses, [](const ir::Use& use) {
-    if (use.user->kind == OpKind::offset) return is_claimed(use.user->result());
-    const auto* atomic = std::get_if<ir::AtomicAttr>(&use.user->attribute);
-    return atomic && atomic->kind == ir::AtomicKind::compare_swap;
-  });
-}
-
 }  // namespace
 
 runtime::LaunchRecipe make_recipe(const ir::Function& function,
@@ -170,21 +161,6 @@ runtime::LaunchRecipe make_recipe(const ir::Function& function,
   for (const targets::TensorMapRequest& request : requests) writer.add_map(request);
   add_used_indices(function, requests, writer.recipe);
   return writer.recipe;
-}
-
-std::vector<runtime::ReportSite> report_sites(const ir::Function& function) {
-  std::vector<runtime::ReportSite> sites;
-  for (const ir::Op* op : ir::find_ops(function.body(), OpKind::report)) {
-    const auto& [text, shape, format, hex_digits] = op->attr<ir::ReportAttr>();
-    // The two enums have one order.
-    sites.push_back({op->location.text(),
-                     text,
-                     {shape.begin(), shape.end()},
-                     static_cast<runtime::ReportSite::Format>(format),
-                     hex_digits});
-    if (is_claimed(op->result())) sites.back().format = runtime::ReportSite::Format::assertion;
-  }
-  return sites;
 }
 
 }  // namespace kiln::driver

@@ -11,7 +11,5 @@ namespace kiln::driver {
 // Every value must satisfy ir::is_known_at_launch.
 runtime::LaunchRecipe make_recipe(const ir::Function& function,
                                   const std::vector<targets::TensorMapRequest>& requests);
-// Of a function that no pass has changed.
-std::vector<runtime::ReportSite> report_sites(const ir::Function& function);
 
 }  // namespace kiln::driver

@@ -202,8 +202,10 @@ Range::Iterator Range::begin() {
     return Iterator(nullptr);
   }
   const TripCount iterations = count_trips(*trace, start_, end_, step_);
-  ir::Op* op = trace->builder().effect(OpKind::for_, {value_of(*trace, iterations.saturated)},
-                                       attribute_for(options_));
+  ir::LoopAttr attribute = attribute_for(options_);
+  attribute.may_be_too_long = iterations.may_saturate;
+  ir::Op* op =
+      trace->builder().effect(OpKind::for_, {value_of(*trace, iterations.saturated)}, attribute);
   Value* exact_iterations = value_of(*trace, iterations.exact);
   Value* iteration = trace->function().add_argument(op->regions[0], op->trip_count()->type);
   index_ = Tile();

@@ -12,7 +12,10 @@
 //
 // That misses a variable from outside the lambda which a body sets, since it stays set for all
 // later calls. So scouts go around the bodies before the real trace, and again after it, and must
-// agree. The first scout is the real trace if it finds nothing to go around.
+// agree. The first scout is the real trace if it finds nothing to go around. Others enter one body
+// each, from the last to the first, so that each body is seen before any earlier one has run.
+#include <algorithm>
+
 #include "frontend/explicit/tensor_memory.h"
 #include "frontend/host_state/crash_guard.h"
 #include "frontend/host_state/same_trace.h"
@@ -26,6 +29,8 @@ void call_lambda(Trace& trace, const Definition& definition) {
   trace.function().attr.num_stages = definition.options.num_stages;
   trace.function().attr.launch_pdl = definition.options.launch_pdl;
   trace.function().attr.warps_are_hint = definition.options.are_hints;
+  trace.function().attr.schedule_rank = definition.options.schedule_rank;
+  trace.function().attr.is_cooperative = definition.options.is_cooperative;
   trace.function().attr.num_ctas = definition.options.num_ctas;
   std::vector<Tile> tiles;
   tiles.reserve(definition.parameters.size());
@@ -51,13 +56,38 @@ std::unique_ptr<ir::Function> try_trace(const Definition& definition, const Targ
 
 struct Scout {
   Scouting path;
+  std::vector<int> entered;
+  std::vector<BodyRole> choices;
   std::unique_ptr<ir::Function> function;  // as `try_trace` gives it
 };
 
-Scout send_scout(const Definition& definition, const TargetInfo& target, Scouting path) {
+Scout send_scout(const Definition& definition, const TargetInfo& target, Scouting path,
+                 const std::vector<int>& entered = {}) {
   std::vector<BodyRecord> records;
-  BodyLog log{.records = records, .scouting = path, .has_left_out = true};
-  return {path, try_trace(definition, target, log)};
+  BodyLog log{.records = records, .scouting = path, .entered = entered, .has_left_out = true};
+  std::unique_ptr<ir::Function> function = try_trace(definition, target, log);
+  return {path, entered, std::move(log.choices), std::move(function)};
+}
+
+// Enters each of the `count` bodies that scout `outer` left out after the last that it entered, and
+// then those within it.
+void scout_each_body(const Definition& definition, const TargetInfo& target, size_t outer,
+                     int count, std::vector<Scout>& scouts) {
+  // Each is a call of the lambda, which must not make tracing quadratic.
+  constexpr size_t kMostScouts = 32;
+  const std::vector<BodyRole> choices = scouts[outer].choices;
+  std::vector<int> entered = scouts[outer].entered;
+  const int first = entered.empty() ? 0 : entered.back() + 1;
+  const int end = std::min<int>(first + count, std::ssize(choices));
+  entered.push_back(0);
+  for (int place = end - 1; place >= first && scouts.size() < kMostScouts; --place) {
+    entered.back() = place;
+    scouts.push_back(send_scout(definition, target, Scouting::around_all, entered));
+    // Once a first arm is entered, its second is no longer a choice.
+    const bool has_second_arm = place + 1 < end && choices[place + 1] == BodyRole::second_arm;
+    const int within = std::ssize(scouts.back().choices) - std::ssize(choices) + has_second_arm;
+    scout_each_body(definition, target, scouts.size() - 1, within, scouts);
+  }
 }
 
 class HostStateCheck {
@@ -88,7 +118,7 @@ class HostStateCheck {
   }
 
   bool finds_the_same_again(const Scout& before) const {
-    const Scout after = send_scout(definition_, target_, before.path);
+    const Scout after = send_scout(definition_, target_, before.path, before.entered);
     if (!before.function || !after.function) return !before.function && !after.function;
     return is_same_trace(*before.function, *after.function, {records_});
   }
@@ -141,13 +171,14 @@ std::optional<Traced> trace_for_real(const Definition& definition, const TargetI
   if (log.scouting == Scouting::none) {
     call();
   } else if (!runs_to_its_end(call)) {
-    scouts.push_back({log.scouting});
+    scouts.push_back({log.scouting, {}, log.choices});
     return std::nullopt;
   }
   if (trace.is_traced_once) log.records.clear();
   Traced traced = trace.finish();
   if (!log.has_left_out) return traced;
-  scouts.push_back({log.scouting, traced.status.ok() ? std::move(traced.function) : nullptr});
+  scouts.push_back(
+      {log.scouting, {}, log.choices, traced.status.ok() ? std::move(traced.function) : nullptr});
   return std::nullopt;
 }
 
@@ -161,6 +192,7 @@ Traced trace_kernel(const Definition& definition, const TargetInfo& target) {
   std::optional<Traced> traced = trace_for_real(definition, target, first, scouts);
   const BodyLog& real_log = traced ? first : second;
   if (!traced) {
+    scout_each_body(definition, target, 0, static_cast<int>(first.choices.size()), scouts);
     if (first.has_left_out_second_arm) {
       scouts.push_back(send_scout(definition, target, Scouting::around_loops));
     }

@@ -16,6 +16,7 @@ using enum DType;
 struct Iterations {
   Tile exact;
   Tile saturated;
+  bool may_saturate;
 };
 
 // int32, int64 or uint64: the first that holds every value of the bound's dtype.
@@ -58,16 +59,17 @@ Iterations count_upwards(Trace& trace, const Tile& from, const Tile& to, const T
 
   const bool has_short_steps = ir::constant_integer(value_of(trace, step)).value_or(1) < 3;
   const bool may_be_long = may_be_negative(trace, from) || !ir::is_signed(to.dtype());
-  const Tile counted = has_short_steps && may_be_long
-                           ? lang::minimum(later_iterations, most_iterations - 1)
-                           : later_iterations;
+  const bool may_saturate = has_short_steps && may_be_long;
+  const Tile counted =
+      may_saturate ? lang::minimum(later_iterations, most_iterations - 1) : later_iterations;
   return {where(has_iterations, later_iterations + 1, 0),
-          where(has_iterations, counted.to(signed_dtype) + 1, 0)};
+          where(has_iterations, counted.to(signed_dtype) + 1, 0), may_saturate};
 }
 
 Iterations choose(const Tile& condition, const Iterations& if_true, const Iterations& if_false) {
   return {where(condition, if_true.exact, if_false.exact),
-          where(condition, if_true.saturated, if_false.saturated)};
+          where(condition, if_true.saturated, if_false.saturated),
+          if_true.may_saturate || if_false.may_saturate};
 }
 
 Iterations count_either_way(Trace& trace, const Tile& start, const Tile& end, const Tile& step) {
@@ -89,7 +91,8 @@ Iterations count_either_way(Trace& trace, const Tile& start, const Tile& end, co
     iterations = choose(upwards, count_upwards(trace, start, end, size),
                         count_upwards(trace, end, start, size));
   }
-  return {where(step == 0, 0, iterations.exact), where(step == 0, 0, iterations.saturated)};
+  return {where(step == 0, 0, iterations.exact), where(step == 0, 0, iterations.saturated),
+          iterations.may_saturate};
 }
 
 }  // namespace
@@ -112,7 +115,8 @@ TripCount count_trips(Trace& trace, const Operand& start, const Operand& end, co
       start_dtype == uint64 ||
       (end_dtype == uint64 && step_dtype != int32 && !may_be_negative(trace, first));
   const DType index_dtype = may_pass_int64 ? uint64 : signed_dtype;
-  return {first.to(index_dtype), stride.to(index_dtype), iterations.exact, iterations.saturated};
+  return {first.to(index_dtype), stride.to(index_dtype), iterations.exact, iterations.saturated,
+          is_narrow && iterations.may_saturate};
 }
 
 bool is_never_empty(const Operand& start, const Operand& end, const Operand& step) {

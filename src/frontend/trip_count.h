@@ -10,6 +10,7 @@ struct TripCount {
   Tile step;
   Tile exact;      // unsigned, for a loop that is left early
   Tile saturated;  // signed, as the IR's `for` takes it
+  bool may_saturate;
 };
 
 TripCount count_trips(Trace& trace, const Operand& start, const Operand& end, const Operand& step);

@@ -95,6 +95,11 @@ Op* enclosing_loop(const Op* op) {
   return outer;
 }
 
+Op* find_partitions(const Function& function) {
+  Op* last = function.body().last->previous;
+  return last && last->kind == OpKind::partitions ? last : nullptr;
+}
+
 bool comes_before(const Op* first, const Op* second) {
   while (first && first->next != second) first = first->next;
   return first != nullptr;

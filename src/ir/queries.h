@@ -24,6 +24,9 @@ bool is_defined_inside(const Value* value, const Op* op);
 // The innermost loop around an op, or null.
 Op* enclosing_loop(const Op* op);
 
+// The op that ends a kernel whose warps have different roles, or null.
+Op* find_partitions(const Function& function);
+
 // Of two ops in one region.
 bool comes_before(const Op* first, const Op* second);
 // The results of one op pass through scratch in buffers of one size.

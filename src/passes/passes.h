@@ -13,6 +13,7 @@ using Pass = absl::Status(ir::Function& function, const ir::Target& target);
 // On traced IR.
 Pass assume_signs;
 Pass simplify;
+Pass guard_long_loops;
 Pass merge_branches;
 Pass count_loops;
 Pass merge_counters;
@@ -48,6 +49,7 @@ Pass specialize_warps;
 Pass pair_dots;
 Pass reread_operands;
 Pass make_persistent;
+Pass alternate_teams;
 Pass size_rings;
 Pass schedule_loops;
 Pass expand_stages;
@@ -58,5 +60,6 @@ Pass allocate_shared;
 
 // On allocated IR.
 Pass insert_barriers;
+Pass start_early;
 
 }  // namespace kiln::passes

@@ -33,6 +33,8 @@ constexpr Step kSteps[] = {
     {"assume-signs", assume_signs, traced, kOptional},
     // Folds the launch's facts, which every later decision on alignment rests on.
     {"simplify", simplify, traced},
+    // Before any pass changes a loop's count.
+    {"guard-long-loops", guard_long_loops, traced},
     {"merge-branches", merge_branches, traced, kOptional},
     // All that follows knows a loop's iterations by their numbers.
     {"count-loops", count_loops, traced, kOptional},
@@ -71,13 +73,14 @@ constexpr Step kSteps[] = {
     {"hoist-tiles", hoist_tiles, laid_out, kOptional},
     {"prefetch-loads", prefetch_loads, laid_out, kOptional},
     {"make-scratch", make_scratch, laid_out},
-    // Rings get the memory that is left, so everything else must have been counted.
     {"choose-stages", choose_stages, laid_out, kOptional},
     {"specialize-warps", specialize_warps, laid_out, kOptional},
     {"pair-dots", pair_dots, laid_out, kOptional},
     {"reread-operands", reread_operands, laid_out, kOptional},
     // Before rings are sized, since an epilogue can then no longer reuse their memory.
     {"make-persistent", make_persistent, laid_out, kOptional},
+    {"alternate-teams", alternate_teams, laid_out, kOptional},
+    // Rings get the memory that is left, so everything else must have been counted.
     {"size-rings", size_rings, laid_out, kOptional},
     // A dot in flight holds a slot, which shortens the distance that loads can run ahead.
     {"schedule-loops", schedule_loops, laid_out, kOptional},
@@ -88,8 +91,10 @@ constexpr Step kSteps[] = {
     {"mark-read-only", mark_read_only, laid_out, kOptional},
     {"finish-explicit", finish_explicit, laid_out},
     {"allocate-shared", allocate_shared, laid_out},
-    // Last, because buffers that share memory need barriers between them too.
+    // Only now, because buffers that share memory need barriers between them too.
     {"insert-barriers", insert_barriers, allocated},
+    // Last, since other passes would take its wait for one that others' writes may precede.
+    {"start-early", start_early, allocated, kOptional},
 };
 
 absl::Status unknown_pass(const std::string& name, bool only_optional) {

@@ -171,10 +171,10 @@ absl::Status Launcher::preload(Backend& backend, std::span<const uint64_t> argum
     } else if (grid == any_grid) {
       variant.overlapping = worst_overlap_;
     }
-    KILN_RETURN_IF_ERROR(prepare(backend, variant, arguments, Launch().grid));
+    KILN_RETURN_IF_ERROR(prepare(backend, variant, arguments, Launch().grid).status());
     if (!has_use_for_nearness(backend.info().target)) continue;
     variant.far_reaching = 0;
-    KILN_RETURN_IF_ERROR(prepare(backend, variant, arguments, Launch().grid));
+    KILN_RETURN_IF_ERROR(prepare(backend, variant, arguments, Launch().grid).status());
   }
   return absl::OkStatus();
 }
@@ -194,11 +194,12 @@ absl::Status Launcher::find_variant(std::string_view target, std::span<const uin
   return absl::OkStatus();
 }
 
-absl::Status Launcher::prepare(Backend& backend, Variant variant,
-                               std::span<const uint64_t> arguments,
-                               std::span<const uint32_t> grid) {
+absl::StatusOr<Variant> Launcher::prepare(Backend& backend, Variant variant,
+                                          std::span<const uint64_t> arguments,
+                                          std::span<const uint32_t> grid) {
   TensorMapSpecs specs;
-  return choose(backend, variant, arguments, grid, specs).status();
+  KILN_RETURN_IF_ERROR(choose(backend, variant, arguments, grid, specs).status());
+  return variant;
 }
 
 absl::Status Launcher::check_grid(const std::array<int64_t, 3>& grid) const {

@@ -37,8 +37,10 @@ class Launcher {
   absl::Status find_variant(std::string_view target, std::span<const uint64_t> arguments,
                             std::span<const uint32_t, 3> grid, const Arrays& arrays,
                             Variant& variant) const;
-  absl::Status prepare(Backend& backend, Variant variant, std::span<const uint64_t> arguments,
-                       std::span<const uint32_t> grid);
+  // Gives the variant that will run, which lacks the copy engine if that cannot take the arguments.
+  absl::StatusOr<Variant> prepare(Backend& backend, Variant variant,
+                                  std::span<const uint64_t> arguments,
+                                  std::span<const uint32_t> grid);
   // What a launch of one program would ask for. Pointers that are not real count as disjoint,
   // and as near to their accesses.
   absl::StatusOr<Variant> variant_without_device(std::string_view target,

@@ -8,7 +8,7 @@
 #include <gtest/gtest.h>
 
 #include "driver/compile.h"
-#include "driver/kernel_state.h"
+#include "driver/launching/kernel_state.h"
 #include "inputs.h"
 #include "runtime/access.h"
 #include "sim/devices.h"

@@ -4,7 +4,7 @@
 
 #include <gtest/gtest.h>
 
-#include "driver/signature.h"
+#include "driver/launching/signature.h"
 #include "ir/core/builder.h"
 #include "ir/core/scalar.h"
 #include "ir/text/text.h"

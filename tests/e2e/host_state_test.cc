@@ -260,6 +260,32 @@ TEST(HostState, ThatOutlivesTheLambdaIsRefusedUnlessItAsksToBeTracedOnce) {
   EXPECT_EQ(next, 6);
 }
 
+TEST(HostState, ThatOutlivesTheLambdaAndOnlyALaterBodyReadsIsRefused) {
+  using Step = std::function<void()>;
+  using Construct = std::function<void(const Tile& n, const Step& step)>;
+  const std::vector<Construct> constructs = {
+      [](const Tile& n, const Step& step) { tl::if_(n > 100, step); },
+      [](const Tile& n, const Step& step) { tl::if_(n < 100, [] {}, step); },
+      [](const Tile& n, const Step& step) { tl::if_(n > 100, step, [] {}); },
+      [](const Tile& n, const Step& step) {
+        for ([[maybe_unused]] const Tile& iteration : tl::range(n)) step();
+      }};
+  for (const Construct& around_both : constructs) {
+    for (const Construct& writer : constructs) {
+      for (const Construct& reader : constructs) {
+        int factor = 1;
+        const Body body = [&](const Tile& out, const Tile& n) {
+          around_both(n, [&] {
+            writer(n, [&] { factor = 7; });
+            reader(n, [&] { tl::store(out, factor); });
+          });
+        };
+        EXPECT_TRUE(fails_with(kernel_of(body).ir().status(), {"C++ value", "called again"}));
+      }
+    }
+  }
+}
+
 TEST(HostState, ThatOutlivesTheLambdaAndStaysSetIsRefused) {
   int factor = 1;
   expect_refused([&](const Tile& out, const Tile& n) {

@@ -66,6 +66,16 @@ TEST(LibraryMatmulPrologue, NormalizesOrGatesTheRowsFirst) {
   }
 }
 
+TEST(LibraryMatmulPrologue, RefusesRowsThatItsResultsWouldNotFit) {
+  constexpr int kSize = 32;
+  const auto bytes = upload<Float8E4NV>(random_integers({kSize, 2 * kSize}, 1));
+  const auto c = sentinels<float>(kSize * kSize);
+  const kernels::GatedActivation silu{kernels::Activation::silu};
+  EXPECT_TRUE(fails_with(kernels::matmul(device(), {bytes, 2 * kSize}, {bytes, kSize, true},
+                                         {c, kSize}, kSize, kSize, kSize, {.prologue = silu}),
+                         {"a cannot hold 8-bit floats"}));
+}
+
 TEST(LibraryMatmulOfFewRows, ReadsEarlyOnlyWhatIsDeclaredConstant) {
   constexpr int kSize = 16;
   const auto a = upload<Float16>(filled({kSize}, 1)),

@@ -30,10 +30,11 @@ class Pages {
 
   absl::Status decode(const Buffer<Float16>& q, const std::vector<int>& lengths,
                       kernels::Output out, const kernels::DecodeOptions& options = {}) const {
+    const int batch = static_cast<int>(lengths.size());
     return with_cache(lengths, [&](const kernels::PagedCache& cache) {
       return kernels::paged_decode(device(),
-                                   {shape_.batch, shape_.heads, shape_.key_heads, shape_.features},
-                                   q, cache, out, {}, options);
+                                   {batch, shape_.heads, shape_.key_heads, shape_.features}, q,
+                                   cache, out, {}, options);
     });
   }
 
@@ -131,6 +132,22 @@ TEST(PagedDecode, CanGiveASequenceTheSameBitsWhateverTheOthersAre) {
   EXPECT_TRUE(matches(first_result(1), first_result(2048)));
   EXPECT_TRUE(
       matches(first_result(1), window(reshaped(exact.out, {64}), {0}, {32}), {.absolute = 1e-2}));
+}
+
+TEST(PagedDecode, CanGiveASequenceTheSameBitsHoweverManyOthersThereAre) {
+  if (device().name().starts_with("sim:")) GTEST_SKIP() << "slow to simulate";
+  constexpr int kHeads = 64, kKeys = 4096, kFeatures = 16;
+  const std::vector<int> lengths{kKeys, 1, 1, 1, 1, 1, 1, 1, 1};
+  const AttentionCase test{.shape = {9, kHeads, 1, 1, kKeys, kFeatures}, .key_lengths = lengths};
+  const Reference exact(test);
+  const Pages pages(test, exact, 64);
+  const auto first_result = [&](const std::vector<int>& batch) {
+    const auto out = sentinels<float>(exact.q.size());
+    EXPECT_TRUE(
+        is_ok(pages.decode(upload<Float16>(exact.q), batch, out, {.batch_invariant = true})));
+    return window(download(out), {0}, {kHeads * kFeatures});
+  };
+  EXPECT_TRUE(matches(first_result({kKeys}), first_result(lengths)));
 }
 
 template <class Stored = Float16>

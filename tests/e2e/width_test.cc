@@ -200,14 +200,14 @@ TEST(WideRanges, CompareBoundsOfMixedSignsAsNumbers) {
   check_range(uint64_t{5}, uint64_t{9}, kTop, {5});
 }
 
-TEST(WideRanges, WithTooManyIterationsForInt32AreReportedByCpu) {
-  if (!device().target().empty()) GTEST_SKIP() << "only cpu reports it";
+TEST(WideRanges, WithTooManyIterationsForInt32AreRefused) {
+  if (!device_runs_on_host()) GTEST_SKIP() << "a trap ends the context";
   const auto endless = kernel("endless", [](tl::Ptr<int> out, tl::I32 start) {
     mark_next_line();
     for (const Tile& index : tl::range(start, INT32_MAX)) tl::store(out, index);
   });
-  EXPECT_TRUE(
-      fails_at_mark(endless.launch(device(), 1, sentinels<int>(1), -5), {"iterations", "int64"}));
+  const char* const cause = device().target().empty() ? "int64" : "out of bounds";
+  EXPECT_TRUE(fails_at_mark(endless.launch(device(), 1, sentinels<int>(1), -5), {cause}));
 }
 
 TEST(Widths, CdivDoesNotOverflow) {

@@ -108,7 +108,8 @@ absl::StatusOr<Case> generate(Choices& choices, const std::string& device) {
   const KernelOptions options{.num_warps = choices.one_of({4, 4, 4, 4, 8, 8, 8, 1, 2, 2, 16}),
                               .num_stages = choices.one_of({3, 3, 1, 2, 4, 5}),
                               .num_ctas = choices.one_of({1, 1, 1, 1, 1, 2, 2, 4}),
-                              .are_hints = choices.chance(30)};
+                              .are_hints = choices.chance(30),
+                              .schedule_rank = choices.one_of({0, 0, 0, 1, 1, 2})};
   Case result{.device = device,
               .schedule = choices.seed(),
               .grid = {choices.between(1, 3), choices.one_of({1, 1, 1, 2})}};

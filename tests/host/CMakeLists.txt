@@ -42,3 +42,14 @@ target_link_libraries(kiln_shipped_tests PRIVATE shipped from_text fake_cuda GTe
 set_source_files_properties(shipped_calls.c PROPERTIES COMPILE_OPTIONS "-std=c99;-Wpedantic;-Werror")
 target_compile_definitions(kiln_shipped_tests PRIVATE KILN_PROJECT_VERSION="${PROJECT_VERSION}")
 add_test(NAME shipped COMMAND kiln_shipped_tests --gtest_brief=1)
+
+# One program saves kernels, and its twin without a compiler launches them.
+add_executable(kiln_saving_tests saved_test.cc)
+target_compile_definitions(kiln_saving_tests PRIVATE KILN_HAS_COMPILER)
+target_link_libraries(kiln_saving_tests PRIVATE Kiln::kernels fake_cuda GTest::gmock_main)
+add_executable(kiln_saved_tests saved_test.cc)
+target_link_libraries(kiln_saved_tests PRIVATE Kiln::ahead_of_time fake_cuda GTest::gmock_main)
+add_test(NAME saving COMMAND kiln_saving_tests --gtest_brief=1)
+add_test(NAME saved COMMAND kiln_saved_tests --gtest_brief=1)
+set_tests_properties(saving PROPERTIES FIXTURES_SETUP saved_kernels)
+set_tests_properties(saved PROPERTIES FIXTURES_REQUIRED saved_kernels)

@@ -75,6 +75,17 @@ TEST_F(Stored, APackageIsWrittenAsItWasRead) {
   EXPECT_EQ(encode(stored_package("package-3.bin")), contents_of(stored("package-3.bin")));
 }
 
+TEST_F(Stored, SavedKernelsOfVersion3OpenWhole) {
+  const runtime::SavedKernels saved =
+      must(runtime::decode_saved_kernels(contents_of(stored("saved-3.bin"))));
+  EXPECT_EQ(std::tie(saved.chip, saved.code_kind, saved.target),
+            std::tuple("sm90", runtime::CodeKind::machine, "sm80"));
+  EXPECT_THAT(saved.features, ElementsAre(32, 1024));
+  EXPECT_EQ(saved.images.at(0).key, "key");
+  EXPECT_EQ(encode(saved.images[0].image),
+            encode(stored_package("package-3.bin").variants.at(0).image));
+}
+
 TEST_F(Stored, APackageOfAnotherVersionOrWithAnyDamageIsRefused) {
   std::string bytes = encode(stored_package());
   EXPECT_FALSE(runtime::decode_package(bytes + "x").ok());

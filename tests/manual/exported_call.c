@@ -7,5 +7,5 @@
 
 void call_saxpy(KilnDevice* device, void* stream, int programs, float a, const float* x, float* y,
                 int n) {
-#include "deployment_4.inc"
+#include "deployment_5.inc"
 }

@@ -202,9 +202,13 @@ void call_foreign_code(const Tile& x) {
 #include "language_5.inc"
 }
 
+void save_and_load(const std::function<absl::Status()>& rehearse) {
+#include "deployment_3.inc"
+}
+
 int export_saxpy(const kiln::Kernel<tl::F32, tl::Ptr<const float>, tl::Ptr<float>, tl::I32>& saxpy,
                  int argc, char** argv) {
-#include "deployment_3.inc"
+#include "deployment_4.inc"
 }
 
 // NOLINTBEGIN(readability-identifier-naming): MPI's own names.

@@ -378,6 +378,28 @@ TEST(TensorMover, TakesDescriptorsThatTheKernelComputes) {
   EXPECT_EQ(count_matches(lines_of(compiled), "tensor_(load_to|store_from)_lds"), 2);
 }
 
+TEST(Logic, MasksAndMarksTwoHalvesInOneInstruction) {
+  const auto count_merged = [](int mask, int bits) {
+    const auto decode = kernel(
+        "decode", [=](tl::Ptr<int> words) { tl::store(words, (tl::load(words) & mask) | bits); });
+    return count_matches(lines_of(required(decode.compile("sm80", nullptr))), "lop3");
+  };
+  EXPECT_EQ(count_merged(0x000F000F, 0x43004300), 1);
+  EXPECT_EQ(count_merged(0x70, 0x100), 0);
+}
+
+TEST(Atomics, ThatOnlyWatchACounterAreLoads) {
+  const auto count_atomics = [](tl::Semantic sem) {
+    const auto watch = kernel("watch", [=](tl::Ptr<int> counter, tl::Ptr<int> out) {
+      tl::store(out, tl::atomic_add(counter, 0, {.sem = sem}));
+    });
+    return count_matches(lines_of(required(watch.compile("sm90", nullptr, nullptr))), "atom[.]");
+  };
+  EXPECT_EQ(count_atomics(tl::Semantic::acquire), 0);
+  // A load cannot release.
+  EXPECT_EQ(count_atomics(tl::Semantic::acq_rel), 1);
+}
+
 TEST(Linker, LeavesSignalHandlersAndOtherCompilationsAsTheyWere) {
   const auto handler = [] {
     struct sigaction action{};

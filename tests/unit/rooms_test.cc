@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <filesystem>
 #include <fstream>
+#include <map>
 #include <optional>
 #include <set>
 #include <string>
@@ -106,6 +107,15 @@ TEST(Rooms, CoverEveryFolderOfTheSources) {
     EXPECT_TRUE(!fs::is_directory(path) || listed.contains("src/" + path.filename().string()))
         << path;
   }
+}
+
+TEST(Rooms, HaveFoldersThatAReaderCanTakeIn) {
+  constexpr int kMostFiles = 25;
+  std::map<fs::path, int> files;
+  for (const auto& entry : fs::recursive_directory_iterator(fs::path(KILN_SOURCE_DIR) / "src")) {
+    if (entry.is_regular_file()) ++files[entry.path().parent_path()];
+  }
+  for (const auto& [folder, count] : files) EXPECT_LE(count, kMostFiles) << folder;
 }
 
 TEST(Rooms, RefuseTheIncludesThatWouldTangleThem) {

@@ -1,6 +1,4 @@
 // Keys an image by all that shapes its code, and stores it.
-#include "driver/cache/images.h"
-
 #include <kiln/cache.h>
 
 #include <absl/strings/escaping.h>
@@ -9,6 +7,7 @@
 #include "driver/cache/cache.h"
 #include "driver/compile.h"
 #include "driver/dump.h"
+#include "driver/launching/code_source.h"
 #include "ir/nvshmem.h"
 #include "ir/text/text.h"
 #include "runtime/access.h"
@@ -43,7 +42,7 @@ void store(const DiskCache& cache, const CacheKey& key, const runtime::KernelIma
 
 }  // namespace
 
-absl::StatusOr<runtime::KernelImage> cached_image(const std::shared_ptr<const ir::Function>& source,
+absl::StatusOr<runtime::KernelImage> obtain_image(const std::shared_ptr<const ir::Function>& source,
                                                   const std::string& text, bool use_copy_engine,
                                                   const runtime::DeviceInfo& device) {
   KILN_ASSIGN_OR_RETURN(const ir::Target* target, target_for(device));

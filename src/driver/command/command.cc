@@ -15,7 +15,7 @@
 
 #include "driver/compile.h"
 #include "driver/files.h"
-#include "driver/read_function.h"
+#include "driver/launching/read_function.h"
 #include "driver/report/page.h"
 #include "driver/report/text.h"
 #include "ir/core/limits.h"
@@ -32,6 +32,7 @@ struct LaunchFlags {
   std::optional<int> num_warps;
   std::optional<int> num_stages;
   std::optional<int> num_ctas;
+  std::optional<int> schedule_rank;
   bool are_near = false;
 };
 
@@ -86,13 +87,15 @@ absl::StatusOr<std::unique_ptr<ir::Function>> read_function(const std::string& p
     function->facts[position].is_near = function->parameters()[position]->type.is_pointer();
   }
   ir::FunctionAttr& attr = function->attr;
-  if (!flags.num_warps && !flags.num_stages && !flags.num_ctas) return function;
+  if (!flags.num_warps && !flags.num_stages && !flags.num_ctas && !flags.schedule_rank)
+    return function;
   if (attr.level != ir::Level::traced) {
     return ir::error_at(function->location, "only traced IR can take other options");
   }
   attr.num_warps = flags.num_warps.value_or(attr.num_warps);
   attr.num_stages = flags.num_stages.value_or(attr.num_stages);
   attr.num_ctas = flags.num_ctas.value_or(attr.num_ctas);
+  attr.schedule_rank = flags.schedule_rank.value_or(attr.schedule_rank);
   KILN_RETURN_IF_ERROR(ir::verify(*function));
   return function;
 }
@@ -262,7 +265,8 @@ int run_command(int argc, char** argv, SelfTest* self_test) {
   for (CLI::App* command : {opt, build, report, layout, pack}) {
     for (const auto& [name, value] : {std::pair("--num-warps", &request.flags.num_warps),
                                       {"--num-stages", &request.flags.num_stages},
-                                      {"--num-ctas", &request.flags.num_ctas}}) {
+                                      {"--num-ctas", &request.flags.num_ctas},
+                                      {"--schedule-rank", &request.flags.schedule_rank}}) {
       command->add_option(name, *value, "In place of the text's own, or the default");
     }
   }

@@ -10,8 +10,8 @@
 
 #include "driver/compile.h"
 #include "driver/export/c_header.h"
-#include "driver/kernel_state.h"
-#include "driver/read_function.h"
+#include "driver/launching/kernel_state.h"
+#include "driver/launching/read_function.h"
 #include "ir/core/builder.h"
 #include "ir/text/text.h"
 #include "runtime/access.h"

@@ -8,6 +8,7 @@
 #include <absl/strings/str_format.h>
 #include <absl/strings/str_join.h>
 
+#include "analysis/resources.h"
 #include "analysis/timing.h"
 #include "driver/report/conversions.h"
 #include "ir/explicit.h"
@@ -52,7 +53,11 @@ std::vector<Figure> list_figures(const Compilation& compilation) {
   }
   const auto [resource, blocks] =
       std::ranges::min(usage->limits, {}, &targets::Usage::Limit::blocks);
-  figures.push_back({"Registers", StrCat(usage->registers), "for each thread"});
+  const Function& lowered = *compilation.lowered;
+  const BlockNeeds estimate =
+      analysis::estimate_needs(lowered, analysis::Liveness(lowered).peak(), 0, target);
+  figures.push_back({"Registers", StrCat(usage->registers),
+                     StrCat("for each thread; the passes reckoned with ", estimate.registers)});
   figures.push_back({"Spills", bytes_text(usage->spilled_bytes), "for each thread",
                      /*is_warning=*/usage->spilled_bytes > 0});
   figures.push_back({"Occupancy", counted(blocks * warps, "warp"),
@@ -181,11 +186,13 @@ class Tabulator {
   Table partitions() const {
     Table table{"Partitions", {"partition", "warps", "registers", "runs"}};
     for (const Op* op : find_ops(function_.body(), OpKind::partitions)) {
-      const auto& [warps, registers, resident] = op->attr<PartitionAttr>();
+      const auto& [warps, registers, resident, teams] = op->attr<PartitionAttr>();
       for (int index = 0; index < std::ssize(warps); ++index) {
         const std::string budget = registers[index] == 0 ? "as launched" : StrCat(registers[index]);
+        const std::string times = index == 0 && teams > 1 ? StrCat(teams, " x ") : "";
         table.rows.push_back(
-            {{}, {StrCat(index), StrCat(warps[index]), budget, work_in(*op->regions[index])}});
+            {{},
+             {StrCat(index), StrCat(times, warps[index]), budget, work_in(*op->regions[index])}});
       }
     }
     return table;

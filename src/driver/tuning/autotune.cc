@@ -10,7 +10,8 @@
 
 #include "driver/cache/cache.h"
 #include "driver/compile.h"
-#include "driver/kernel_state.h"
+#include "driver/launching/code_source.h"
+#include "driver/launching/kernel_state.h"
 #include "driver/tuning/trials.h"
 #include "ir/text/text.h"
 #include "runtime/access.h"

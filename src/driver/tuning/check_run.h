@@ -11,7 +11,7 @@
 #include <span>
 #include <vector>
 
-#include "driver/kernel_state.h"
+#include "driver/launching/kernel_state.h"
 #include "driver/tuning/trial_memory.h"
 
 namespace kiln::driver {

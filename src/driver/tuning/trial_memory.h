@@ -4,7 +4,7 @@
 #include <span>
 #include <vector>
 
-#include "driver/kernel_state.h"
+#include "driver/launching/kernel_state.h"
 #include "runtime/backend.h"
 
 namespace kiln::driver {

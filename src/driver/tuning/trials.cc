@@ -9,7 +9,7 @@
 #include <absl/strings/str_format.h>
 #include <llvm/Support/ThreadPool.h>
 
-#include "driver/kernel_state.h"
+#include "driver/launching/kernel_state.h"
 #include "driver/tuning/check_run.h"
 #include "driver/tuning/trial_memory.h"
 #include "runtime/access.h"

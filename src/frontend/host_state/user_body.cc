@@ -14,9 +14,12 @@ bool leaves_out(Trace& trace, BodyRole role) {
   const bool goes_around = role == BodyRole::arm ||
                            (is_second_arm && log->scouting == Scouting::around_all) ||
                            (role == BodyRole::loop && log->scouting != Scouting::through_loops);
-  log->has_left_out |= goes_around;
-  log->has_left_out_second_arm |= goes_around && is_second_arm;
-  return goes_around;
+  if (!goes_around) return false;
+  log->choices.push_back(role);
+  if (std::ranges::binary_search(log->entered, std::ssize(log->choices) - 1)) return false;
+  log->has_left_out = true;
+  log->has_left_out_second_arm |= is_second_arm;
+  return true;
 }
 
 void note_derived(Trace& trace, const ir::Op* op) {

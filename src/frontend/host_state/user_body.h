@@ -54,8 +54,9 @@ struct Variation {
   bool operator==(const Variation&) const = default;
 };
 
-// The path of a scout. The first leaves out all that may not run. The others take each branch as if
-// its condition were false, since what follows may need the tiles that either arm gives.
+// The path of a scout. The first leaves out all that may not run, but for the bodies that it is
+// told to enter. The others take each branch as if its condition were false, since what follows may
+// need the tiles that either arm gives.
 enum class Scouting : uint8_t { none, around_all, around_loops, through_loops };
 
 // What a trace knows and notes about the user's bodies.
@@ -64,10 +65,12 @@ struct BodyLog {
   std::optional<Variation> variation;  // nothing in the real trace
 
   Scouting scouting = Scouting::none;
-  int prints_shown = 0;  // how many calls of static_print an earlier trace has shown
+  std::vector<int> entered;  // places among `choices`
+  int prints_shown = 0;      // how many calls of static_print an earlier trace has shown
 
   bool has_left_out = false;  // until then, a scout is as good as the real trace
   bool has_left_out_second_arm = false;
+  std::vector<BodyRole> choices;  // the bodies that a scout has come to, and could leave out
   int prints = 0;
   int depth = 0;
   absl::flat_hash_map<int, std::vector<Variables>> carried_in_rehearsals;  // of each body

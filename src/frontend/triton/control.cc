@@ -3,6 +3,7 @@
 
 #include "frontend/triton/ops.h"
 #include "ir/core/limits.h"
+#include "ir/queries.h"
 
 namespace kiln::frontend::triton {
 namespace {
@@ -56,6 +57,14 @@ ir::Value* count_trips(ir::Builder& builder, const ir::Values& bounds, Sign sign
   return builder.value(OpKind::select, {runs, iterations, zero});
 }
 
+// Whether 2^31 steps may fit between the bounds.
+bool may_be_too_long(const ir::Values& bounds, Sign sign) {
+  const bool starts_at_zero_or_more =
+      bounds[0]->defined_by(OpKind::program_id) || ir::constant_integer(bounds[0]) >= 0;
+  return bounds[0]->type.dtype() == DType::int32 && ir::constant_integer(bounds[2]) < 3 &&
+         (sign == Sign::is_unsigned || !starts_at_zero_or_more);
+}
+
 void read_for(Reading& op) {
   const ir::Type index_type = op.value(0)->type;
   const Sign sign = op.has_word("unsigned") ? Sign::is_unsigned : Sign::is_signed;
@@ -73,7 +82,9 @@ void read_for(Reading& op) {
   const ir::Values carried = parts_of(initial);
   ir::Values operands = carried;
   operands.insert(operands.begin(), count_trips(op.builder, bounds, sign));
-  ir::Op* loop = op.builder.effect(OpKind::for_, operands, loop_options(op));
+  ir::LoopAttr options = loop_options(op);
+  options.may_be_too_long = may_be_too_long(bounds, sign);
+  ir::Op* loop = op.builder.effect(OpKind::for_, operands, options);
 
   ir::Function& function = op.trace.function();
   ir::Region* body = loop->regions[0];

@@ -3,9 +3,11 @@
 // out an enum that is `none`.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <limits>
+#include <numeric>
 #include <string>
 #include <variant>
 
@@ -346,6 +348,8 @@ struct LoopAttr {
   bool flatten = false;
   Wish warp_specialize = Wish::none;
   bool always_ends = false;  // so a `while` whose results are unused can go
+  // Its bounds may be so far apart that its int32 count is the largest there is, or has wrapped.
+  bool may_be_too_long = false;
   void fields(auto&& visit) {
     visit("num_stages", num_stages);
     visit("disable_licm", disable_licm);
@@ -354,6 +358,7 @@ struct LoopAttr {
     visit("flatten", flatten);
     visit("warp_specialize", warp_specialize);
     visit("always_ends", always_ends);
+    visit("may_be_too_long", may_be_too_long);
   }
   bool operator==(const LoopAttr&) const = default;
 };
@@ -423,10 +428,15 @@ struct PartitionAttr {
   Dims warps;
   Dims registers;
   int resident = 1;  // how many blocks that trade registers share a multiprocessor's
+  int teams = 1;     // how many sets of warps, each as large as it asks, run the first region
+
+  int all_warps() const { return std::reduce(warps.begin(), warps.end(), (teams - 1) * warps[0]); }
+  bool trades_registers() const { return std::ranges::max(registers) != 0; }
   void fields(auto&& visit) {
     visit("warps", warps);
     visit("registers", registers);
     visit("resident", resident);
+    visit("teams", teams);
   }
   bool operator==(const PartitionAttr&) const = default;
 };

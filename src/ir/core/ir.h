@@ -114,6 +114,7 @@ struct Op {
   Value* stored_tile() const { return operand(kStoredTile); }
   Value* indices() const { return operand(kIndices); }
   Op* channel() const { return operand(0)->op; }
+  Value* skipped_slots() const { return operand(1); }
   Value* is_acquired() const { return operand(kIsAcquired); }
 
   void set_operand(int index, Value* value);
@@ -173,6 +174,7 @@ struct FunctionAttr {
   bool warps_are_hint = false;  // num_warps was tuned for another compiler
   bool signs_unproved =
       false;              // a launch could not prove the dividends of analysis/ranges/dividends.h
+  int schedule_rank = 0;  // each loop gets the schedule that is so many places behind the best
   int timer_buffer = -1;  // the parameter to which the times of its spans are written
 
   // If not, the kernel takes the grid's three extents as hidden parameters.
@@ -192,6 +194,7 @@ struct FunctionAttr {
     visit("persistent", is_persistent);
     visit("warps_are_hint", warps_are_hint);
     visit("signs_unproved", signs_unproved);
+    visit("schedule_rank", schedule_rank);
     visit("timer_buffer", timer_buffer);
   }
 };

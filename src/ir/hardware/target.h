@@ -86,6 +86,10 @@ struct Target {
     return most / kRegisterStep * kRegisterStep;
   }
 
+  int registers_at_launch(const PartitionAttr& partitions) const {
+    return registers_at_launch(partitions.resident * partitions.all_warps() * wave_size);
+  }
+
   bool has_asynchronous_dots() const {
     return std::ranges::any_of(matrix_instructions, &MatrixInstruction::asynchronous);
   }

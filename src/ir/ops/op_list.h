@@ -87,6 +87,8 @@
   OP(barrier, NoAttr,  0,  0, no_values, none, none, kPinned) \
   /* Promises that every element of a boolean is true. */ \
   OP(assume,  NoAttr,  1,  0, assume,    none, elementwise, kPinned) \
+  /* Ends the launch with an error, if a boolean is true. On a GPU that ends the context too. */ \
+  OP(trap,    NoAttr,  1,  0, trap,      none, none, kPinned) \
   /* Declares a print or an assertion, and gives the buffer of <kiln/report_buffer.h>. */ \
   OP(report,  ReportAttr, 0, 0, report,  given, none, kUnique) \
   \
@@ -120,6 +122,8 @@
   OP(wait,    WaitAttr,    1,  0, channel_slot,  given, none, kPinned) \
   /* Frees the oldest slot that the consumer holds. */ \
   OP(release, NoAttr,      1,  0, channel_step,  none,  none, kPinned) \
+  /* (channel, count). The consumer passes over so many slots, which another team takes. */ \
+  OP(skip,    NoAttr,      2,  0, channel_step,  none,  none, kPinned) \
   /* (pointer, mask, acquired buffer). Masked elements become zero. */ \
   OP(copy_in,         AccessAttr, 3,  0, copy_in,     none, elementwise, kCopiesIn) \
   /* (base, extents, strides, offsets, buffer) */ \
@@ -145,6 +149,9 @@
   OP(undefined, NoAttr,   0, 0, undefined, given, elementwise, kPure) \
   /* Groups of warps take turns with the matrix unit. */ \
   OP(turn,      TurnAttr, 0, 0, no_values, none,  none, kPinned) \
+  /* Which of a partition's teams this is, and a barrier for all of them. */ \
+  OP(team,      NoAttr,   0, 0, block_rank, int32, none, kPure) \
+  OP(hand_over, NoAttr,   0, 0, no_values,  none,  none, kPinned) \
   \
   /* A buffer in tensor memory, whose offset counts columns. It belongs to a channel. */ \
   OP(tmem_alloc, AllocAttr, 0, 0, tmem_access, given, none,        kUnique) \

@@ -385,6 +385,10 @@ std::string assume(const Op& op) {
   return expect("the condition", type_of(op, 0), shaped(type_of(op, 0), {DType::int1}));
 }
 
+std::string trap(const Op& op) {
+  return expect("the condition", type_of(op, 0), Type::tile(DType::int1));
+}
+
 std::string report(const Op& op) {
   KILN_PASS_ON(shape_problem(op.attr<ReportAttr>().shape));
   return expect_result(op, Type::tile({DType::uint64, true}));

@@ -17,7 +17,7 @@ Rule constant, grid, arange, splat, broadcast, reshape, permute, hint, window;
 Rule arithmetic, bitwise, floating, math, compare, select, cast, bitcast, offset;
 Rule load, store, atomic, tensor_load, tensor_store;
 Rule dot, dot_scaled, reduce, scan, gather, histogram, map, external;
-Rule control, yield, no_values, assume, report, special_register;
+Rule control, yield, no_values, assume, trap, report, special_register;
 
 // Ops that passes make.
 Rule convert_layout, shared_alloc, shared_load, shared_store, shared_count;

@@ -53,6 +53,7 @@ std::string channel(const Op& op) {
 
 std::string channel_step(const Op& op) {
   KILN_REQUIRE(op.operand(0)->defined_by(OpKind::channel), "it takes a channel");
+  if (op.kind == OpKind::skip) return expect("the count", type_of(op, 1), Type::tile(DType::int32));
   if (op.kind != OpKind::commit) return "";
   return expect("the second operand", type_of(op, 1), Type::tile(DType::int1));
 }
@@ -136,6 +137,7 @@ std::string partitions(const Op& op) {
   const auto& attr = op.attr<PartitionAttr>();
   KILN_REQUIRE(attr.warps.size() == op.regions.size() && attr.registers.size() == op.regions.size(),
                "each region has a count of warps and of registers");
+  KILN_REQUIRE(attr.teams == 1 || attr.teams == 2, "it has one team or two");
   KILN_REQUIRE(!op.parent_op() && op.next == op.parent->last, "it must end the kernel");
   for (const Region* region : op.regions) {
     KILN_REQUIRE(region->arguments.empty() && region->last->operands().empty(),

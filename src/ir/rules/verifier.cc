@@ -89,6 +89,7 @@ class Verifier {
         (attr.level < Level::laid_out || attr.programs_per_block * attr.blocks_per_program() > 1)) {
       return error_at(function_.location, "only the passes make a kernel persistent");
     }
+    if (attr.schedule_rank < 0) return error_at(function_.location, "schedule_rank is negative");
     if (attr.num_stages < 1 || attr.num_stages > kMaxStages) {
       return error_at(function_.location, "num_stages is ", attr.num_stages, ", but must be 1 to ",
                       kMaxStages);

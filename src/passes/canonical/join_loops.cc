@@ -80,7 +80,9 @@ bool are_alike(const Op* first, const Op* second) {
 // The loop that goes on from `first`'s results, if nothing between them needs those or has effects.
 Op* find_continuation(Op* first) {
   Op* second = first->next;
-  while (second->kind != OpKind::for_ && second->kind != OpKind::yield && is_pure(second))
+  // A launch that traps has no results, so that may as well happen before the first loop.
+  const auto can_be_passed = [](const Op* op) { return is_pure(op) || op->kind == OpKind::trap; };
+  while (second->kind != OpKind::for_ && second->kind != OpKind::yield && can_be_passed(second))
     second = second->next;
   if (second->kind != OpKind::for_ || second->attribute != first->attribute ||
       second->trip_count()->type != first->trip_count()->type) {
@@ -114,8 +116,10 @@ class Joiner {
       iterations[side] =
           before.value(OpKind::max, {loops_[side]->trip_count(), before.integer(count, 0)});
     const Values initial(loops_[0]->operands().begin() + 1, loops_[0]->operands().end());
-    Op* joined = before.for_loop(before.value(OpKind::add, {iterations[0], iterations[1]}), initial,
-                                 loops_[0]->attr<LoopAttr>());
+    Value* total = before.value(OpKind::add, {iterations[0], iterations[1]});
+    // This folds away where the loops' steps keep the sum from overflowing.
+    before.effect(OpKind::trap, {before.compare(Predicate::lt, total, before.integer(count, 0))});
+    Op* joined = before.for_loop(total, initial, loops_[0]->attr<LoopAttr>());
     const Region& body = *joined->regions[0];
     body_ = Builder::before(before.function(), body.last);
     is_first_ = body_.compare(Predicate::lt, body.arguments[0], iterations[0]);

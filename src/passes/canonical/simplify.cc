@@ -65,6 +65,16 @@ void drop_needless_acquire(Op* atomic) {
   attr.ordering = releases(attr.ordering) ? Ordering::release : Ordering::relaxed;
 }
 
+// Adding zero is how kernels spell an atomic load, which does not queue behind others' updates.
+void load_in_place_of_adding_zero(Op* atomic) {
+  auto& attr = atomic->attr<AtomicAttr>();
+  const Value* added = atomic->stored_value();
+  if (attr.kind == AtomicKind::add && !releases(attr.ordering) && added->type.is_scalar() &&
+      constant_integer(added) == 0) {
+    attr.kind = AtomicKind::load;
+  }
+}
+
 class Simplifier {
  public:
   explicit Simplifier(Function& function) : function_(function) {}
@@ -97,7 +107,10 @@ class Simplifier {
     if (has_carries(op) && inline_known_control(op)) return;
     for (const Region* region : op->regions) simplify_region(*region);
     if (has_carries(op)) return drop_unchanged_carries(op);
-    if (op->kind == OpKind::atomic) drop_needless_acquire(op);
+    if (op->kind == OpKind::atomic) {
+      drop_needless_acquire(op);
+      load_in_place_of_adding_zero(op);
+    }
     if (op->results.size() != 1 || !op->regions.empty() || !is_pure(op)) return;
     if (op->kind == OpKind::div || op->kind == OpKind::rem) share_known_sign(op);
     Value* replacement = fold(op);

@@ -11,7 +11,6 @@
 #include "ir/core/builder.h"
 #include "ir/core/carry.h"
 #include "ir/core/limits.h"
-#include "ir/explicit.h"
 #include "ir/queries.h"
 #include "passes/passes.h"
 
@@ -72,24 +71,6 @@ absl::Status unroll_loops(Function& function, const Target& /*target*/) {
                               {absl::StrCat("the kernel would have over ", kMaxOps, " ops")});
   }
   return absl::OkStatus();
-}
-
-// Two iterations fill no pipeline, and as straight code all of their loads can start at once.
-absl::Status unroll_short_loops(Function& function, const Target& target) {
-  constexpr int kIterations = 2;
-  bool has_unrolled = false;
-  for (Op* loop : find_ops(function.body(), OpKind::for_)) {
-    const Region& body = *loop->regions[0];
-    if (constant_integer(loop->trip_count()) != kIterations ||
-        loop->attr<LoopAttr>() != LoopAttr() || enclosing_loop(loop) ||
-        !find_ops(body, OpKind::for_).empty() || find_ops(body, OpKind::dot).empty() ||
-        find_authored(function)) {
-      continue;
-    }
-    unroll(function, loop, kIterations);
-    has_unrolled = true;
-  }
-  return has_unrolled ? simplify(function, target) : absl::OkStatus();
 }
 
 }  // namespace kiln::passes

@@ -15,6 +15,7 @@ using namespace ir;
 
 namespace {
 
+constexpr int kWordBytes = 4;
 constexpr int kSectorBytes = 32;
 constexpr int kLineBytes = 128;
 // L2 merges a store into a sector that it only partly covers, which takes it this much longer.
@@ -60,6 +61,15 @@ int contiguous_dim(const Op& op) {
   return best;
 }
 
+// Whether four lanes hold the words of one row of an 8x8 matrix, as a matrix unit's operand does.
+bool is_in_matrix_rows(const Layout& layout, int dim, int bytes) {
+  const int in_a_word = kWordBytes / bytes;
+  return in_a_word > 0 && layout.run_length(dim) == in_a_word &&
+         layout.shape[dim] >= 4 * in_a_word &&
+         layout.lanes.apply(1) == layout.cover().position(dim, in_a_word) &&
+         layout.lanes.apply(2) == layout.cover().position(dim, 2 * in_a_word);
+}
+
 int combining_cost(const Layout& layout, int axis) {
   const uint32_t bits = layout.cover().mask(axis);
   const int groups = layout.slots() >> std::popcount(layout.registers.output_mask() & bits);
@@ -100,6 +110,7 @@ LayoutCosts::LayoutCosts(const Function& function, const Target& target)
       analysis_(function),
       wave_size_(target.wave_size),
       async_copy_bytes_(target.async_copy_bytes),
+      has_matrix_loads_(target.has_matrix_loads),
       has_vector_atomics_(target.has_vector_atomics) {}
 
 AccessAttr LayoutCosts::widest_access(const Op& op) const {
@@ -234,6 +245,13 @@ int LayoutCosts::cost(const Op& op, const Layout& layout) const {
     // The buffer will be laid out for its reader.
     for (int dim = 0; reads_free_buffer(op) && dim < std::ssize(layout.shape); ++dim) {
       run = std::max(run, layout.run_length(dim));
+    }
+    // One instruction reads four such matrices, and transposes them if their elements have 16 bits.
+    for (int dim = 0;
+         has_matrix_loads_ && op.kind == OpKind::shared_load && dim < std::ssize(layout.shape);
+         ++dim) {
+      if ((bytes == 2 || dim == contiguous_dim(op)) && is_in_matrix_rows(layout, dim, bytes))
+        run = kWidestAccess;
     }
     const int vector = std::min(run, kWidestAccess / bytes);
     return slots / vector / 2 + slots * bytes / 4;

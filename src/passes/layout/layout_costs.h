@@ -37,6 +37,7 @@ class LayoutCosts {
   analysis::IndexAnalysis analysis_;
   int wave_size_;
   int async_copy_bytes_;
+  bool has_matrix_loads_;
   bool has_vector_atomics_;
 };
 

@@ -204,6 +204,7 @@ class BarrierInserter {
       } else if (op->is_loop()) {
         // Nor can groups of warps meet while one of them waits for its turn.
         if (takes_turns(op)) resolve_outside(op, hazards);
+        resolve_invariant_reads(op, hazards);
         visit_loop(op, hazards);
       } else {
         visit_op(op, hazards);
@@ -219,6 +220,24 @@ class BarrierInserter {
                            [](const Access& access) { return access.space == Space::global; });
     });
     resolve_before(control, accesses, hazards);
+  }
+
+  // What a loop reads of shared memory and never writes needs one barrier, not one an iteration.
+  void resolve_invariant_reads(Op* loop, Hazards& hazards) {
+    if (hazards.empty()) return;
+    std::vector<Access> reads, writes;
+    walk(loop, [&](const Op* op) {
+      for (const Access& access : order_.of(op)) {
+        if (access.space == Space::shared && !access.channel)
+          (access.writes ? writes : reads).push_back(access);
+      }
+    });
+    std::erase_if(reads, [&](const Access& read) {
+      return std::ranges::any_of(writes, [&](const Access& write) {
+        return order_.conflict(write, read) != Conflict::none;
+      });
+    });
+    resolve_before(loop, reads, hazards);
   }
 
   void visit_loop(const Op* loop, Hazards& hazards) {

@@ -133,6 +133,15 @@ bool fills_a_slot(const Op* op) {
   return is_signalled(transport) && is_copied(transport);
 }
 
+// The timeline has partitions one after another. It is right only for the first one and the rings,
+// which belong to no partition and are free once the first is done with them.
+bool run_side_by_side(const Region* one, const Region* other) {
+  const auto is_later = [](const Region* partition) {
+    return partition && partition != partition->parent->regions[0];
+  };
+  return one != other && (is_later(one) || is_later(other));
+}
+
 struct Lifetime {
   int first;
   int last;
@@ -255,11 +264,9 @@ Placement place_buffers(const Function& function, Memory memory) {
   for (Buffer& buffer : buffers) {
     int64_t& offset = buffer.entry.offset;
     for (const Buffer* other : by_offset) {
-      // Partitions run at the same time, though the timeline has them one after another.
-      const bool together =
-          (other->lifetime.first <= buffer.lifetime.last &&
-           buffer.lifetime.first <= other->lifetime.last) ||
-          (other->partition && buffer.partition && other->partition != buffer.partition);
+      const bool together = (other->lifetime.first <= buffer.lifetime.last &&
+                             buffer.lifetime.first <= other->lifetime.last) ||
+                            run_side_by_side(other->partition, buffer.partition);
       if (!together || offset + buffer.entry.size <= other->entry.offset) continue;
       offset =
           std::max(offset, round_up(other->entry.offset + other->entry.size, buffer.alignment));

@@ -1,7 +1,6 @@
 // Loads each element once, where a dot's operand repeats it as packed weights and their scales do.
 //
-//   w = load(p + (k + arange(0, 64)) / 8)      =>      w = repeat(load(p + k / 8 + arange(0, 8)),
-//   8)
+//   w = load(p + (k + arange(64)) / 8)     =>     w = repeat(load(p + k / 8 + arange(8)), 8)
 //
 // The tile then takes an eighth of the shared memory and of the copies, and may be a strided box.
 // Legal because index analysis shows the pointers, the mask and `other` to be constant in each

@@ -9,8 +9,8 @@ namespace kiln::passes {
 // The loads that dots' operands are computed from, each with the first such dot.
 absl::flat_hash_map<const ir::Op*, const ir::Op*> dots_fed_by_loads(const ir::Function& function);
 
-// Sends loads through channels into shared memory. The slots are not yet released.
 void copy_indices(ir::Function& function, ir::Op* access);
+// Sends loads through channels into shared memory. The slots are not yet released.
 void stage_loads(ir::Function& function, const ir::Target& target);
 // Gives each dot a matrix instruction, or scalar arithmetic.
 void plan_dots(ir::Function& function, const ir::Target& target);

@@ -52,6 +52,14 @@ void finish_after_loop(Function& function, Op* guard, const Carry& sum) {
                        Builder::before(function, skipped).value(OpKind::mma_wait, {sum.initial()}));
 }
 
+// The other team's first dot can then queue behind this one's last.
+void hand_over_early(Function& function, Op* guard, Op* loop) {
+  Op* hand_over = guard->next;
+  if (hand_over->kind != OpKind::hand_over) return;
+  hand_over->move_before(loop->next);
+  Builder::before(function, guard->regions[1]->first).effect(OpKind::hand_over, {});
+}
+
 void expand_by_predicate(Function& function, const Schedule& schedule) {
   Op* loop = schedule.loop;
   std::vector<Carry> sums;
@@ -64,6 +72,7 @@ void expand_by_predicate(Function& function, const Schedule& schedule) {
   put_in_order(schedule);
   Op* guard = guard_loop(function, loop);
   for (const Carry& sum : sums) finish_after_loop(function, guard, sum);
+  hand_over_early(function, guard, loop);
 
   Builder before = Builder::before(function, dots_of(loop)[0]);
   Value* iteration = loop->regions[0]->arguments[0];

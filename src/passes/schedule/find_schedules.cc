@@ -80,6 +80,8 @@ class Finder {
         return edge.distance == 0 && schedule.late.contains(edge.on);
       };
       if (std::ranges::any_of(graph_.of(op), follows_late_op)) schedule.late.insert(op);
+      if (op->kind == OpKind::add && schedule.late.contains(op))
+        keep_scaling_with_addition(op, schedule);
     }
     if (Verdict verdict = objection_to_late_ops(schedule)) return verdict;
 
@@ -172,16 +174,29 @@ class Finder {
         if (!is_pure(view->op)) break;
       }
     }
-    const auto is_private = [&](const Value* value) {
-      return value->op && value->op->parent == &body_ && value->uses.size() == 1;
-    };
-    const Value* sum = dot->accumulator();
-    if (!is_private(sum) || !is_elementwise(sum->op->kind)) return;
-    schedule.late.insert(sum->op);
-    for (const Value* factor : sum->op->operands()) {
-      if (is_private(factor) && factor->defined_by(OpKind::broadcast)) {
+    if (is_private(dot->accumulator()) && is_elementwise(dot->accumulator()->op->kind))
+      make_late_with_factors(dot->accumulator()->op, schedule);
+  }
+
+  bool is_private(const Value* value) const {
+    return value->op && value->op->parent == &body_ && value->uses.size() == 1;
+  }
+
+  void make_late_with_factors(const Op* op, Schedule& schedule) const {
+    schedule.late.insert(op);
+    for (const Value* factor : op->operands()) {
+      if (is_private(factor) && factor->defined_by(OpKind::broadcast))
         schedule.late.insert(factor->op);
-      }
+    }
+  }
+
+  // In `sum * factor + dot`, the two then still fuse, and only the factor waits for an iteration.
+  void keep_scaling_with_addition(const Op* add, Schedule& schedule) const {
+    for (const Value* term : add->operands()) {
+      if (!is_private(term) || !term->defined_by(OpKind::mul)) continue;
+      const auto is_carried = [&](const Value* factor) { return factor->argument_of == &body_; };
+      if (std::ranges::any_of(term->op->operands(), is_carried))
+        make_late_with_factors(term->op, schedule);
     }
   }
 

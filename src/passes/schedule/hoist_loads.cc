@@ -43,7 +43,9 @@ bool stalls(const Op* op) {
 // Whatever crossed a loop would be held for all of it, and turns count on what lies between them.
 bool stops_loads(Op* op) {
   bool stops = false;
-  walk(op, [&](const Op* part) { stops |= part->is_loop() || part->kind == OpKind::turn; });
+  walk(op, [&](const Op* part) {
+    stops |= part->is_loop() || part->kind == OpKind::turn || part->kind == OpKind::hand_over;
+  });
   return stops;
 }
 

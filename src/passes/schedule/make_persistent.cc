@@ -9,11 +9,10 @@
 #include <algorithm>
 
 #include "analysis/placement.h"
-#include "analysis/resources.h"
 #include "ir/core/builder.h"
 #include "ir/queries.h"
-#include "passes/memory/shared_memory.h"
 #include "passes/passes.h"
+#include "passes/schedule/residency.h"
 #include "passes/schedule/schedule.h"
 #include "passes/schedule/stages.h"
 
@@ -22,37 +21,6 @@ namespace {
 
 using namespace analysis;
 using namespace ir;
-
-// The rings that join the partitions.
-std::vector<Stages> shared_rings(const Function& function) {
-  std::vector<Stages> rings;
-  for (Op* op : function.body().ops()) {
-    if (op->kind == OpKind::channel) rings.push_back(find_stages(op));
-  }
-  return rings;
-}
-
-// With the rings as deep as their loops ask, and with or without reusing their memory.
-int64_t shared_bytes_wanted(const std::vector<Stages>& rings, const Function& function,
-                            bool reuses_rings) {
-  int64_t ring_bytes = 0;
-  for (const Stages& ring : rings) {
-    for (Value* buffer : ring.channel->operands()) {
-      ring_bytes += stages_of(ring.loop, function) * slot_bytes(buffer->type);
-      buffer->op->attr<AllocAttr>().slots = reuses_rings ? stages_of(ring.loop, function) : 0;
-    }
-  }
-  const int64_t placed = place_buffers(function).total_size;
-  for (const Stages& ring : rings) {
-    for (Value* buffer : ring.channel->operands()) buffer->op->attr<AllocAttr>().slots = 1;
-  }
-  return reuses_rings ? placed : placed + ring_bytes;
-}
-
-int resident_blocks(const Function& function, int64_t shared_bytes, const Target& target) {
-  const int registers = Liveness(function).peak();
-  return occupancy_of(estimate_needs(function, registers, shared_bytes, target), target).blocks();
-}
 
 // The chip starts a block wherever one ends, which fixed shares match only if programs take equally
 // long.
@@ -73,7 +41,7 @@ Verdict objection_to(const std::vector<Stages>& rings, const Function& function,
   const bool overlaps_launches = !find_ops(function.body(), OpKind::gdc_launch_dependents).empty();
   if (observes_placement(function) || overlaps_launches)
     return Objection{"the kernel can tell where and when its programs run"};
-  if (shared_bytes_wanted(rings, function, false) > target.shared_bytes)
+  if (shared_bytes_wanted(function, rings, RingMemory::is_kept) > target.shared_bytes)
     return Objection{"the rings would not fit beside the epilogue's buffers"};
   return {};
 }
@@ -97,8 +65,8 @@ void repeat_for_programs(Function& function, const Region& partition) {
 }  // namespace
 
 absl::Status make_persistent(Function& function, const Target& target) {
-  const Op* partitions = function.body().last->previous;
-  if (!partitions || partitions->kind != OpKind::partitions) return absl::OkStatus();
+  const Op* partitions = find_partitions(function);
+  if (!partitions) return absl::OkStatus();
   const std::vector<Stages> rings = shared_rings(function);
   // A kernel with a nest of loops has seen to this itself.
   const auto is_of_lone_loop = [](const Stages& ring) {
@@ -106,7 +74,8 @@ absl::Status make_persistent(Function& function, const Target& target) {
   };
   if (rings.empty() || !std::ranges::all_of(rings, is_of_lone_loop)) return absl::OkStatus();
   // Several resident blocks gain nothing by it.
-  if (resident_blocks(function, shared_bytes_wanted(rings, function, true), target) != 1)
+  if (resident_blocks(function, shared_bytes_wanted(function, rings, RingMemory::is_reused),
+                      target) != 1)
     return absl::OkStatus();
   if (function.remarks.declines(function.location, "the grid is not persistent",
                                 objection_to(rings, function, target))) {

@@ -41,20 +41,8 @@ int producer_registers(const Function& function) {
   return results >= kManyResults && !builds_maps ? kLeanProducerRegisters : kProducerRegisters;
 }
 
-// Registers change hands only between whole groups.
-PartitionAttr trading_registers(const Function& function, int resident, const Target& target) {
-  const int warps = function.attr.num_warps;
-  const int all_warps = warps + target.partition_warps;
-  const int at_launch = target.registers_at_launch(resident * all_warps * target.wave_size);
-  const int producer = producer_registers(function);
-  const int pool = at_launch * all_warps - producer * target.partition_warps;
-  return {{warps, target.partition_warps},
-          {pool / warps / kRegisterStep * kRegisterStep, producer},
-          resident};
-}
-
 // With the loop's rings as deep as it asks. An epilogue's buffers can reuse their memory.
-int64_t shared_bytes_wanted(const Op* loop, const Function& function) {
+int64_t shared_bytes_of(const Op* loop, const Function& function) {
   return std::max(stages_of(loop, function) * bytes_of_a_stage(loop),
                   place_buffers(function).total_size);
 }
@@ -72,7 +60,7 @@ bool may_lose_second_block(const Op* loop, const Function& function, const Targe
   if (warps != target.partition_warps || find_ops(function.body(), OpKind::mma_async).empty())
     return false;
   const BlockNeeds needs{warps + 1, Liveness(function).peak() + kSchedulingRegisters / 2,
-                         shared_bytes_wanted(loop, function)};
+                         shared_bytes_of(loop, function)};
   const Occupancy occupancy = occupancy_of(needs, target);
   return occupancy.by_registers <= 2 && occupancy.by_shared_memory >= 2;
 }
@@ -89,7 +77,7 @@ bool fits_two_blocks(const Op* loop, const Function& function, const Target& tar
   const int threads = 2 * target.partition_warps * target.wave_size;
   return dots_fit(function, target.registers_at_launch(2 * threads)) &&
          Liveness(function).peak_within(loop) + kSpareRegisters <=
-             trading_registers(function, 2, target).registers[0];
+             trading_registers(function, 2, /*teams=*/1, target).registers[0];
 }
 
 // A thread keeps the address of each vector that it copies.
@@ -111,6 +99,17 @@ bool has_spare_registers(const Function& function, const Target& target) {
 
 }  // namespace
 
+PartitionAttr trading_registers(const Function& function, int resident, int teams,
+                                const Target& target) {
+  const int producer = producer_registers(function);
+  PartitionAttr sizes{
+      {function.attr.num_warps, target.partition_warps}, {0, producer}, resident, teams};
+  const int pool =
+      target.registers_at_launch(sizes) * sizes.all_warps() - producer * target.partition_warps;
+  sizes.registers[0] = pool / (teams * function.attr.num_warps) / kRegisterStep * kRegisterStep;
+  return sizes;
+}
+
 bool producer_costs_second_block(const Op* loop, const Function& function, const Target& target) {
   if (may_lose_second_block(loop, function, target))
     return !fits_two_blocks(loop, function, target);
@@ -121,7 +120,7 @@ bool producer_costs_second_block(const Op* loop, const Function& function, const
   const bool consumers_copy = !find_ops(*loop->regions[0], OpKind::copy_in).empty();
   const int spare = consumers_copy ? kSpareRegisters : kSchedulingRegisters / 2;
   const BlockNeeds alone{function.attr.num_warps, Liveness(function).peak_within(loop) + spare,
-                         shared_bytes_wanted(loop, function)};
+                         shared_bytes_of(loop, function)};
   return occupancy_of(alone, target).blocks() >= 2;
 }
 
@@ -132,7 +131,7 @@ Verdict size_copying_partitions(const std::vector<Op*>& producers, const Op* loo
   const int producer = registers_to_copy(producers);
   const int consumer = Liveness(function).peak_within(loop) + kSpareRegisters;
   const int alone =
-      occupancy_of({warps, consumer, shared_bytes_wanted(loop, function)}, target).blocks();
+      occupancy_of({warps, consumer, shared_bytes_of(loop, function)}, target).blocks();
   // Blocks cover each other's starts and ends, which a producer cannot.
   const int fewest = std::clamp(alone, 1, kAmpleBlocks);
   for (int resident = std::clamp(alone, 1, kAmpleBlocks + 1); resident >= fewest; --resident) {
@@ -149,9 +148,9 @@ Verdict size_copying_partitions(const std::vector<Op*>& producers, const Op* loo
 
 PartitionAttr partition_sizes(const Op* loop, const Function& function, const Target& target) {
   if (may_lose_second_block(loop, function, target) && fits_two_blocks(loop, function, target))
-    return trading_registers(function, 2, target);
+    return trading_registers(function, 2, /*teams=*/1, target);
   if (has_spare_registers(function, target)) return {{function.attr.num_warps, 1}, {0, 0}};
-  return trading_registers(function, 1, target);
+  return trading_registers(function, 1, /*teams=*/1, target);
 }
 
 }  // namespace kiln::passes

@@ -19,4 +19,8 @@ ir::Verdict size_copying_partitions(const std::vector<ir::Op*>& producers, const
                                     const ir::Function& function, const ir::Target& target,
                                     ir::PartitionAttr& sizes);
 
+// With a whole group for the producer, since registers change hands only between those.
+ir::PartitionAttr trading_registers(const ir::Function& function, int resident, int teams,
+                                    const ir::Target& target);
+
 }  // namespace kiln::passes

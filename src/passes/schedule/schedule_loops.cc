@@ -54,21 +54,22 @@ void schedule(Function& function, const Target& target, Op* loop) {
   if (function.remarks.declines(loop->location, kDeclined, objection_to_scheduling(loop))) return;
   const int warps = warp_count(function, loop->parent);
   std::vector<Objection> objections;
-  const std::vector<Schedule> schedules =
+  std::vector<Schedule> schedules =
       find_schedules(loop, available_registers(function, target), objections);
   const auto cycles_of = [&](const Schedule& candidate) {
     return estimate_timing(candidate.steps, warps, target).computing;
   };
-  Schedule best = std::ranges::min(schedules, {}, cycles_of);
-  best.alternates_groups =
-      best.has_late_dot() && warps > target.partition_warps && !may_synchronize(loop);
+  std::ranges::stable_sort(schedules, {}, cycles_of);
+  Schedule& chosen = schedules[std::min<size_t>(function.attr.schedule_rank, schedules.size() - 1)];
+  chosen.alternates_groups =
+      chosen.has_late_dot() && warps > target.partition_warps && !may_synchronize(loop);
   function.remarks.applied(loop->location, absl::StrFormat("scheduled in %.0f cycles: %s",
-                                                           cycles_of(best), best.text()));
+                                                           cycles_of(chosen), chosen.text()));
   // A loop of one stage has asked for no overlap.
   if (schedules.size() == 1 && stages_of(loop, function) > 1) {
     function.remarks.declined(loop->location, kDeclined, objections.back());
   }
-  expand_schedule(function, best);
+  expand_schedule(function, chosen);
 }
 
 }  // namespace

@@ -7,13 +7,13 @@
 // Any depth is legal: a channel means the same with one slot as with many.
 #include <algorithm>
 
-#include "analysis/resources.h"
 #include "ir/core/limits.h"
+#include "ir/hardware/occupancy.h"
 #include "ir/layout/warp_boxes.h"
 #include "ir/queries.h"
 #include "passes/memory/shared_memory.h"
 #include "passes/passes.h"
-#include "passes/schedule/stages.h"
+#include "passes/schedule/residency.h"
 
 namespace kiln::passes {
 namespace {
@@ -65,9 +65,8 @@ int ample_depth(const Op* loop) {
 
 // What the kernel can grow to with as many blocks resident as now.
 int64_t free_of_cost(const Function& function, const Target& target) {
-  const BlockNeeds needs = estimate_needs(function, Liveness(function).peak(),
-                                          place_buffers(function).total_size, target);
-  return shared_bytes_for(occupancy_of(needs, target).blocks(), target);
+  return shared_bytes_for(resident_blocks(function, place_buffers(function).total_size, target),
+                          target);
 }
 
 // Gives all rings as many more slots as fit, up to what each would take for free.

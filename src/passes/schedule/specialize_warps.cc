@@ -26,6 +26,7 @@
 #include "passes/memory/shared_memory.h"
 #include "passes/passes.h"
 #include "passes/schedule/partition_sizes.h"
+#include "passes/schedule/residency.h"
 #include "passes/schedule/schedule.h"
 #include "passes/schedule/stages.h"
 
@@ -78,18 +79,8 @@ bool would_gain(const Stages& stages, const Function& function, const Target& ta
 // The rings never give their memory back, and those of inner loops need two slots.
 bool rings_fit(const std::vector<Stages>& channels, const Function& function,
                const Target& target) {
-  int64_t bytes = 0;
-  std::vector<int*> depths;
-  for (const Stages& stages : channels) {
-    for (const Value* buffer : stages.channel->operands()) {
-      bytes += (holds_a_ring_loop(stages.loop) ? 1 : 2) * slot_bytes(buffer->type);
-      depths.push_back(&buffer->op->attr<AllocAttr>().slots);
-    }
-  }
-  for (int* depth : depths) *depth = 0;
-  bytes += place_buffers(function).total_size;
-  for (int* depth : depths) *depth = 1;
-  return bytes <= target.shared_bytes;
+  const auto fewest = [](const Stages& ring) { return holds_a_ring_loop(ring.loop) ? 1 : 2; };
+  return shared_bytes_with(function, channels, fewest, RingMemory::is_kept) <= target.shared_bytes;
 }
 
 void remark_on_wishes(Function& function, const char* objection) {
@@ -97,6 +88,15 @@ void remark_on_wishes(Function& function, const char* objection) {
     if (own_wish(loop) != Wish::yes) continue;
     function.remarks.declined(loop->location, kDeclined, {objection});
   }
+}
+
+bool holds_tiles(const Slice& slice, const Function& function) {
+  bool holds = false;
+  walk(function.body(), [&](const Op* op) {
+    holds |= slice.contains(op) && !has_carries(op) && !op->results.empty() &&
+             op->results[0]->type.is_distributed();
+  });
+  return holds;
 }
 
 Verdict objection_to(const Slice& slice, bool may_hold_tiles, const Function& function,
@@ -111,12 +111,7 @@ Verdict objection_to(const Slice& slice, bool may_hold_tiles, const Function& fu
   if (order.may_need_cluster_barriers()) {
     return Objection{"the cluster's barriers would wait for the producer too"};
   }
-  bool needs_tiles = false;
-  walk(function.body(), [&](const Op* op) {
-    needs_tiles |= slice.contains(op) && !has_carries(op) && !op->results.empty() &&
-                   op->results[0]->type.is_distributed();
-  });
-  if (needs_tiles && !may_hold_tiles)
+  if (!may_hold_tiles && holds_tiles(slice, function))
     return Objection{"an address or a count of iterations depends on a tile"};
   return specialization_objection(slice, function, order);
 }
@@ -164,7 +159,7 @@ Role multiplying_role(const Function& function, const Role& loading) {
 
 // A second accumulator lets the next tile's dots run during this tile's epilogue.
 void double_accumulators(const Function& function, const Target& target) {
-  const Op* partitions = function.body().last->previous;
+  const Op* partitions = find_partitions(function);
   for (const Op* dot : find_ops(*partitions->regions.back(), OpKind::tmem_mma)) {
     int loops = 0;
     bool is_allowed = true;

@@ -119,6 +119,16 @@ void fields(Is<Package> auto& package, auto& visit) {
   visit(signature, variants);
 }
 
+void fields(Is<SavedImage> auto& saved, auto& visit) {
+  auto& [key, image] = saved;
+  visit(key, image);
+}
+
+void fields(Is<SavedKernels> auto& saved, auto& visit) {
+  auto& [chip, code_kind, target, features, images] = saved;
+  visit(chip, code_kind, target, features, images);
+}
+
 template <class T>
 concept List = requires(T list) { list.data(); };
 
@@ -205,6 +215,20 @@ absl::Status decode(std::string_view bytes, auto&... values) {
   return reader.ok && reader.rest.empty() ? absl::OkStatus() : damaged_error();
 }
 
+std::string encode_with_checksum(const auto& value) {
+  Writer writer;
+  writer(kMagic, kFormatVersion, value);
+  writer(checksum_of(writer.bytes));
+  return std::move(writer.bytes);
+}
+
+absl::Status decode_with_checksum(std::string_view bytes, auto& value) {
+  uint64_t checksum = 0;
+  KILN_RETURN_IF_ERROR(decode(bytes, value, checksum));
+  bytes.remove_suffix(sizeof checksum);
+  return checksum == checksum_of(bytes) ? absl::OkStatus() : damaged_error();
+}
+
 }  // namespace
 
 uint64_t checksum_of(std::string_view bytes) {
@@ -222,12 +246,8 @@ std::string encode(const KernelImage& image) {
   return std::move(writer.bytes);
 }
 
-std::string encode(const Package& package) {
-  Writer writer;
-  writer(kMagic, kFormatVersion, package);
-  writer(checksum_of(writer.bytes));
-  return std::move(writer.bytes);
-}
+std::string encode(const Package& package) { return encode_with_checksum(package); }
+std::string encode(const SavedKernels& saved) { return encode_with_checksum(saved); }
 
 absl::StatusOr<KernelImage> decode_image(std::string_view bytes) {
   KernelImage image;
@@ -237,10 +257,7 @@ absl::StatusOr<KernelImage> decode_image(std::string_view bytes) {
 
 absl::StatusOr<Package> decode_package(std::string_view bytes) {
   Package package;
-  uint64_t checksum = 0;
-  KILN_RETURN_IF_ERROR(decode(bytes, package, checksum));
-  bytes.remove_suffix(sizeof checksum);
-  if (checksum != checksum_of(bytes)) return damaged_error();
+  KILN_RETURN_IF_ERROR(decode_with_checksum(bytes, package));
   const size_t argument_count = package.signature.parameters.size();
   if (!package.signature.footprints.is_sound(argument_count)) return damaged_error();
   if (!package.signature.signs.is_sound(argument_count)) return damaged_error();
@@ -251,6 +268,12 @@ absl::StatusOr<Package> decode_package(std::string_view bytes) {
     }
   }
   return package;
+}
+
+absl::StatusOr<SavedKernels> decode_saved_kernels(std::string_view bytes) {
+  SavedKernels saved;
+  KILN_RETURN_IF_ERROR(decode_with_checksum(bytes, saved));
+  return saved;
 }
 
 }  // namespace kiln::runtime

@@ -66,7 +66,8 @@ void Program::run_local(const ir::Op& op) {
     case OpKind::scan: return run_scan(op, frame_, run_region);
     case OpKind::map: return run_map(op, frame_, run_region);
     case OpKind::histogram: return run_histogram(op, frame_);
-    case OpKind::assume: return;
+    case OpKind::assume:
+    case OpKind::trap: return;
     case OpKind::for_: return start_iteration(op, 0, after_first(op.operands()));
     case OpKind::while_: iteration_versions_.erase(&op); return start_test(op, op.operands());
     case OpKind::if_:

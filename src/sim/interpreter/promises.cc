@@ -80,10 +80,12 @@ absl::Status check_gather(const ir::Op& op, const Cells& indices) {
   });
 }
 
-// The front end stops a count that does not fit at the largest one.
+// A count that does not fit is stopped at the largest one, or wraps if the kernel is Triton's.
 absl::Status check_iterations(const ir::Op& loop, Frame& frame) {
   const ir::Value* iterations = loop.trip_count();
-  if (iterations->type.dtype() != DType::int32 || frame.integer(iterations) < INT32_MAX)
+  const int64_t count = frame.integer(iterations);
+  const bool has_wrapped = count < 0 && loop.attr<ir::LoopAttr>().may_be_too_long;
+  if (iterations->type.dtype() != DType::int32 || (count < INT32_MAX && !has_wrapped))
     return absl::OkStatus();
   return absl::OutOfRangeError(
       "a range that counts in int32 makes fewer than 2^31 - 1 iterations: widen a bound with "
@@ -99,6 +101,9 @@ absl::Status check_promises(const ir::Op& op, Frame& frame) {
       if (op.attr<ir::HintAttr>().is_unchecked) return absl::OkStatus();
       return check_hint(op.attr<ir::HintAttr>(), op.result()->type, frame[op.source()]);
     case ir::OpKind::gather: return check_gather(op, frame[op.indices()]);
+    case ir::OpKind::trap:
+      return frame.integer(op.condition()) == 0 ? absl::OkStatus()
+                                                : absl::AbortedError("its condition is true");
     case ir::OpKind::assume:
       return check_each(op.condition()->type.shape(), [&](int at, const Dims& /*coordinates*/) {
         return frame[op.condition()][at].bits != 0 ? "" : "is false";

@@ -176,6 +176,26 @@ std::optional<Field> field_that_fits(const Emitter& emitter, const ir::Value* in
   return Field{magnitude + (low < 0 ? 1 : 0), low < 0};
 }
 
+// A word with one byte at the bottom of each half, if both were loaded in one word. Otherwise null.
+Value* spread_bytes(Emitter& emitter, Value* low, Value* high) {
+  using namespace llvm::PatternMatch;
+  constexpr unsigned kWordBytes = 4;
+  Value* bytes = nullptr;
+  uint64_t first = 0, second = 0;
+  if (!low->getType()->isIntegerTy(8) ||
+      !match(low, m_ExtractElt(m_Value(bytes), m_ConstantInt(first))) ||
+      !match(high, m_ExtractElt(m_Specific(bytes), m_ConstantInt(second))) ||
+      first / kWordBytes != second / kWordBytes) {
+    return nullptr;
+  }
+  const unsigned bits = bytes->getType()->getPrimitiveSizeInBits();
+  Value* word = bits < 32
+                    ? emitter.CreateZExt(emitter.CreateBitCast(bytes, emitter.getIntNTy(bits)),
+                                         emitter.getInt32Ty())
+                    : emitter.to_words(bytes)[first / kWordBytes];
+  return emitter.vendor->spread_bytes(word, first % kWordBytes, second % kWordBytes);
+}
+
 // Two at a time, and with no conversion: in the mantissa of a power of two whose last place is 1,
 // an integer is added to that power.
 void convert_small_integers(Emitter& emitter, Slots& values, Field field, DType to) {
@@ -196,8 +216,11 @@ void convert_small_integers(Emitter& emitter, Slots& values, Field field, DType 
   };
   for (size_t first = 0; first < values.size(); first += 2) {
     const size_t second = std::min(first + 1, values.size() - 1);
-    Value* word = emitter.CreateBitCast(
-        emitter.pack({low_half(values[first]), low_half(values[second])}), emitter.getInt32Ty());
+    Value* word = spread_bytes(emitter, values[first], values[second]);
+    if (!word) {
+      word = emitter.CreateBitCast(
+          emitter.pack({low_half(values[first]), low_half(values[second])}), emitter.getInt32Ty());
+    }
     const auto part = [&](uint32_t bits, uint32_t flipped) {
       return as_pair(emitter.CreateXor(emitter.CreateAnd(word, twice(bits)), twice(flipped)));
     };

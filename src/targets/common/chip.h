@@ -8,6 +8,10 @@
 #include "ir/hardware/target.h"
 #include "targets/targets.h"
 
+namespace llvm {
+class Module;
+}
+
 namespace kiln::targets {
 
 class Emitter;
@@ -20,6 +24,7 @@ struct Toolchain {
   const char* assembly_stage;  // the name of the last stage in dumps
   const char* library_passes;  // LLVM passes that a linked math library needs, each with a comma
   std::unique_ptr<Vendor> (*make_vendor)(Emitter& emitter);
+  void (*select_instructions)(llvm::Module& module) = nullptr;  // that LLVM would not
   std::string (*amend)(const std::string& assembly) = nullptr;  // if LLVM's will not do as it is
   absl::StatusOr<Binary> (*assemble)(const std::string& assembly, const Chip& chip,
                                      const std::string& present);

@@ -1,6 +1,8 @@
 // Lowers dots on registers: tile by tile on a matrix instruction, or by scalar arithmetic.
+#include <bit>
 #include <map>
 
+#include "analysis/resources.h"
 #include "ir/hardware/hardware.h"
 #include "targets/common/lower.h"
 #include "targets/common/memory/shared_access.h"
@@ -136,6 +138,18 @@ class OperandReader {
   std::map<ir::Dims, Slots> vectors_;
 };
 
+// In straight code the assembler spreads the reads among the products, if it has the registers.
+int most_unrolled_steps(const Emitter& emitter, const ir::Op& dot) {
+  constexpr int kFewestSteps = 4;
+  constexpr int kMostProducts = 1024;
+  constexpr int kRegistersToReadAhead = 80;
+  const int live = analysis::Liveness(emitter.function).peak_within(&dot);
+  if (live + kRegistersToReadAhead > analysis::available_registers(emitter.function, emitter.chip))
+    return kFewestSteps;
+  const int steps = kMostProducts / dot.result()->type.layout()->live_slots();
+  return std::bit_floor(unsigned(std::max(steps, kFewestSteps)));
+}
+
 }  // namespace
 
 void lower_mma(Emitter& emitter, const ir::Op& op) {
@@ -161,10 +175,9 @@ void lower_mma(Emitter& emitter, const ir::Op& op) {
 }
 
 void lower_fma_dot(Emitter& emitter, const ir::Op& op) {
-  constexpr int kMostSteps = 4;
   const Layout& layout = *op.result()->type.layout();
   const int depth = op.left()->type.shape().back();
-  const int steps = std::min<int>(ir::lowest_bit(depth), kMostSteps);
+  const int steps = std::min<int>(ir::lowest_bit(depth), most_unrolled_steps(emitter, op));
   const auto add_products = [&](Value* iteration, Slots sums) {
     Value* first_k = emitter.CreateMul(iteration, emitter.getInt32(steps));
     OperandReader a(emitter, op, 0, first_k, steps);

@@ -142,11 +142,18 @@ void Emitter::read_thread_id() {
 }
 
 llvm::Value* Emitter::thread() {
+  if (partition.teams > 1)
+    return CreateURem(thread_id_, getInt32(partition.warps * chip.wave_size));
   if (partition.first_warp == 0) return thread_id_;
   return CreateSub(thread_id_, getInt32(partition.first_warp * chip.wave_size));
 }
 
+llvm::Value* Emitter::team() {
+  return partition.teams > 1 ? CreateUDiv(warp_id_, getInt32(partition.warps)) : getInt32(0);
+}
+
 llvm::Value* Emitter::warp() {
+  if (partition.teams > 1) return CreateURem(warp_id_, getInt32(partition.warps));
   return partition.first_warp == 0 ? warp_id_ : CreateSub(warp_id_, getInt32(partition.first_warp));
 }
 

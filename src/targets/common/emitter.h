@@ -25,6 +25,7 @@ struct Partition {
   int index = -1;  // -1 is the whole block
   int first_warp = 0;
   int warps = 0;
+  int teams = 1;  // each has so many warps
   bool is_one_thread = false;
 };
 
@@ -74,6 +75,7 @@ class Emitter : public llvm::IRBuilder<> {
   llvm::Value* thread();
   llvm::Value* lane() { return CreateAnd(thread_id_, chip.wave_size - 1); }
   llvm::Value* warp();
+  llvm::Value* team();
   void read_thread_id();
   // Which of its block's programs this warp runs, or null if the block has only one.
   llvm::Value* place_in_block() const { return place_in_block_; }

@@ -23,7 +23,7 @@ using Lowering = void(Emitter& emitter, const ir::Op& op);
 Lowering lower_elementwise, lower_cast;
 Lowering lower_arange, lower_rearrangement, lower_conversion;
 Lowering lower_load, lower_store, lower_atomic;
-Lowering lower_shared_load, lower_shared_store, lower_channel_step;
+Lowering lower_shared_load, lower_shared_store, lower_channel_step, lower_skip;
 Lowering lower_reduce, lower_scan;
 Lowering lower_shared_gather, lower_shared_count;
 Lowering lower_map, lower_assembly, lower_call, lower_assume;

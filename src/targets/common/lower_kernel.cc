@@ -1,10 +1,10 @@
 // Declares the kernel and binds its parameters.
 #include <algorithm>
-#include <numeric>
 
 #include <absl/strings/ascii.h>
 #include <llvm/IR/Module.h>
 
+#include "ir/queries.h"
 #include "targets/common/llvm/line_table.h"
 #include "targets/common/lower.h"
 #include "targets/common/timers.h"
@@ -25,10 +25,10 @@ std::string entry_name(const std::string& name) {
 }
 
 // A kernel that has no partitions counts as one.
-ir::Dims warps_by_partition(const ir::Function& function) {
-  const Op* last = function.body().last->previous;
-  if (!last || last->kind != OpKind::partitions) return {function.attr.num_warps};
-  return last->attr<ir::PartitionAttr>().warps;
+ir::PartitionAttr partitions_of(const ir::Function& function) {
+  const Op* partitions = ir::find_partitions(function);
+  return partitions ? partitions->attr<ir::PartitionAttr>()
+                    : ir::PartitionAttr{{function.attr.num_warps}};
 }
 
 }  // namespace
@@ -37,9 +37,8 @@ absl::Status lower_kernel(llvm::Module& module, const ir::Function& function, co
                           Code& code) {
   Emitter emitter(module, function, chip);
   code.entry = entry_name(function.name);
-  const ir::Dims warps = warps_by_partition(function);
-  code.threads =
-      std::reduce(warps.begin(), warps.end()) * chip.wave_size * function.attr.programs_per_block;
+  const ir::PartitionAttr partitions = partitions_of(function);
+  code.threads = partitions.all_warps() * chip.wave_size * function.attr.programs_per_block;
   code.tensor_maps = emitter.vendor->tensor_maps();
 
   std::vector<llvm::Type*> types;
@@ -74,7 +73,7 @@ absl::Status lower_kernel(llvm::Module& module, const ir::Function& function, co
   }
   emitter.read_thread_id();
   emitter.vendor->begin_kernel(*kernel, code.threads);
-  timers.begin_tracks(warps);
+  timers.begin_tracks(partitions.warps);
   // The last block may have warps to spare.
   llvm::Value* has_program =
       emitter.place_in_block()

@@ -1,6 +1,5 @@
 // Walks a region, hands each op to its lowering, and lowers control flow and partitions itself.
 #include <algorithm>
-#include <numeric>
 
 #include "ir/queries.h"
 #include "targets/common/llvm/line_table.h"
@@ -162,6 +161,14 @@ class RegionLowering {
     bind_flattened(op.results, results);
   }
 
+  // A store to address 0 faults as surely as a trap instruction, and needs no branch. Given one of
+  // those, ptxas would hold all partitions to the registers that they were launched with.
+  void lower_trap(const Op& op) {
+    llvm::Value* nowhere = llvm::Constant::getNullValue(emitter_.type_of({DType::int32, true}));
+    emitter_.vendor->store_global(nowhere, emitter_.scalar(op.condition()), emitter_.getInt32(0),
+                                  {.policy = {.is_volatile = true}});
+  }
+
   void lower_per_thread(const Op& op) {
     const auto body = [&] { bind_flattened(op.results, lower(*op.regions[0])); };
     op.attr<ir::ThreadsAttr>().one ? emitter_.in_one_thread(body) : body();
@@ -183,24 +190,25 @@ class RegionLowering {
 
   // Each role is one arm of a chain of branches that never rejoin, as register counts require.
   void lower_partitions(const Op& op) {
-    const auto& [warps, registers, resident] = op.attr<ir::PartitionAttr>();
+    const auto& attr = op.attr<ir::PartitionAttr>();
     const Partition whole = emitter_.partition;
     int first_warp = 0;
     for (int index = 0; index < std::ssize(op.regions); ++index) {
+      const Partition own{index, first_warp, attr.warps[index], index == 0 ? attr.teams : 1};
+      first_warp += own.warps * own.teams;
       llvm::BasicBlock* later_roles = nullptr;
       if (index + 1 < std::ssize(op.regions)) {
         llvm::BasicBlock* role = emitter_.new_block();
         later_roles = emitter_.new_block();
         emitter_.CreateCondBr(
-            emitter_.CreateICmpULT(emitter_.warp(), emitter_.getInt32(first_warp + warps[index])),
-            role, later_roles);
+            emitter_.CreateICmpULT(emitter_.warp(), emitter_.getInt32(first_warp)), role,
+            later_roles);
         emitter_.SetInsertPoint(role);
       }
-      emitter_.partition = {index, first_warp, warps[index]};
-      if (registers[index] != 0) {
-        const int threads = std::reduce(warps.begin(), warps.end()) * emitter_.chip.wave_size;
-        const int at_launch = emitter_.chip.registers_at_launch(resident * threads);
-        emitter_.vendor->set_registers(registers[index], registers[index] >= at_launch);
+      emitter_.partition = own;
+      if (const int registers = attr.registers[index]; registers != 0) {
+        emitter_.vendor->set_registers(registers,
+                                       registers >= emitter_.chip.registers_at_launch(attr));
       }
       const ir::Region& region = *op.regions[index];
       if (needs_one_thread(region)) {
@@ -213,7 +221,6 @@ class RegionLowering {
       }
       emitter_.vendor->end_partition(region);
       emitter_.partition = whole;
-      first_warp += warps[index];
       if (!later_roles) break;
       timers_.end_track();
       emitter_.CreateRetVoid();
@@ -271,7 +278,10 @@ class RegionLowering {
       case OpKind::thread_index: return define(emitter_.thread());
       case OpKind::to_fragment: return lower_to_fragment(emitter_, op);
       case OpKind::from_fragment: return lower_from_fragment(emitter_, op);
+      case OpKind::team: return define(emitter_.team());
+      case OpKind::trap: return lower_trap(op);
       case OpKind::channel: return;
+      case OpKind::skip: return lower_skip(emitter_, op);
       case OpKind::acquire:
       case OpKind::commit:
       case OpKind::wait:

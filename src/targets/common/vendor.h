@@ -94,6 +94,10 @@ class Vendor {
   virtual llvm::Type* register_type(char constraint, int bits) = 0;
   // Whether one instruction subtracts two 16-bit floats of this dtype from two others.
   virtual bool subtracts_pairs(DType dtype) const { return dtype == DType::float16; }
+  // Puts two of a word's bytes in its two halves, with anything above each, or gives null.
+  virtual llvm::Value* spread_bytes(llvm::Value* /*word*/, unsigned /*low*/, unsigned /*high*/) {
+    return nullptr;
+  }
   // Converts two values between fp32 and an 8-bit float, or gives false.
   virtual bool convert_float8(DType /*from*/, DType /*to*/,
                               llvm::MutableArrayRef<llvm::Value*> /*pair*/) {

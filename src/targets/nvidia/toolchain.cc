@@ -6,6 +6,7 @@
 #include <absl/strings/match.h>
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_cat.h>
+#include <absl/strings/str_replace.h>
 #include <absl/strings/str_split.h>
 #include <absl/strings/strip.h>
 #include <llvm/Support/FileSystem.h>
@@ -36,6 +37,11 @@ std::string contents_of(const std::string& path) {
 bool says_it_is_too_old(const std::string& log) {
   return absl::StrContains(log, "Unsupported .version") ||
          absl::StrContains(log, "is not defined for option 'gpu-name'");
+}
+
+// Hopper has all that sm120's code uses but the scaled products, so it can test and time that code.
+bool stands_in_for(const Chip& chip, const std::string& present) {
+  return present == "sm90" && chip.llvm_cpu.starts_with("sm_12");
 }
 
 // Each ptxas is given the kernel until one is new enough. Asking for versions first would cost
@@ -74,6 +80,14 @@ absl::StatusOr<Binary> run_ptxas(const std::string& ptx, const Chip& chip,
 // spilling kilobytes. Told that one resident block is enough, it takes all that it needs.
 absl::StatusOr<Binary> assemble_ptx(const std::string& ptx, const Chip& chip,
                                     const std::string& present) {
+  if (stands_in_for(chip, present)) {
+    Chip hopper = chip;
+    hopper.name = present;
+    hopper.llvm_cpu = "sm_90a";
+    const std::string retargeted =
+        absl::StrReplaceAll(ptx, {{"\n.target " + chip.llvm_cpu, "\n.target " + hopper.llvm_cpu}});
+    return assemble_ptx(retargeted, hopper, present);
+  }
   constexpr int kTolerableSpill = 64;
   KILN_ASSIGN_OR_RETURN(Binary first, run_ptxas(ptx, chip, present));
   const std::optional<Usage> usage = read_usage(first.report);
@@ -88,6 +102,7 @@ absl::StatusOr<Binary> assemble_ptx(const std::string& ptx, const Chip& chip,
 
 // PTX runs on any later chip, unless it uses the instructions of an "a" target.
 bool runs_on(const Chip& chip, const std::string& present) {
+  if (stands_in_for(chip, present)) return true;
   absl::string_view digits = present;
   int version = 0;
   if (!absl::ConsumePrefix(&digits, "sm") || !absl::SimpleAtoi(digits, &version)) return false;
@@ -122,6 +137,7 @@ const Toolchain kToolchain = {.triple = "nvptx64-nvidia-cuda",
                               .assembly_stage = "ptx",
                               .library_passes = "nvvm-reflect,",
                               .make_vendor = make_vendor,
+                              .select_instructions = select_instructions,
                               .amend = avoid_ptxas_faults,
                               .assemble = assemble_ptx,
                               .measure_usage = measure_usage,

@@ -25,4 +25,6 @@ absl::StatusOr<Usage> measure_usage(const std::string& assembly, const Chip& chi
 // As the matrix instructions spell a dtype.
 const char* matrix_type_name(DType dtype, bool is_accumulator);
 
+void select_instructions(llvm::Module& module);
+
 }  // namespace kiln::targets::nvidia

@@ -4,6 +4,7 @@
 #include <absl/strings/str_format.h>
 #include <llvm/IR/IntrinsicsNVPTX.h>
 
+#include "ir/queries.h"
 #include "targets/common/llvm/llvm_backend.h"
 #include "targets/nvidia/families.h"
 #include "targets/nvidia/ptx.h"
@@ -16,6 +17,10 @@ using ir::OpKind;
 using llvm::Value;
 using namespace llvm::Intrinsic;
 
+// Named barriers. Each partition has the one after its number, and turns have those from 8 on.
+constexpr int kSecondTeamsBarrier = 7;
+constexpr int kBothTeamsBarrier = 8;
+
 class Nvidia : public Vendor {
  public:
   explicit Nvidia(Emitter& emitter) : emitter_(emitter), tma_(emitter), tensor_memory_(emitter) {}
@@ -25,12 +30,11 @@ class Nvidia : public Vendor {
   void begin_kernel(llvm::Function& kernel, int threads) override {
     kernel.setCallingConv(llvm::CallingConv::PTX_Kernel);
     kernel.addFnAttr("nvvm.reqntid", absl::StrCat(threads));
-    for (const ir::Op* op : ir::find_ops(emitter_.function.body(), OpKind::partitions)) {
-      // setmaxnreg needs a known count to start from, and the partitions' counts average to it.
-      const auto& [warps, registers, resident] = op->attr<ir::PartitionAttr>();
-      if (std::ranges::max(registers) == 0) continue;
-      kernel.addFnAttr("nvvm.maxnreg",
-                       absl::StrCat(emitter_.chip.registers_at_launch(resident * threads)));
+    // setmaxnreg needs a known count to start from, and the partitions' counts average to it.
+    if (const ir::Op* partitions = ir::find_partitions(emitter_.function)) {
+      const auto& attr = partitions->attr<ir::PartitionAttr>();
+      if (attr.trades_registers())
+        kernel.addFnAttr("nvvm.maxnreg", absl::StrCat(emitter_.chip.registers_at_launch(attr)));
     }
     if (in_clusters())
       kernel.addFnAttr("nvvm.cluster_dim",
@@ -103,9 +107,9 @@ class Nvidia : public Vendor {
       emitter_.CreateIntrinsic(nvvm_barrier_cta_sync_aligned_all, {emitter_.getInt32(0)});
       return;
     }
-    emitter_.CreateIntrinsic(nvvm_barrier_cta_sync_aligned_count,
-                             {emitter_.getInt32(1 + partition.index),
-                              emitter_.getInt32(partition.warps * emitter_.chip.wave_size)});
+    Value* of_team =
+        emitter_.CreateMul(emitter_.team(), emitter_.getInt32(kSecondTeamsBarrier - 1));
+    meet(emitter_.CreateAdd(of_team, emitter_.getInt32(1 + partition.index)), partition.warps);
   }
 
   // A thread must outlive the copies that will signal in its name.
@@ -204,6 +208,12 @@ class Nvidia : public Vendor {
     return dtype == DType::float16 || (dtype == DType::bfloat16 && emitter_.chip.version >= 80);
   }
 
+  // Each digit of the selector names the source of one byte.
+  Value* spread_bytes(Value* bytes, unsigned low, unsigned high) override {
+    return word(nvvm_prmt,
+                {bytes, emitter_.getInt32(0), emitter_.getInt32(high * 0x1100 + low * 0x11)});
+  }
+
   bool convert_float8(DType from, DType to, llvm::MutableArrayRef<Value*> pair) override {
     const DType narrow = ir::is_float8(from) ? from : to;
     if (emitter_.chip.version < 89 || (narrow != DType::float8e4nv && narrow != DType::float8e5)) {
@@ -261,6 +271,9 @@ class Nvidia : public Vendor {
       case OpKind::tmem_mma:
       case OpKind::tmem_free: return tensor_memory_.emit(op);
       case OpKind::turn: return lower_turn(emitter_, op);
+      case OpKind::hand_over:
+        return meet(emitter_.getInt32(kBothTeamsBarrier),
+                    emitter_.partition.teams * emitter_.partition.warps);
       case OpKind::copy_out_wait: return tma_.wait_for_copies_out(op);
       case OpKind::intrinsic: return lower_intrinsic(emitter_, op);
       case OpKind::tensor_map: return emitter_.bind(op.result(), {tma_.address_of_map(op)});
@@ -283,6 +296,10 @@ class Nvidia : public Vendor {
  private:
   Value* word(ID intrinsic, llvm::ArrayRef<Value*> arguments = {}) {
     return emitter_.call(intrinsic, emitter_.getInt32Ty(), arguments);
+  }
+  void meet(Value* barrier, int warps) {
+    emitter_.CreateIntrinsic(nvvm_barrier_cta_sync_aligned_count,
+                             {barrier, emitter_.getInt32(warps * emitter_.chip.wave_size)});
   }
   bool in_clusters() const { return emitter_.function.attr.blocks_per_program() > 1; }
   void read_register(const ir::Op& op, const char* text) {

@@ -52,7 +52,7 @@ struct KILN_API BlockScales {
 };
 
 // What is done to a's rows before they are multiplied, as rows.h would do it. The rows must be
-// dense. For a few rows it costs no kernel of its own.
+// dense, and hold floats of 16 or 32 bits. For a few rows it costs no kernel of its own.
 struct KILN_API RmsNorm {
   Input weight;
   float epsilon = 1e-6F;

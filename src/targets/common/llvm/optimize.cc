@@ -36,6 +36,7 @@ absl::Status optimize(llvm::Module& module, llvm::TargetMachine& machine, const 
     return absl::InternalError(llvm::toString(std::move(error)));
   }
   passes.run(module, modules);
+  if (chip.toolchain->select_instructions) chip.toolchain->select_instructions(module);
   return absl::OkStatus();
 }
 

@@ -11,9 +11,9 @@ using llvm::Value;
 
 // The producer has one cursor, which a commit moves. The consumer has two, as it may hold many
 // slots.
-llvm::AllocaInst* cursor_variable(Emitter& emitter, const ir::Op& step) {
-  const OpKind mover = step.kind == OpKind::acquire ? OpKind::commit : step.kind;
-  llvm::AllocaInst*& variable = emitter.cursors[{step.channel(), mover}];
+llvm::AllocaInst* cursor_variable(Emitter& emitter, const ir::Op* channel, OpKind step) {
+  const OpKind mover = step == OpKind::acquire ? OpKind::commit : step;
+  llvm::AllocaInst*& variable = emitter.cursors[{channel, mover}];
   if (!variable) variable = emitter.zeroed_variable(llvm::ArrayType::get(emitter.getInt32Ty(), 2));
   return variable;
 }
@@ -23,7 +23,7 @@ llvm::AllocaInst* cursor_variable(Emitter& emitter, const ir::Op& step) {
 void lower_channel_step(Emitter& emitter, const ir::Op& op) {
   const ir::Op& channel = *op.channel();
   const int depth = ir::channel_depth(&channel);
-  Value* slot_variable = cursor_variable(emitter, op);
+  Value* slot_variable = cursor_variable(emitter, &channel, op.kind);
   Value* phase_variable = emitter.CreateConstGEP1_32(emitter.getInt32Ty(), slot_variable, 1);
   Cursor cursor{emitter.getInt32(0), emitter.CreateLoad(emitter.getInt32Ty(), phase_variable)};
   if (depth > 1) cursor.slot = emitter.CreateLoad(emitter.getInt32Ty(), slot_variable);
@@ -50,6 +50,21 @@ void lower_channel_step(Emitter& emitter, const ir::Op& op) {
   emitter.CreateStore(
       emitter.CreateXor(cursor.phase, emitter.CreateZExt(wraps, emitter.getInt32Ty())),
       phase_variable);
+}
+
+void lower_skip(Emitter& emitter, const ir::Op& op) {
+  llvm::Type* word = emitter.getInt32Ty();
+  Value* depth = emitter.getInt32(ir::channel_depth(op.channel()));
+  for (const OpKind step : {OpKind::wait, OpKind::release}) {
+    Value* slot_variable = cursor_variable(emitter, op.channel(), step);
+    Value* phase_variable = emitter.CreateConstGEP1_32(word, slot_variable, 1);
+    Value* next = emitter.CreateAdd(emitter.CreateLoad(word, slot_variable),
+                                    emitter.scalar(op.skipped_slots()));
+    Value* flips = emitter.CreateAnd(emitter.CreateUDiv(next, depth), 1);
+    emitter.CreateStore(emitter.CreateURem(next, depth), slot_variable);
+    emitter.CreateStore(emitter.CreateXor(emitter.CreateLoad(word, phase_variable), flips),
+                        phase_variable);
+  }
 }
 
 }  // namespace kiln::targets

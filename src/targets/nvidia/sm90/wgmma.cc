@@ -1,7 +1,6 @@
 // Hopper's asynchronous warpgroup products, and the descriptors of their operands (PTX ISA 9.7.15).
 #include <algorithm>
 #include <bit>
-#include <numeric>
 
 #include <absl/strings/str_format.h>
 #include <llvm/ADT/SetVector.h>
@@ -33,12 +32,9 @@ PanelOperand own_part(Emitter& emitter, const ir::Value* view, int k_dim,
 
 // The assembler holds each instruction to these, whatever a partition gets later.
 int registers_at_launch(const Emitter& emitter) {
-  int warps = emitter.function.attr.num_warps;
-  for (const ir::Op* partitions : find_ops(emitter.function.body(), ir::OpKind::partitions)) {
-    const auto& attr = partitions->attr<ir::PartitionAttr>();
-    warps = attr.resident * std::reduce(attr.warps.begin(), attr.warps.end());
-  }
-  return emitter.chip.registers_at_launch(warps * emitter.chip.wave_size);
+  const ir::Op* partitions = ir::find_partitions(emitter.function);
+  if (partitions) return emitter.chip.registers_at_launch(partitions->attr<ir::PartitionAttr>());
+  return emitter.chip.registers_at_launch(emitter.function.attr.num_warps * emitter.chip.wave_size);
 }
 
 // The columns that one instruction takes: as many as lie side by side in a warpgroup's registers.

@@ -7,7 +7,7 @@
 #include <memory>
 #include <span>
 
-#include "driver/signature.h"
+#include "driver/launching/signature.h"
 #include "frontend/trace.h"
 #include "ir/core/ir.h"
 #include "ir/hardware/target.h"
@@ -41,6 +41,18 @@ class KernelState : public runtime::Launcher {
   absl::Status unpack(const runtime::Backend& backend,
                       std::span<const detail::RawArgument> arguments,
                       runtime::Arguments& values) const;
+
+  // All that a variant's code is made from.
+  struct Source {
+    std::shared_ptr<const ir::Function> function;
+    std::string text;
+    bool use_copy_engine;
+
+    std::string key() const;
+    absl::StatusOr<runtime::KernelImage> image_for(const runtime::DeviceInfo& device) const;
+  };
+  absl::StatusOr<Source> source_for(const runtime::DeviceInfo& device,
+                                    const runtime::Variant& variant) const;
 
  private:
   // One for no target, and if the kernel's lambda asks for its target, one for each.

@@ -3,8 +3,10 @@
 
 #include <memory>
 #include <span>
+#include <vector>
 
 #include "ir/core/ir.h"
+#include "runtime/launch_recipe.h"
 #include "runtime/signature.h"
 
 namespace kiln::driver {
@@ -15,6 +17,9 @@ runtime::Signature signature_of(const ir::Function& function);
 // Of a kernel that is one of these functions, depending on its target.
 runtime::Footprints footprints_of(std::span<const ir::Function* const> functions);
 runtime::SignProof signs_of(std::span<const ir::Function* const> functions);
+
+// Of a function that no pass has changed.
+std::vector<runtime::ReportSite> report_sites(const ir::Function& function);
 
 // A copy of the function that has the variant's facts.
 std::shared_ptr<const ir::Function> specialise(const ir::Function& traced,

@@ -3,11 +3,26 @@
 
 #include <kiln/device.h>
 
+#include <functional>
 #include <memory>
+#include <vector>
 
-#include "driver/kernel_state.h"
+#include "driver/launching/kernel_state.h"
 
 namespace kiln::driver {
+
+struct NotedLaunch {
+  std::shared_ptr<KernelState> kernel;
+  Device device;
+  runtime::Variant variant;
+  std::array<uint32_t, 3> grid;
+  runtime::Arguments arguments;
+  runtime::Variant chosen;  // once `variant` has been loaded, and has seen the arguments
+};
+
+// Gives one launch for each variant.
+absl::StatusOr<std::vector<NotedLaunch>> load_launches_of(
+    const std::function<absl::Status()>& rehearse);
 
 // For a thread that is rehearsing. It takes the place of `kernel->launch`.
 absl::Status note_launch(const std::shared_ptr<KernelState>& kernel, const Stream& stream,

@@ -1,5 +1,5 @@
 // Translates between the IR's parameters and the runtime's.
-#include "driver/signature.h"
+#include "driver/launching/signature.h"
 
 #include <algorithm>
 #include <set>
@@ -9,6 +9,18 @@
 #include "ir/core/builder.h"
 
 namespace kiln::driver {
+namespace {
+
+// An assertion claims its record with a compare-and-swap, and a print never does.
+bool is_claimed(const ir::Value* record) {
+  return std::ranges::any_of(record->uses, [](const ir::Use& use) {
+    if (use.user->kind == ir::OpKind::offset) return is_claimed(use.user->result());
+    const auto* atomic = std::get_if<ir::AtomicAttr>(&use.user->attribute);
+    return atomic && atomic->kind == ir::AtomicKind::compare_swap;
+  });
+}
+
+}  // namespace
 
 runtime::Signature signature_of(const ir::Function& function) {
   using Kind = runtime::Parameter::Kind;
@@ -88,6 +100,21 @@ std::shared_ptr<const ir::Function> specialise(const ir::Function& traced,
                     copy->parameters()[position]->type.is_pointer();
   }
   return copy;
+}
+
+std::vector<runtime::ReportSite> report_sites(const ir::Function& function) {
+  std::vector<runtime::ReportSite> sites;
+  for (const ir::Op* op : ir::find_ops(function.body(), ir::OpKind::report)) {
+    const auto& [text, shape, format, hex_digits] = op->attr<ir::ReportAttr>();
+    // The two enums have one order.
+    sites.push_back({op->location.text(),
+                     text,
+                     {shape.begin(), shape.end()},
+                     static_cast<runtime::ReportSite::Format>(format),
+                     hex_digits});
+    if (is_claimed(op->result())) sites.back().format = runtime::ReportSite::Format::assertion;
+  }
+  return sites;
 }
 
 }  // namespace kiln::driver

@@ -1,11 +1,11 @@
-// A kernel's variants: each comes from the device's memory, else the disk, else the compiler.
+// A kernel's variants: each comes from the device's memory, else a saved set, else
+// code_source.h.
 #include <kiln/kernel.h>
 
-#include "driver/cache/images.h"
-#include "driver/compile.h"
-#include "driver/kernel_state.h"
-#include "driver/recipe.h"
-#include "driver/warm_up.h"
+#include "driver/launching/code_source.h"
+#include "driver/launching/kernel_state.h"
+#include "driver/launching/saved_kernels.h"
+#include "driver/launching/warm_up.h"
 #include "ir/text/text.h"
 #include "runtime/access.h"
 #include "runtime/public/memory.h"
@@ -21,7 +21,7 @@ Traces trace_for_each_target(const frontend::Definition& definition) {
   Traces traces;
   traces[nullptr] = frontend::trace_kernel(definition, std::nullopt);
   if (traces[nullptr].depends_on_target) {
-    for (const ir::Target* target : targets::all_targets()) {
+    for (const ir::Target* target : known_targets()) {
       const char* backend = target->name.starts_with("gfx") ? "hip" : "cuda";
       traces[target] =
           frontend::trace_kernel(definition, {{backend, target->name, target->wave_size}});
@@ -78,7 +78,9 @@ KernelState::KernelState(Traces traces)
 }
 
 absl::StatusOr<const ir::Function*> KernelState::function_for(const ir::Target* target) const {
-  const frontend::Traced& traced = traces_.at(traces_.size() == 1 ? nullptr : target);
+  const auto found = traces_.find(traces_.at(nullptr).depends_on_target ? target : nullptr);
+  if (found == traces_.end()) return signature().error("it was made before kiln::load_kernels");
+  const frontend::Traced& traced = found->second;
   KILN_RETURN_IF_ERROR(traced.status);
   return traced.function.get();
 }
@@ -122,21 +124,32 @@ absl::Status KernelState::unpack(const runtime::Backend& backend,
   return absl::OkStatus();
 }
 
+absl::StatusOr<KernelState::Source> KernelState::source_for(const runtime::DeviceInfo& device,
+                                                            const runtime::Variant& variant) const {
+  KILN_ASSIGN_OR_RETURN(const ir::Function* traced, function_for(device));
+  const std::shared_ptr<const ir::Function> function = specialise(*traced, variant);
+  return Source{function, ir::print(*function), variant.use_copy_engine};
+}
+
+std::string KernelState::Source::key() const { return absl::StrCat(use_copy_engine, text); }
+
+absl::StatusOr<runtime::KernelImage> KernelState::Source::image_for(
+    const runtime::DeviceInfo& device) const {
+  if (device.code_kind == runtime::CodeKind::tile_ir) {
+    return runtime::KernelImage{
+        .entry = function->name, .code = text, .recipe = {.reports = report_sites(*function)}};
+  }
+  KILN_ASSIGN_OR_RETURN(const ir::Target* target, target_for(device));
+  if (const runtime::KernelImage* saved = find_saved_image(device, target->name, key()))
+    return *saved;
+  return obtain_image(function, text, use_copy_engine, device);
+}
+
 absl::StatusOr<const runtime::Program*> KernelState::load(runtime::Backend& backend,
                                                           const runtime::Variant& variant) const {
-  const runtime::DeviceInfo& device = backend.info();
-  KILN_ASSIGN_OR_RETURN(const ir::Function* traced, function_for(device));
-  const std::shared_ptr<const ir::Function> source = specialise(*traced, variant);
-  const std::string text = ir::print(*source);
-  const auto build = [&]() -> absl::StatusOr<runtime::KernelImage> {
-    if (device.code_kind == runtime::CodeKind::tile_ir) {
-      return runtime::KernelImage{
-          .entry = source->name, .code = text, .recipe = {.reports = report_sites(*source)}};
-    }
-    return cached_image(source, text, variant.use_copy_engine, device);
-  };
+  KILN_ASSIGN_OR_RETURN(const Source source, source_for(backend.info(), variant));
   // Another Kernel object with the same IR may have had this loaded already.
-  return backend.load_once(absl::StrCat(variant.use_copy_engine, text), build);
+  return backend.load_once(source.key(), [&] { return source.image_for(backend.info()); });
 }
 
 }  // namespace kiln::driver
@@ -179,17 +192,6 @@ absl::Status UntypedKernel::preload(const Stream& stream,
   runtime::Arguments values;
   KILN_RETURN_IF_ERROR(state_->unpack(backend, arguments, values));
   return state_->preload(backend, values, driver::arrays_of(arguments));
-}
-
-absl::StatusOr<CompiledKernel> UntypedKernel::compile(
-    std::string_view target_name, std::span<const RawArgument> arguments) const {
-  KILN_RETURN_IF_ERROR(state_->status());
-  KILN_ASSIGN_OR_RETURN(const ir::Target* target, targets::find_target(std::string(target_name)));
-  KILN_ASSIGN_OR_RETURN(const ir::Function* traced, state_->function_for(target));
-  KILN_ASSIGN_OR_RETURN(const auto source,
-                        state_->specialise_for(*traced, arguments, target->name));
-  KILN_ASSIGN_OR_RETURN(driver::Compilation compilation, driver::compile(source, *target));
-  return Access::wrap(std::make_shared<driver::Compilation>(std::move(compilation)));
 }
 
 absl::StatusOr<std::string> UntypedKernel::ir() const {

@@ -1,5 +1,5 @@
 // Keeps one launch for each variant, and then loads what each needs on a pool of threads.
-#include "driver/warm_up.h"
+#include "driver/launching/warm_up.h"
 
 #include <kiln/warm_up.h>
 
@@ -9,7 +9,6 @@
 #include <utility>
 
 #include <absl/cleanup/cleanup.h>
-#include <llvm/Support/Threading.h>
 
 #include "runtime/access.h"
 #include "runtime/public/memory.h"
@@ -18,26 +17,23 @@
 namespace kiln {
 namespace {
 
-struct NotedLaunch {
-  std::shared_ptr<driver::KernelState> kernel;
-  Device device;
-  runtime::Variant variant;
-  std::array<uint32_t, 3> grid;
-  runtime::Arguments arguments;
-};
+using driver::NotedLaunch;
 
 thread_local std::vector<NotedLaunch>* noted = nullptr;
 
-absl::Status load_on_all_cores(const std::vector<NotedLaunch>& launches) {
+absl::Status load_on_all_cores(std::vector<NotedLaunch>& launches) {
   std::vector<absl::Status> statuses(launches.size());
   std::atomic<size_t> next = 0;
   const auto work = [&] {
     for (size_t index = next++; index < launches.size(); index = next++) {
-      const auto& [kernel, device, variant, grid, arguments] = launches[index];
-      statuses[index] = kernel->prepare(detail::Access::backend(device), variant, arguments, grid);
+      NotedLaunch& launch = launches[index];
+      const absl::StatusOr<runtime::Variant> chosen = launch.kernel->prepare(
+          detail::Access::backend(launch.device), launch.variant, launch.arguments, launch.grid);
+      statuses[index] = chosen.status();
+      if (chosen.ok()) launch.chosen = *chosen;
     }
   };
-  const size_t cores = llvm::hardware_concurrency().compute_thread_count();
+  const size_t cores = std::max(std::thread::hardware_concurrency(), 1U);
   std::vector<std::jthread> threads(std::min(cores, launches.size()));
   for (std::jthread& thread : threads) thread = std::jthread(work);
   threads.clear();
@@ -65,7 +61,8 @@ absl::Status driver::note_launch(const std::shared_ptr<KernelState>& kernel, con
   return absl::OkStatus();
 }
 
-absl::StatusOr<int> warm_up(const std::function<absl::Status()>& rehearse) {
+absl::StatusOr<std::vector<NotedLaunch>> driver::load_launches_of(
+    const std::function<absl::Status()>& rehearse) {
   std::vector<NotedLaunch> launches;
   {
     const absl::Cleanup restore = [outer = std::exchange(noted, &launches)] {
@@ -76,6 +73,11 @@ absl::StatusOr<int> warm_up(const std::function<absl::Status()>& rehearse) {
     KILN_RETURN_IF_ERROR(rehearse());
   }
   KILN_RETURN_IF_ERROR(load_on_all_cores(launches));
+  return launches;
+}
+
+absl::StatusOr<int> warm_up(const std::function<absl::Status()>& rehearse) {
+  KILN_ASSIGN_OR_RETURN(const auto launches, driver::load_launches_of(rehearse));
   return static_cast<int>(launches.size());
 }
 

@@ -1,11 +1,8 @@
 // Checks at run time what Kernel's types check at compile time.
-#include <kiln/dynamic_kernel.h>
-#include <kiln/export.h>
+#include "driver/launching/dynamic_kernel.h"
 
-#include <absl/container/inlined_vector.h>
-
-#include "driver/kernel_state.h"
-#include "driver/read_function.h"
+#include "driver/launching/kernel_state.h"
+#include "driver/launching/read_function.h"
 #include "frontend/triton/reader.h"
 #include "ir/core/scalar.h"
 #include "runtime/access.h"
@@ -13,8 +10,6 @@
 
 namespace kiln {
 namespace {
-
-using RawArguments = absl::InlinedVector<detail::RawArgument, runtime::kInlineArguments>;
 
 bool is_negative(DType dtype, uint64_t bits) {
   return ir::is_signed(dtype) && ir::decode_integer(dtype, bits) < 0;
@@ -79,8 +74,6 @@ std::vector<ParameterType> DynamicKernel::parameters() const {
   return types;
 }
 
-struct DynamicKernel::Converted : RawArguments {};
-
 absl::Status DynamicKernel::convert(const Arguments& arguments, Converted& raw) const {
   const driver::KernelState& state = detail::Access::state(untyped_);
   KILN_RETURN_IF_ERROR(state.status());
@@ -121,19 +114,6 @@ absl::Status DynamicKernel::preload(const Stream& stream, const Arguments& argum
   Converted raw;
   KILN_RETURN_IF_ERROR(convert(arguments, raw));
   return untyped_.preload(stream, raw);
-}
-
-absl::StatusOr<CompiledKernel> DynamicKernel::compile(std::string_view target,
-                                                      const Arguments& arguments) const {
-  Converted raw;
-  KILN_RETURN_IF_ERROR(convert(arguments, raw));
-  return untyped_.compile(target, raw);
-}
-
-void Export::add(const DynamicKernel& kernel, const DynamicKernel::Arguments& arguments) {
-  DynamicKernel::Converted raw;
-  const absl::Status status = kernel.convert(arguments, raw);
-  status.ok() ? add_variant(kernel.untyped_, {{raw.begin(), raw.end()}}) : add_ir(status);
 }
 
 }  // namespace kiln

@@ -1,5 +1,5 @@
 // Chooses the reader by how the text starts, and applies the caller's options.
-#include "driver/read_function.h"
+#include "driver/launching/read_function.h"
 
 #include <algorithm>
 
@@ -29,6 +29,8 @@ absl::StatusOr<std::unique_ptr<ir::Function>> read_function(absl::string_view te
   function->attr.num_stages =
       is_triton ? std::clamp(kernel.num_stages, 1, ir::kMaxStages) : kernel.num_stages;
   function->attr.num_ctas = kernel.num_ctas;
+  function->attr.schedule_rank = kernel.schedule_rank;
+  function->attr.is_cooperative |= kernel.is_cooperative;
   function->attr.launch_pdl = kernel.launch_pdl;
   function->attr.warps_are_hint = is_triton || kernel.are_hints;
   KILN_RETURN_IF_ERROR(ir::verify(*function));
