@@ -33,13 +33,14 @@ const kernels::Matmul& matmul(bool adds_residual) {
 
 }  // namespace
 
-Linear::Linear(const kiln::Device& device, const std::vector<BFloat16>& weights, int inputs,
-               bool four_bit)
-    : inputs_(inputs), outputs_(static_cast<int>(weights.size() / inputs)) {
-  if (!four_bit || inputs % kGroup != 0) {
-    weights_ = must(device.upload(weights));
-    return;
-  }
+Linear::Linear(const Array& weights, int inputs)
+    : inputs_(inputs), outputs_(static_cast<int>(weights.size() / inputs)), weights_(weights) {}
+
+Linear Linear::with_four_bits(const kiln::Device& device, const std::vector<BFloat16>& weights,
+                              int inputs) {
+  if (inputs % kGroup != 0) return {must(device.upload(weights)), inputs};
+  Linear linear({}, inputs);
+  linear.outputs_ = static_cast<int>(weights.size() / inputs);
   // Each group's largest weight becomes -8, which is the far end of the 16 steps.
   std::vector<uint8_t> steps(weights.size());
   std::vector<BFloat16> scales(weights.size() / kGroup);
@@ -47,13 +48,14 @@ Linear::Linear(const kiln::Device& device, const std::vector<BFloat16>& weights,
     const float largest = std::ranges::max(std::span(weights).subspan(first, kGroup), {},
                                            [](float weight) { return std::abs(weight); });
     const BFloat16 scale(largest == 0 ? 1 : largest / -8);
-    scales[first % inputs / kGroup * outputs_ + first / inputs] = scale;
+    scales[first % inputs / kGroup * linear.outputs_ + first / inputs] = scale;
     for (size_t at = first; at < first + kGroup; ++at) {
       steps[at] = static_cast<uint8_t>(std::clamp(std::lrint(weights[at] / scale), -8L, 7L) + 8);
     }
   }
-  words_ = must(device.upload(must(kernels::pack_weights(steps))));
-  scales_ = must(device.upload(scales));
+  linear.words_ = must(device.upload(must(kernels::pack_weights(steps))));
+  linear.scales_ = must(device.upload(scales));
+  return linear;
 }
 
 void Linear::apply(const kiln::Stream& stream, const kernels::Prologue& prologue, const Array& x,

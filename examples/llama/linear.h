@@ -11,9 +11,11 @@ using Array = kiln::Buffer<kiln::BFloat16>;
 
 class Linear {
  public:
-  // `weights` has a row for each output. Only rows of whole groups of 128 can have four bits.
-  Linear(const kiln::Device& device, const std::vector<kiln::BFloat16>& weights, int inputs,
-         bool four_bit);
+  // `weights` has a row for each output.
+  Linear(const Array& weights, int inputs);
+  // Only rows of whole groups of 128 can have four bits. Others stay as they are.
+  static Linear with_four_bits(const kiln::Device& device,
+                               const std::vector<kiln::BFloat16>& weights, int inputs);
 
   // out = prologue(x) * transpose(weights), plus the residual if there is one.
   void apply(const kiln::Stream& stream, const kiln::kernels::Prologue& prologue, const Array& x,

@@ -1,10 +1,10 @@
 // Continues a prompt with a Llama model. It takes token ids, and prints one a line.
+#include <kiln/warm_up.h>
+
 #include <fstream>
 #include <iostream>
 
-#include <CLI/CLI.hpp>
-
-#include "model.h"
+#include "command_line.h"
 #include "must.h"
 
 namespace {
@@ -15,14 +15,14 @@ struct Request {
   std::string folder;
   std::vector<int> prompt;
   int count = 16;
-  std::string logits_file;
+  std::string logits_file, kernels_file;
   llama::Options options;
 };
 
-void generate(Request request) {
+void generate(const Request& request) {
+  if (!request.kernels_file.empty()) must(kiln::load_kernels(request.kernels_file));
   const kiln::Device device = must(kiln::Device::open());
   const kiln::Stream stream = must(device.create_stream());
-  request.options.context = static_cast<int>(request.prompt.size()) + request.count;
   llama::Model model(stream, request.folder, request.options);
   const kiln::HostBuffer<int> token = must(device.allocate_host<int>(1));
   std::vector<float> logits;
@@ -52,18 +52,17 @@ void generate(Request request) {
 
 int main(int argc, char** argv) try {
   Request request;
-  kiln::kernels::SamplingOptions& sampling = request.options.sampling;
   CLI::App app("Continues a prompt with a Llama model, on the device that KILN_DEVICE names.");
   app.add_option("folder", request.folder, "with config.json and safetensors files")->required();
   app.add_option("prompt", request.prompt, "token ids")->required();
   app.add_option("--count", request.count, "the most tokens to add")->check(CLI::Range(1, 1 << 20));
-  app.add_flag("--four-bit", request.options.four_bit, "round the layers' weights to four bits");
-  app.add_option("--temperature", sampling.temperature, "0, the default, is greedy");
-  app.add_option("--top-k", sampling.top_k);
-  app.add_option("--top-p", sampling.top_p);
-  app.add_option("--seed", sampling.seed);
+  llama::add_options(app, request.options);
+  app.add_option("--kernels", request.kernels_file, "a file that llama_save_kernels wrote");
   app.add_option("--logits", request.logits_file, "a file for every step's logits, as float32");
   CLI11_PARSE(app, argc, argv);
+  // Saved kernels are for one context, which is then the default.
+  if (app.count("--context") == 0 && request.kernels_file.empty())
+    request.options.context = static_cast<int>(request.prompt.size()) + request.count;
   generate(request);
 } catch (const std::exception& error) {
   std::cerr << "llama: " << error.what() << '\n';

@@ -17,8 +17,6 @@ using kernels::Input, kernels::Output;
 using kiln::BFloat16;
 using kiln::Buffer;
 
-constexpr int kPageSize = 128;
-
 // A program for each sequence: finds the position and the slot of one more token.
 const auto& advance_kernel() {
   static const auto kernel = kiln::kernel(
@@ -64,48 +62,67 @@ Model::Model(const kiln::Stream& stream, const std::filesystem::path& folder,
   logits_ = must(device.allocate<float>(size_t{1} * options.batch * config_.vocabulary));
   lengths_ = must(device.allocate<int>(options.batch));
   next_tokens_ = must(device.allocate<int>(options.batch));
+  if (options.batch == 1 && !options.four_bit && !options.separate_kernels)
+    single_kernel_ =
+        make_single_kernel(device, config_, stacks_, head_->weights(), angles_, logits_);
 }
 
 void Model::load_weights(const Checkpoint& checkpoint) {
   const kiln::Device device = stream_.device();
-  const auto read_norm = [&](const std::string& name) {
-    std::vector<BFloat16> values;
-    checkpoint.read(name + ".weight", {config_.width}, values);
-    return must(device.upload(values));
+  // A stack is allocated when its first part is taken.
+  const auto part_of = [&](Array& stack, int count, int index, size_t size) {
+    if (index == 0) stack = must(device.allocate<BFloat16>(count * size));
+    return must(stack.view(index * size, size));
   };
-  // Layers that share their input are stacked, and become one matmul.
+  const int layers = config_.layers, width = config_.width, inner = config_.inner_width;
+  const auto read_norm = [&](const std::string& name, int index) {
+    std::vector<BFloat16> values;
+    checkpoint.read(name + ".weight", {width}, values);
+    const Array norm = part_of(stacks_.norms, 2 * layers + 1, index, width);
+    must(norm.upload(values));
+    return norm;
+  };
+  // Matrices that share their input become one.
   using Parts = std::vector<std::pair<std::string, int>>;
-  const auto linear = [&](const std::string& prefix, const Parts& parts, int inputs,
-                          bool four_bit) {
+  const auto read_matrix = [&](const std::string& prefix, const Parts& parts, int inputs) {
     std::vector<BFloat16> values;
     for (const auto& [name, outputs] : parts)
       checkpoint.read(prefix + name + ".weight", {outputs, inputs}, values);
-    return Linear(device, values, inputs, four_bit);
+    return values;
   };
-  const int width = config_.width, inner = config_.inner_width;
+  const auto read_vocabulary = [&](const std::string& name) {
+    return must(device.upload(read_matrix("", {{name, config_.vocabulary}}, width)));
+  };
+  embeddings_ = read_vocabulary("model.embed_tokens");
+  head_.emplace(config_.ties_embeddings ? embeddings_ : read_vocabulary("lm_head"), width);
+
   const int queries = config_.heads * config_.features, keys = config_.key_heads * config_.features;
-  const bool four_bit = options_.four_bit;
-  head_ = linear("model.", {{"embed_tokens", config_.vocabulary}}, width, false);
-  embeddings_ = head_->weights();
-  if (!config_.ties_embeddings) head_ = linear("", {{"lm_head", config_.vocabulary}}, width, false);
-  final_norm_ = read_norm("model.norm");
-  const size_t slots = size_t{1} * options_.batch * pages_each_ * kPageSize;
+  const size_t cached = size_t{1} * options_.batch * pages_each_ * kPageSize * keys;
   const auto prefix_of = [](int layer) { return "model.layers." + std::to_string(layer) + "."; };
-  if (checkpoint.has(prefix_of(config_.layers) + "input_layernorm.weight")) {
+  if (checkpoint.has(prefix_of(layers) + "input_layernorm.weight")) {
     throw std::runtime_error("the checkpoint has more layers than config.json says");
   }
-  for (int index = 0; index < config_.layers; ++index) {
+  for (int index = 0; index < layers; ++index) {
     const std::string layer = prefix_of(index);
+    const auto linear = [&](Array& stack, const char* group, const Parts& parts, int inputs) {
+      const std::vector<BFloat16> values = read_matrix(layer + group, parts, inputs);
+      if (options_.four_bit) return Linear::with_four_bits(device, values, inputs);
+      const Array weights = part_of(stack, layers, index, values.size());
+      must(weights.upload(values));
+      return Linear(weights, inputs);
+    };
     layers_.push_back(
-        {read_norm(layer + "input_layernorm"),
-         linear(layer + "self_attn.", {{"q_proj", queries}, {"k_proj", keys}, {"v_proj", keys}},
-                width, four_bit),
-         linear(layer + "self_attn.", {{"o_proj", width}}, queries, four_bit),
-         read_norm(layer + "post_attention_layernorm"),
-         linear(layer + "mlp.", {{"gate_proj", inner}, {"up_proj", inner}}, width, four_bit),
-         linear(layer + "mlp.", {{"down_proj", width}}, inner, four_bit), allocate(slots, keys),
-         allocate(slots, keys)});
+        {read_norm(layer + "input_layernorm", 2 * index),
+         linear(stacks_.qkv, "self_attn.",
+                {{"q_proj", queries}, {"k_proj", keys}, {"v_proj", keys}}, width),
+         linear(stacks_.out, "self_attn.", {{"o_proj", width}}, queries),
+         read_norm(layer + "post_attention_layernorm", 2 * index + 1),
+         linear(stacks_.gate_and_up, "mlp.", {{"gate_proj", inner}, {"up_proj", inner}}, width),
+         linear(stacks_.down, "mlp.", {{"down_proj", width}}, inner),
+         part_of(stacks_.keys, layers, index, cached),
+         part_of(stacks_.values, layers, index, cached)});
   }
+  final_norm_ = read_norm("model.norm", 2 * layers);
 }
 
 Array Model::allocate(size_t rows, int columns) const {
@@ -142,17 +159,23 @@ void Model::attend(const Layer& layer, const Step& step, const Array& qkv, const
                           {.causal = true, .query_starts = step.starts->data()}));
 }
 
+Array Model::embed(const Buffer<int>& tokens) const {
+  const int count = static_cast<int>(tokens.size());
+  Array hidden = allocate(count, config_.width);
+  must(kernels::embedding(stream_, embeddings_, config_.vocabulary, tokens, hidden, count,
+                          config_.width));
+  return hidden;
+}
+
 Array Model::run_layers(const Step& step) const {
   const int count = static_cast<int>(step.tokens.size()), width = config_.width;
-  Array hidden = allocate(count, width);
+  Array hidden = embed(step.tokens);
   const Array between = allocate(count, width);
   const Array qkv = allocate(count, (config_.heads + 2 * config_.key_heads) * config_.features);
   const Array queries = allocate(count, config_.heads * config_.features);
   const Array attended = allocate(count, config_.heads * config_.features);
   const Array gates = allocate(count, 2 * config_.inner_width);
 
-  must(kernels::embedding(stream_, embeddings_, config_.vocabulary, step.tokens, hidden, count,
-                          width));
   for (const Layer& layer : layers_) {
     layer.qkv.apply(stream_, norm(layer.attention_norm), hidden, qkv, count);
     attend(layer, step, qkv, queries, attended);
@@ -164,12 +187,15 @@ Array Model::run_layers(const Step& step) const {
   return hidden;
 }
 
-void Model::choose_tokens(const Array& hidden) const {
-  const int batch = options_.batch;
-  head_->apply(stream_, norm(final_norm_), hidden, logits_, batch);
+void Model::compute_logits(const Array& hidden) const {
+  head_->apply(stream_, norm(final_norm_), hidden, logits_, options_.batch);
+}
+
+void Model::choose_tokens() const {
   kernels::SamplingOptions sampling = options_.sampling;
   sampling.steps = lengths_.data();
-  must(kernels::sample(stream_, logits_, next_tokens_.data(), batch, config_.vocabulary, sampling));
+  must(kernels::sample(stream_, logits_, next_tokens_.data(), options_.batch, config_.vocabulary,
+                       sampling));
 }
 
 void Model::prefill(const std::vector<std::vector<int>>& prompts) {
@@ -205,12 +231,26 @@ void Model::prefill(const std::vector<std::vector<int>>& prompts) {
   const Array last = allocate(options_.batch, config_.width);
   must(kernels::embedding(stream_, hidden, starts.back(), wanted_rows, last, options_.batch,
                           config_.width));
-  choose_tokens(last);
+  compute_logits(last);
+  choose_tokens();
 }
 
 void Model::truncate(int length) {
   must(stream_.fill(lengths_, length));
   longest_ = length;
+}
+
+void Model::queue_decoding() const {
+  const auto for_each_sequence = [&] { return must(stream_.allocate<int>(options_.batch)); };
+  const Step step{next_tokens_, for_each_sequence(), for_each_sequence()};
+  must(advance_kernel().launch(stream_, options_.batch, lengths_, table_, pages_each_,
+                               step.positions, step.slots));
+  if (single_kernel_) {
+    single_kernel_(stream_, embed(step.tokens), step.positions);
+  } else {
+    compute_logits(run_layers(step));
+  }
+  choose_tokens();
 }
 
 void Model::decode() {
@@ -219,15 +259,17 @@ void Model::decode() {
   ++longest_;
   if (!decoding_) {
     decoding_ = must(stream_.capture([&] {
-      const auto for_each_sequence = [&] { return must(stream_.allocate<int>(options_.batch)); };
-      const Step step{next_tokens_, for_each_sequence(), for_each_sequence()};
-      must(advance_kernel().launch(stream_, options_.batch, lengths_, table_, pages_each_,
-                                   step.positions, step.slots));
-      choose_tokens(run_layers(step));
+      queue_decoding();
       return absl::OkStatus();
     }));
   }
   must(decoding_->launch(stream_));
+}
+
+void Model::rehearse() {
+  for (int length = 1; length <= options_.context; ++length)
+    prefill(std::vector(options_.batch, std::vector(length, 0)));
+  queue_decoding();
 }
 
 }  // namespace llama

@@ -9,6 +9,7 @@
 
 #include "checkpoint.h"
 #include "linear.h"
+#include "single_kernel.h"
 
 namespace llama {
 
@@ -16,6 +17,7 @@ struct Options {
   int batch = 1;
   int context = 1024;  // the most tokens of a sequence
   bool four_bit = false;
+  bool separate_kernels = false;  // even where single_kernel.h could decode
   kiln::kernels::SamplingOptions sampling;
 };
 
@@ -30,6 +32,8 @@ class Model {
   void decode();
   // Forgets all but the first tokens of each sequence, which must have that many.
   void truncate(int length);
+  // For kiln::warm_up and kiln::save_kernels: prompts of every length, and a step of decoding.
+  void rehearse();
 
   const Config& config() const { return config_; }
   const kiln::Buffer<float>& logits() const { return logits_; }
@@ -54,9 +58,12 @@ class Model {
   // `q` is room for the turned queries.
   void attend(const Layer& layer, const Step& step, const Array& qkv, const Array& q,
               const Array& out) const;
+  Array embed(const kiln::Buffer<int>& tokens) const;
   // Gives the last layer's output.
   Array run_layers(const Step& step) const;
-  void choose_tokens(const Array& hidden) const;
+  void compute_logits(const Array& hidden) const;
+  void choose_tokens() const;
+  void queue_decoding() const;
   kiln::kernels::RmsNorm norm(const Array& weight) const { return {weight, config_.epsilon}; }
   Array allocate(size_t rows, int columns) const;
 
@@ -64,6 +71,7 @@ class Model {
   Options options_;
   Config config_;
   int pages_each_;
+  Stacks stacks_;
   Array embeddings_, final_norm_;
   std::optional<Linear> head_;
   std::vector<Layer> layers_;
@@ -71,6 +79,7 @@ class Model {
   kiln::Buffer<int> table_, lengths_, next_tokens_;
   int longest_ = 0;
   kiln::kernels::Attention attention_;
+  SingleKernel single_kernel_;
   std::optional<kiln::Graph> decoding_;
 };
 

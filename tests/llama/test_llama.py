@@ -89,6 +89,29 @@ def test_logits_match(plain, tmp_path, device):
     assert tokens == exact.argmax(-1).tolist()
 
 
+def test_the_single_kernel_crosses_a_page_as_the_separate_ones_do(plain, tmp_path, monkeypatch):
+    prompt = (PROMPT * 19)[:127]
+    for options, is_single in ([], True), (["--separate-kernels"], False):
+        dump = tmp_path / f"dump-{is_single}"
+        monkeypatch.setenv("KILN_DUMP", str(dump))
+        check_logits(
+            plain, prompt, *generate(plain, prompt, 4, tmp_path, *options, device="sim:sm90")
+        )
+        assert any(dump.glob("decode_step*")) == is_single
+
+
+def test_saved_kernels_leave_nothing_to_compile(plain, tmp_path, monkeypatch):
+    saved, cache = tmp_path / "saved.kernels", tmp_path / "cache"
+    monkeypatch.setenv("KILN_DEVICE", "sim:sm90")
+    subprocess.run(
+        [f"{os.environ['LLAMA']}_save_kernels", plain, saved, "--context=12"], check=True
+    )
+    monkeypatch.setenv("KILN_CACHE_DIR", str(cache))
+    options = "--kernels", saved, "--context=12"
+    check_logits(plain, PROMPT, *generate(plain, PROMPT, 3, tmp_path, *options, device="sim:sm90"))
+    assert not list(cache.rglob("*.kiln-cache"))
+
+
 def test_shards_of_float16_with_stretched_angles_across_pages(tmp_path):
     model = tiny_model(rope_parameters=STRETCHED, head_dim=16)
     model.half().save_pretrained(tmp_path, max_shard_size="200KB")
