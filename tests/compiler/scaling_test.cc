@@ -150,10 +150,11 @@ TEST_P(Scaling, IsLinear) {
   }
 }
 
-// The check for host state takes two more traces for each doubling of the bodies.
+// The check for host state takes two more traces for each doubling of the bodies, once they are too
+// many for a scout each.
 TEST_P(Scaling, TracesGrowWithTheLogarithm) {
   const Piece& piece = GetParam();
-  EXPECT_LE(count_traces(piece, 64), count_traces(piece, 8) + 2 * 3);
+  EXPECT_LE(count_traces(piece, 256), count_traces(piece, 32) + 2 * 3);
 }
 
 INSTANTIATE_TEST_SUITE_P(, Scaling, testing::ValuesIn(kPieces),

@@ -313,7 +313,10 @@ absl::Status ValueDecoder::decode_memory(const llvm::Instruction& instruction) {
   const bool is_store = llvm::isa<llvm::StoreInst>(instruction);
   const Value& pointer = call.arguments[is_store ? 1 : 0];
   const Value& data = is_store ? call.arguments[0] : call.results[0];
-  if (pointer.registers.size() != 1 || (data.registers.size() > 1 && data.type.bits % 8 != 0) ||
+  // A vector of narrower elements lies packed in its bytes.
+  const bool is_packed = data.registers.size() > 1 && data.type.bits % 8 != 0;
+  const bool loads_whole_bytes = llvm::isa<llvm::LoadInst>(instruction) && data.bits() % 8 == 0;
+  if (pointer.registers.size() != 1 || (is_packed && !loads_whole_bytes) ||
       (llvm::isa<llvm::LoadInst>(instruction) && instruction.getType()->isStructTy())) {
     return not_modelled(text_of(instruction));
   }
@@ -326,6 +329,13 @@ absl::Status ValueDecoder::decode_memory(const llvm::Instruction& instruction) {
                     .is_atomic = instruction.isAtomic() || instruction.isVolatile()};
   if (llvm::isa<llvm::LoadInst, llvm::StoreInst>(instruction)) {
     transfer.alignment = llvm::getLoadStoreAlignment(&instruction).value();
+    if (is_packed) {
+      const Value bytes{builder_.fresh(data.bits() / 8), {.bits = 8}};
+      transfer.element_bits = bytes.type.bits;
+      emit_load(builder_, transfer, bytes.registers);
+      builder_.emit_repack(data, bytes);
+      return absl::OkStatus();
+    }
     (is_store ? emit_store : emit_load)(builder_, transfer, data.registers);
     return absl::OkStatus();
   }
