@@ -30,7 +30,7 @@ bool is_small(const Op* loop, int64_t iterations, int threads) {
   walk(*loop->regions[0], [&](const Op* op) {
     if (op->results.empty() || !op->results[0]->type.is_distributed()) return;
     const Type tile = op->results[0]->type;
-    const int64_t elements = round_up(element_count(tile.shape()), threads) / threads;
+    const int64_t elements = ceil_div(element_count(tile.shape()), threads);
     if (op->kind == OpKind::load) bytes += elements * tile.element().bytes();
     if (tile.is_float() || op->kind == OpKind::load)
       instructions += elements * instructions_per_element(*op);

@@ -247,11 +247,11 @@ int LayoutCosts::cost(const Op& op, const Layout& layout) const {
       run = std::max(run, layout.run_length(dim));
     }
     // One instruction reads four such matrices, and transposes them if their elements have 16 bits.
-    for (int dim = 0;
-         has_matrix_loads_ && op.kind == OpKind::shared_load && dim < std::ssize(layout.shape);
-         ++dim) {
-      if ((bytes == 2 || dim == contiguous_dim(op)) && is_in_matrix_rows(layout, dim, bytes))
-        run = kWidestAccess;
+    if (has_matrix_loads_ && op.kind == OpKind::shared_load) {
+      for (int dim = 0; dim < std::ssize(layout.shape); ++dim) {
+        if ((bytes == 2 || dim == contiguous_dim(op)) && is_in_matrix_rows(layout, dim, bytes))
+          run = kWidestAccess;
+      }
     }
     const int vector = std::min(run, kWidestAccess / bytes);
     return slots / vector / 2 + slots * bytes / 4;

@@ -28,7 +28,7 @@ using namespace ir;
 constexpr int kMostWarpsForRegisters = 8;
 // Operands on their way to the matrix unit, and vectors that its layouts repeat in many threads.
 constexpr int kSpareRegistersWithDots = 64;
-constexpr int kRegistersBesideCarries = 48;
+constexpr int kRegistersBesideSums = 48;
 constexpr int kRowsOfTwoGroups = 128;
 constexpr int kSignalsAndScratch = 1024;
 constexpr int kManyWarps = 16;
@@ -124,7 +124,7 @@ bool wants_second_group(const Function& function, const Target& target) {
   for (const Op* dot : find_ops(function.body(), OpKind::dot)) {
     const Op* loop = enclosing_loop(dot);
     if (!loop) continue;
-    if (registers_for_sums(dot, loop) / threads + kRegistersBesideCarries > most) return true;
+    if (registers_for_sums(dot, loop) / threads + kRegistersBesideSums > most) return true;
     has_rows_for_two |= dot->result()->type.shape()[0] >= kRowsOfTwoGroups;
   }
   return has_rows_for_two &&
