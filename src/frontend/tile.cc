@@ -18,7 +18,16 @@ std::optional<ir::Type> type_of(detail::Handle handle) {
 }  // namespace
 
 Operand::Operand(const Tile& tile, SourceLine line)
-    : kind_(Kind::tile), handle_(detail::TraceAccess::handle(tile)), line_(line) {}
+    : kind_(Kind::tile), handle_(detail::TraceAccess::handle(tile)), line_(line) {
+  transcribe();
+}
+
+void Operand::transcribe() const {
+  Trace* trace = Trace::current();
+  if (!trace) return;
+  const int value = trace->is_usable(handle_) ? handle_.value->id : -1;
+  trace->transcribe(kind_, bits_, std::bit_cast<uint64_t>(real_), value);
+}
 
 Tile::Tile() {
   if (Trace* trace = Trace::current()) serial_ = trace->add_variable(this);

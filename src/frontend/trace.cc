@@ -43,6 +43,7 @@ Trace::~Trace() { current_trace = outer_; }
 Trace* Trace::current() { return current_trace; }
 
 ir::Value* Trace::fail_with(const std::string& message) {
+  transcribe(message);
   if (failures_++ == 0) {
     status_ = ir::error_at(location_, call_name_ ? call_name_ : "kernel", ": ", message);
     stand_in_ = ir::Builder(*function_, &function_->body(), nullptr, location_).int32(0);
@@ -121,6 +122,7 @@ Call::Call(const char* name, ir::Location location) {
   outermost_in_ = trace;
   trace->call_name_ = name;
   trace->location_ = location;
+  trace->transcribe(name);
 }
 
 Call::~Call() {

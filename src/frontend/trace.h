@@ -12,6 +12,7 @@
 #include <vector>
 
 #include <absl/functional/function_ref.h>
+#include <absl/hash/hash.h>
 #include <absl/status/statusor.h>
 
 #include "ir/core/builder.h"
@@ -114,6 +115,9 @@ class Trace {
   bool is_in_call() const { return call_name_ != nullptr; }
   // Whether it is only there to be compared with the real trace.
   bool is_check() const;
+  // Adds to a digest of all that the lambda has asked for. After a mistake the IR lacks much of it.
+  void transcribe(const auto&... request) { transcript_ = absl::HashOf(transcript_, request...); }
+  size_t transcript() const { return transcript_; }
 
   Tile tile(ir::Value* value) const;
   // What a handle refers to. Fails if that is nothing, or cannot be used here.
@@ -153,6 +157,7 @@ class Trace {
   bool depends_on_target_ = false;
   absl::Status status_;
   int failures_ = 0;
+  size_t transcript_ = 0;
   ir::Value* stand_in_ =
       nullptr;  // one for all mistakes, since a C++ loop may repeat them for long
   const char* call_name_ = nullptr;

@@ -13,7 +13,8 @@
 // That misses a variable from outside the lambda which a body sets, since it stays set for all
 // later calls. So scouts go around the bodies before the real trace, and again after it, and must
 // agree. The first scout is the real trace if it finds nothing to go around. Others enter one body
-// each, from the last to the first, so that each body is seen before any earlier one has run.
+// each, from the last to the first, so that each body is seen before any earlier one has run. A
+// scout may so lack a tile that such a body makes. It is then compared by what it has asked for.
 #include <algorithm>
 
 #include "frontend/explicit/tensor_memory.h"
@@ -58,29 +59,36 @@ struct Scout {
   Scouting path;
   std::vector<int> entered;
   std::vector<BodyRole> choices;
-  std::unique_ptr<ir::Function> function;  // as `try_trace` gives it
+  size_t digest;  // since to keep every scout's IR would take memory by the square of the bodies
 };
+
+Scout finish_scout(const Trace& trace, bool has_ended) {
+  const BodyLog& log = *trace.log;
+  const bool is_whole = has_ended && trace.failures() == 0;
+  return {
+      log.scouting, log.entered, log.choices,
+      absl::HashOf(has_ended ? digest_of(trace.function()) : 0, is_whole ? 0 : trace.transcript())};
+}
 
 Scout send_scout(const Definition& definition, const TargetInfo& target, Scouting path,
                  const std::vector<int>& entered = {}) {
   std::vector<BodyRecord> records;
   BodyLog log{.records = records, .scouting = path, .entered = entered, .has_left_out = true};
-  std::unique_ptr<ir::Function> function = try_trace(definition, target, log);
-  return {path, entered, std::move(log.choices), std::move(function)};
+  Trace trace(definition, target);
+  trace.log = &log;
+  return finish_scout(trace, runs_to_its_end([&] { call_lambda(trace, definition); }));
 }
 
 // Enters each of the `count` bodies that scout `outer` left out after the last that it entered, and
 // then those within it.
 void scout_each_body(const Definition& definition, const TargetInfo& target, size_t outer,
                      int count, std::vector<Scout>& scouts) {
-  // Each is a call of the lambda, which must not make tracing quadratic.
-  constexpr size_t kMostScouts = 32;
   const std::vector<BodyRole> choices = scouts[outer].choices;
   std::vector<int> entered = scouts[outer].entered;
   const int first = entered.empty() ? 0 : entered.back() + 1;
   const int end = std::min<int>(first + count, std::ssize(choices));
   entered.push_back(0);
-  for (int place = end - 1; place >= first && scouts.size() < kMostScouts; --place) {
+  for (int place = end - 1; place >= first; --place) {
     entered.back() = place;
     scouts.push_back(send_scout(definition, target, Scouting::around_all, entered));
     // Once a first arm is entered, its second is no longer a choice.
@@ -118,9 +126,7 @@ class HostStateCheck {
   }
 
   bool finds_the_same_again(const Scout& before) const {
-    const Scout after = send_scout(definition_, target_, before.path, before.entered);
-    if (!before.function || !after.function) return !before.function && !after.function;
-    return is_same_trace(*before.function, *after.function, {records_});
+    return send_scout(definition_, target_, before.path, before.entered).digest == before.digest;
   }
 
   // Halves the bodies for as long as one half is enough to change the trace.
@@ -171,14 +177,12 @@ std::optional<Traced> trace_for_real(const Definition& definition, const TargetI
   if (log.scouting == Scouting::none) {
     call();
   } else if (!runs_to_its_end(call)) {
-    scouts.push_back({log.scouting, {}, log.choices});
+    scouts.push_back(finish_scout(trace, false));
     return std::nullopt;
   }
   if (trace.is_traced_once) log.records.clear();
-  Traced traced = trace.finish();
-  if (!log.has_left_out) return traced;
-  scouts.push_back(
-      {log.scouting, {}, log.choices, traced.status.ok() ? std::move(traced.function) : nullptr});
+  if (!log.has_left_out) return trace.finish();
+  scouts.push_back(finish_scout(trace, true));
   return std::nullopt;
 }
 

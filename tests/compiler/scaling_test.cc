@@ -150,11 +150,10 @@ TEST_P(Scaling, IsLinear) {
   }
 }
 
-// The check for host state takes two more traces for each doubling of the bodies, once they are too
-// many for a scout each.
-TEST_P(Scaling, TracesGrowWithTheLogarithm) {
+// The check for host state takes two scouts for each body, and two more traces for each doubling.
+TEST_P(Scaling, TracesGrowNoFasterThanBodies) {
   const Piece& piece = GetParam();
-  EXPECT_LE(count_traces(piece, 256), count_traces(piece, 32) + 2 * 3);
+  EXPECT_LE(count_traces(piece, 256), count_traces(piece, 32) + 2 * (256 - 32) + 2 * 3);
 }
 
 INSTANTIATE_TEST_SUITE_P(, Scaling, testing::ValuesIn(kPieces),

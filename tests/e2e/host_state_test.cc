@@ -286,6 +286,47 @@ TEST(HostState, ThatOutlivesTheLambdaAndOnlyALaterBodyReadsIsRefused) {
   }
 }
 
+TEST(HostState, ThatOutlivesTheLambdaIsRefusedHoweverManyBodiesFollow) {
+  constexpr int kBranches = 100;
+  int factor = 1;
+  const Body body = [&](const Tile& out, const Tile& n) {
+    tl::if_(n > 100, [&] { factor = 7; });
+    tl::if_(n > 0, [&] { tl::store(out, factor); });
+    for (int branch = 0; branch < kBranches; ++branch) {
+      tl::if_(n == branch, [&] { tl::store(out + 1, branch); });
+    }
+  };
+  EXPECT_TRUE(fails_with(kernel_of(body).ir().status(), {"C++ value", "called again"}));
+}
+
+TEST(HostState, ThatOutlivesTheLambdaIsRefusedWhereItsReaderNeedsTheWritersTile) {
+  using Reader = std::function<void(const Tile& out, const Tile& made, bool is_set)>;
+  const std::vector<Reader> readers = {
+      [](const Tile&, const Tile& made, bool is_set) { tl::store(made, is_set); },
+      [](const Tile& out, const Tile& made, bool is_set) {
+        const Tile one = 1, two = 2;
+        tl::store(out, tl::load(made) + (is_set ? one : two));
+      },
+      [](const Tile&, const Tile& made, bool is_set) {
+        tl::store(made, tl::sum(tl::cumsum(tl::arange(0, 4), {.reverse = is_set})));
+      }};
+  for (const Reader& read : readers) {
+    for (const bool sets_in_second_arm : {false, true}) {
+      bool is_set = false;
+      const Body body = [&](const Tile& out, const Tile& n) {
+        Tile made;
+        const auto arm = [&](bool is_second) {
+          made = out + is_second;
+          is_set |= is_second == sets_in_second_arm;
+        };
+        tl::if_(n > 100, [&] { arm(false); }, [&] { arm(true); });
+        tl::if_(n > 0, [&] { read(out, made, is_set); });
+      };
+      EXPECT_TRUE(fails_with(kernel_of(body).ir().status(), {"C++ value", "called again"}));
+    }
+  }
+}
+
 TEST(HostState, ThatOutlivesTheLambdaAndStaysSetIsRefused) {
   int factor = 1;
   expect_refused([&](const Tile& out, const Tile& n) {

@@ -63,11 +63,14 @@ class KILN_API Operand {
       bits_ = static_cast<uint64_t>(+number);
       real_ = static_cast<double>(number);
     }
+    transcribe();
   }
 
  private:
   friend struct detail::TraceAccess;
   enum class Kind : uint8_t { absent, tile, boolean, integer, floating };
+
+  void transcribe() const;
 
   Kind kind_ = Kind::absent;
   bool is_negative_ = false;

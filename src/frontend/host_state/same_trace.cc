@@ -99,4 +99,20 @@ bool is_same_trace(const ir::Function& real, const ir::Function& check, const Bo
   return Comparison(real, check, log).are_same(real.body(), check.body());
 }
 
+size_t digest_of(const ir::Function& function) {
+  size_t digest = 0;
+  const auto add = [&](const auto& part) { digest = absl::HashOf(digest, part); };
+  const auto add_fields = [&](auto attribute) {
+    attribute.fields([&](const char* /*name*/, const auto& field) { add(field); });
+  };
+  ir::walk(function.body(), [&](const Op* op) {
+    add(op->kind);
+    if (op->kind == ir::OpKind::constant) add(op->attr<ir::ConstantAttr>().bits);
+    std::visit(add_fields, op->attribute);
+    for (const Value* operand : op->operands()) add(operand->id);
+    for (const Value* result : op->results) add(result->type);
+  });
+  return digest;
+}
+
 }  // namespace kiln::frontend

@@ -9,4 +9,7 @@ namespace kiln::frontend {
 // rehearsed or skipped. Where a value is computed, and whether an unused one is, does not matter.
 bool is_same_trace(const ir::Function& real, const ir::Function& check, const BodyLog& log);
 
+// Equal for two functions of the very same ops, which need not be complete.
+size_t digest_of(const ir::Function& function);
+
 }  // namespace kiln::frontend
