@@ -47,6 +47,7 @@ def pretend_to_have(target: str) -> None:
         multi_processor_count=132,
         warp_size=32,
         L2_cache_size=50 << 20,
+        shared_memory_per_block=99 << 10,
         shared_memory_per_multiprocessor=100 << 10,
         max_threads_per_multi_processor=2048,
     )
@@ -108,6 +109,7 @@ def prepare_for(name: str) -> None:
     """Inductor's workloads come first, and need tensors that know where they are."""
     if not name.startswith("inductor."):
         torch.Tensor.is_cuda = True
+        torch.compiler.set_stance("force_eager")
     if name.startswith("gems."):
         device = importlib.import_module("flag_gems.runtime").device
         device.name, device.dispatch_key = "cpu", "CPU"

@@ -1,6 +1,7 @@
-"""Random tensors for the workloads."""
+"""What the workloads share: random tensors, and a call with its backward pass."""
 
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -22,3 +23,16 @@ def derived(make: Callable[[Tensor], Tensor], *shape: int) -> Tensor:
 
 def integers(limit: int, *shape: int) -> Tensor:
     return torch.randint(limit, shape, device=DEVICE)
+
+
+def training(function: Callable[..., Any], *arguments: object, **keywords: object) -> Call:
+    """Calls `function`, then differentiates whatever it gives that can be."""
+
+    def call() -> None:
+        result = function(*arguments, **keywords)
+        results = result if isinstance(result, tuple | list) else [result]
+        outputs = [it for it in results if isinstance(it, Tensor) and it.requires_grad]
+        if outputs:
+            torch.autograd.backward(outputs, [torch.randn_like(it) for it in outputs])
+
+    return call

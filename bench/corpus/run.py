@@ -9,11 +9,12 @@ import sys
 import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, wait
+from concurrent.futures.process import BrokenProcessPool
+from contextlib import ExitStack
 from dataclasses import asdict
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Any
 
 import torch
 
@@ -92,40 +93,53 @@ def record(names: Sequence[str], configurations: int) -> tuple[list[Comparison],
     return comparisons, failures
 
 
-def run_share(
-    names: Sequence[str], arguments: argparse.Namespace, all_checked: Any, gpu: Any
-) -> list[Row]:
+# Those of this process, from `check_share` to `measure_share`.
+COMPARISONS: list[Comparison] = []
+
+
+def check_share(names: Sequence[str], arguments: argparse.Namespace) -> list[Row]:
+    """Gives a row for each workload that failed under Triton."""
     # FlagGems keeps its tuner's choices in a database that several processes cannot share.
     os.environ["FLAGGEMS_CACHE_DIR"] = f"{os.environ['TRITON_CACHE_DIR']}-gems-{os.getpid()}"
-    try:
-        comparisons, failures = record(names, arguments.configs)
-        kiln.enable()
-        # Triton has started up while it recorded, so Kiln's start is not timed either.
-        for comparison in comparisons[:1]:
-            attempt(comparison.row, comparison.compile)
-        for comparison in comparisons:
-            row = comparison.row
-            attempt(row, comparison.compile)
-            if arguments.save_ttir and not row.failure:
-                path = arguments.save_ttir / f"{row.workload}-{row.kernel[:80]}-{row.key[:6]}.ttir"
-                path.write_text(comparison.ttir())
-            attempt(row, comparison.check)
-    finally:
-        all_checked.wait()
-    # Nothing else runs on the GPU while one process times its kernels.
-    with gpu:
-        for comparison in comparisons:
-            attempt(comparison.row, comparison.measure)
-    return failures + [comparison.row for comparison in comparisons]
+    COMPARISONS[:], failures = record(names, arguments.configs)
+    kiln.enable()
+    # Triton has started up while it recorded, so Kiln's start is not timed either.
+    for comparison in COMPARISONS[:1]:
+        attempt(comparison.row, comparison.compile)
+    for comparison in COMPARISONS:
+        row = comparison.row
+        attempt(row, comparison.compile)
+        if arguments.save_ttir and not row.failure:
+            path = arguments.save_ttir / f"{row.workload}-{row.kernel[:80]}-{row.key[:6]}.ttir"
+            path.write_text(comparison.ttir())
+        attempt(row, comparison.check)
+    return failures
+
+
+def measure_share() -> list[Row]:
+    for comparison in COMPARISONS:
+        attempt(comparison.row, comparison.measure)
+    return [comparison.row for comparison in COMPARISONS]
 
 
 def run_shares(arguments: argparse.Namespace) -> list[Row]:
+    """Each has a pool of its own, so that a compiler's crash ends no other."""
     shares = share_out(arguments.names, arguments.jobs)
     context = multiprocessing.get_context("spawn")
-    with context.Manager() as manager, ProcessPoolExecutor(len(shares), context) as pool:
-        turns = manager.Barrier(len(shares)), manager.Lock()
-        jobs = [pool.submit(run_share, share, arguments, *turns) for share in shares]
-        rows = [row for job in jobs for row in job.result()]
+    rows: list[Row] = []
+    with ExitStack() as stack:
+        pools = [stack.enter_context(ProcessPoolExecutor(1, context)) for _ in shares]
+        checks = [
+            pool.submit(check_share, share, arguments)
+            for pool, share in zip(pools, shares, strict=True)
+        ]
+        # Nothing else runs on the GPU while one process times its kernels.
+        wait(checks)
+        for pool, share, check in zip(pools, shares, checks, strict=True):
+            try:
+                rows += check.result() + pool.submit(measure_share).result()
+            except BrokenProcessPool:
+                rows += [Row(name, "", name, "its process crashed") for name in share]
     # Several processes may have met one kernel. A failure in any of them counts.
     return list({row.key: row for row in sorted(rows, key=lambda it: bool(it.failure))}.values())
 
@@ -152,6 +166,7 @@ def main() -> int:
             TORCHINDUCTOR_CACHE_DIR=f"{cache}/inductor",
             TRITON_CACHE_DIR=f"{cache}/triton",
             KILN_CACHE_DIR=f"{cache}/kiln",
+            FLASH_SPARSE_ATTENTION_LAUNCH_CONFIG_DIR=f"{cache}/fsa",
         )
         rows = run_shares(arguments)
 

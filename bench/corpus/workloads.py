@@ -15,9 +15,11 @@ from torch.nn import functional
 from torch.nn.attention.flex_attention import create_block_mask, flex_attention
 
 import inputs
+import low_precision
 import models
+import sequence_mixers
 import serving
-from inputs import Call, Workload, derived, integers, normal
+from inputs import Call, Workload, derived, integers, normal, training
 
 ROWS, WIDTH, VOCABULARY = 4096, 2048, 16384
 BATCH, LENGTH, HEADS, FEATURES = 2, 2048, 8, 64
@@ -34,6 +36,10 @@ COSTS = {
     "conch.*attention*": 5.0,
     "conch.*": 2.0,
     "gemlite.*": 5.0,
+    "mlstm.*": 10.0,
+    "fsa.*_attention": 24.0,
+    "fsa.*": 7.0,
+    "ao.*": 2.5,
     "liger.*": 2.5,
     "gems.*": 1.3,
 }
@@ -41,19 +47,6 @@ COSTS = {
 
 def cost_of(name: str) -> float:
     return next(cost for pattern, cost in COSTS.items() if fnmatchcase(name, pattern))
-
-
-def training(function: Callable[..., Any], *arguments: object, **keywords: object) -> Call:
-    """Calls `function`, then differentiates whatever it gives that can be."""
-
-    def call() -> None:
-        result = function(*arguments, **keywords)
-        results = result if isinstance(result, tuple | list) else [result]
-        outputs = [it for it in results if isinstance(it, Tensor) and it.requires_grad]
-        if outputs:
-            torch.autograd.backward(outputs, [torch.randn_like(it) for it in outputs])
-
-    return call
 
 
 # Inductor.
@@ -310,6 +303,8 @@ WORKLOADS: dict[str, Workload] = {
     "sage.causal_attention": functools.partial(sage_attention, True),
     "cce.linear_cross_entropy": cut_cross_entropy,
     **serving.WORKLOADS,
+    **sequence_mixers.WORKLOADS,
+    **low_precision.WORKLOADS,
     **{f"liger.{name}": functools.partial(liger, name) for name in LIGER},
     **{f"gems.{name}": functools.partial(gems, name) for name in GEMS},
 }
