@@ -1,5 +1,6 @@
-// Tiles that are computed from nothing but scalars and coordinates. They can be made again for each
-// use, so they do not tie their users' axes or layouts together, and hold no registers for long.
+// Tiles that are cheaply computed from nothing but scalars and coordinates. They can be made again
+// for each use, so they do not tie their users' axes or layouts together, and hold no registers for
+// long.
 #pragma once
 
 #include <vector>

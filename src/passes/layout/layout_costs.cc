@@ -16,19 +16,8 @@ using namespace ir;
 namespace {
 
 constexpr int kWordBytes = 4;
-constexpr int kSectorBytes = 32;
-constexpr int kLineBytes = 128;
-// L2 merges a store into a sector that it only partly covers, which takes it this much longer.
-constexpr int kPartialSectorFactor = 8;
-// An atomic on one 16-bit element is a loop of compare-and-swap, in which neighbours collide.
-constexpr int kHalfWordAtomicFactor = 32;
 constexpr int kShuffleCost = 3;
 constexpr int kExchangeCost = 50;
-
-bool accesses_global(const Op& op) {
-  return op.kind == OpKind::load || op.kind == OpKind::store || op.kind == OpKind::atomic ||
-         op.kind == OpKind::copy_in;
-}
 
 bool accesses_shared(const Op& op) {
   return op.kind == OpKind::shared_load || op.kind == OpKind::shared_store ||
@@ -108,21 +97,10 @@ int fma_dot_cost(const Op& dot, const Layout& layout) {
 LayoutCosts::LayoutCosts(const Function& function, const Target& target)
     : function_(function),
       analysis_(function),
+      accesses_(function, analysis_, target),
       wave_size_(target.wave_size),
       async_copy_bytes_(target.async_copy_bytes),
-      has_matrix_loads_(target.has_matrix_loads),
-      has_vector_atomics_(target.has_vector_atomics) {}
-
-AccessAttr LayoutCosts::widest_access(const Op& op) const {
-  AccessAttr access = analysis_.widest_access(op);
-  const auto* atomic = std::get_if<AtomicAttr>(&op.attribute);
-  if (!atomic) return access;
-  const DType dtype = op.pointer()->type.dtype();
-  const bool adds_floats =
-      atomic->kind == AtomicKind::add && is_float(dtype) && dtype != DType::float64;
-  if (!has_vector_atomics_ || !adds_floats) access.vector = 1;
-  return access;
-}
+      has_matrix_loads_(target.has_matrix_loads) {}
 
 Layout LayoutCosts::blocked(const Value* tile, int inner_dim, int vector, int least_vector) const {
   const Dims& shape = tile->type.shape();
@@ -197,47 +175,16 @@ std::optional<Layout> LayoutCosts::preferred_layout(const Op& op) const {
   // A thread that holds all the elements with one address loads them once.
   const int repeats = analysis_[op.pointer()].axes[access.axis].constancy;
   const bool is_packed = op.kind == OpKind::load && repeats < tile->type.shape()[access.axis];
-  return blocked(tile, access.axis, std::max(access.vector, is_packed ? repeats : 1), least);
-}
-
-uint32_t LayoutCosts::constant_bits_of(const Value* tile) const {
-  const Cover cover(tile->type.shape());
-  uint32_t bits = 0;
-  for (int dim = 0; dim < tile->type.rank(); ++dim) {
-    bits |= cover.position(dim, analysis_[tile].axes[dim].constancy - 1);
+  Layout best = blocked(tile, access.axis, std::max(access.vector, is_packed ? repeats : 1), least);
+  for (int dim = 0; accesses_.is_sampled(op) && dim < tile->type.rank(); ++dim) {
+    Layout along = blocked(tile, dim, 1);
+    if (accesses_.cost(op, along) < accesses_.cost(op, best)) best = std::move(along);
   }
-  return bits;
-}
-
-int LayoutCosts::global_access_cost(const Op& op, const Layout& layout) const {
-  const AccessAttr access = widest_access(op);
-  const int bytes = byte_width(op.pointer()->type.dtype());
-  const int vector = std::min(access.vector, layout.run_length(access.axis));
-  // Lanes with one address share a transaction, and a thread's loads an instruction too.
-  const Cover cover = layout.cover();
-  const uint32_t repeating = op.kind == OpKind::load ? constant_bits_of(op.pointer()) : 0;
-  const uint32_t merged = repeating & constant_bits_of(op.mask()) & layout.registers.output_mask();
-  const int instructions = std::max((layout.live_slots() / vector) >> std::popcount(merged), 1);
-  // One instruction of one warp touches `total` bytes, in pieces of `run`. Addresses that analysis
-  // cannot follow are guessed to be contiguous, as those of a gather often are in part.
-  const uint32_t lane_bits = layout.lanes.output_mask() & ~repeating;
-  const unsigned skipped = cover.coordinate(repeating, access.axis);
-  const unsigned together = cover.coordinate(lane_bits, access.axis) | (vector - 1) | skipped;
-  const int run = bytes << (std::countr_one(together) - std::countr_one(skipped));
-  const int total = bytes * vector << std::popcount(lane_bits);
-  const int sectors = ceil_div(total, std::min(run, kSectorBytes));
-  const int lines = ceil_div(total, std::min(run, kLineBytes));
-  const bool splits_sectors = op.kind == OpKind::store && run < kSectorBytes &&
-                              analysis_[op.pointer()].axes[access.axis].contiguity * bytes > run;
-  const int sector_cost = splits_sectors ? kPartialSectorFactor : 1;
-  const int cost = instructions * (8 + sectors * sector_cost + 2 * lines) / 4;
-  const bool is_narrowed_atomic =
-      op.kind == OpKind::atomic && bytes * vector < 4 && vector < access.vector;
-  return is_narrowed_atomic ? cost * kHalfWordAtomicFactor : cost;
+  return best;
 }
 
 int LayoutCosts::cost(const Op& op, const Layout& layout) const {
-  if (accesses_global(op)) return global_access_cost(op, layout);
+  if (accesses_global(op)) return accesses_.cost(op, layout);
   const int slots = layout.live_slots();
   if (accesses_shared(op)) {
     const int bytes = principal_tile(op)->type.element().bytes();

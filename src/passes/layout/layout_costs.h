@@ -6,6 +6,7 @@
 
 #include "analysis/index_analysis.h"
 #include "ir/hardware/target.h"
+#include "passes/layout/access_costs.h"
 
 namespace kiln::passes {
 
@@ -20,8 +21,7 @@ class LayoutCosts {
   // Of running `op` once with its principal tile in `layout`.
   int cost(const ir::Op& op, const ir::Layout& layout) const;
 
-  // The widest vector that an op on global memory can use on this chip.
-  ir::AccessAttr widest_access(const ir::Op& op) const;
+  ir::AccessAttr widest_access(const ir::Op& op) const { return accesses_.widest(op); }
   // For a reduction or a scan that `layout` spreads over warps: the same with whole rows for each
   // warp, if there are enough of them.
   static std::optional<ir::Layout> within_warps(const ir::Op& op, const ir::Layout& layout);
@@ -29,16 +29,13 @@ class LayoutCosts {
  private:
   ir::Layout blocked(const ir::Value* tile, int inner_dim, int vector, int least_vector = 1) const;
   ir::Layout in_patches(const ir::Value* tile, const ir::AccessAttr& access) const;
-  // The bits of a position that the value there does not depend on.
-  uint32_t constant_bits_of(const ir::Value* tile) const;
-  int global_access_cost(const ir::Op& op, const ir::Layout& layout) const;
 
   const ir::Function& function_;
   analysis::IndexAnalysis analysis_;
+  AccessCosts accesses_;
   int wave_size_;
   int async_copy_bytes_;
   bool has_matrix_loads_;
-  bool has_vector_atomics_;
 };
 
 }  // namespace kiln::passes
