@@ -69,6 +69,11 @@ bool is_pure(const Op* op) {
   });
 }
 
+bool may_always_run(const Op& op) {
+  const bool rearranges = op.kind <= OpKind::permute;
+  return rearranges || (is_elementwise(op.kind) && op.kind != OpKind::math);
+}
+
 bool has_side_effect(const Op* op) {
   if (op->kind == OpKind::yield) return false;
   if (op->kind == OpKind::load) return op->attr<AccessAttr>().policy.is_volatile;

@@ -16,6 +16,7 @@ Pass simplify;
 Pass guard_long_loops;
 Pass merge_branches;
 Pass count_loops;
+Pass sink_loads;
 Pass merge_counters;
 Pass decode_scaled_dots;
 Pass unroll_short_loops;

@@ -38,6 +38,7 @@ constexpr Step kSteps[] = {
     {"merge-branches", merge_branches, traced, kOptional},
     // All that follows knows a loop's iterations by their numbers.
     {"count-loops", count_loops, traced, kOptional},
+    {"sink-loads", sink_loads, traced, kOptional},
     {"merge-counters", merge_counters, traced, kOptional},
     {"decode-scaled-dots", decode_scaled_dots, traced},
     {"unroll-short-loops", unroll_short_loops, traced, kOptional},

@@ -317,6 +317,25 @@ TEST_P(Staged, CarriesALoadedTileToTheNextIteration) {
   });
 }
 
+TEST_P(Staged, MultipliesTilesThatItsAuthorLoadsAhead) {
+  run(1, [&](Probe& probe) {
+    const Blocks a = left(probe);
+    const Blocks b = right(probe);
+    Tile sum = zero();
+    Tile x = a.load(0, 0);
+    Tile y = b.load(0, 0);
+    for (Tile at : tl::range(0, probe.argument(4 * kStep), kStep)) {
+      sum = tl::dot(x, y, {.acc = sum});
+      x = a.load(0, at + kStep);
+      // The last iteration so multiplies the third block of `b` again.
+      tl::if_(at < 2 * kStep, [&] { y = b.load(at + kStep, 0); });
+    }
+    const Array last =
+        product(window(as_, {0, 3 * kStep}, {64, kStep}), window(bs_, {2 * kStep, 0}, {kStep, 32}));
+    probe.expect(sum, plus(first_iterations(3), last));
+  });
+}
+
 TEST_P(Staged, ChainsLoopsOfEveryKind) {
   run(1, [&](Probe& probe) {
     const Blocks a = left(probe);

@@ -24,12 +24,14 @@ Tensor::Lowering packed_or_gathered(Draft& draft, const Shape& block) {
   };
 }
 
-// A matrix whose blocks a loop loads one after another, from their places or by carried pointers.
+// A matrix whose blocks a loop loads one after another: from their places, by carried pointers, or
+// each an iteration ahead.
 class Stream {
  public:
   // `moving` is the dimension along which it goes.
   Stream(Draft& draft, DType dtype, const std::array<Axis, 2>& axes, int moving, const Tile& other)
-      : moving_(moving),
+      : choices_(draft.choices),
+        moving_(moving),
         is_transposed_(draft.choices.chance(30)),
         tensor_(draft, Tensor::Use::read, dtype, {axes[stored(0)], axes[stored(1)]}),
         other_(other),
@@ -37,17 +39,41 @@ class Stream {
     if (draft.choices.chance(30)) pointers_ = tensor_.pointers(place(0));
     const Choices::Part part(draft.choices);
     if (draft.choices.chance(25)) lowering_ = packed_or_gathered(draft, tensor_.block());
+    if (pointers_ || !draft.choices.chance(12)) return;
+    is_ahead_under_branch_ = draft.choices.chance(50);
+    choices_of_first_load_ = draft.choices.position();
+    ahead_ = load(place(0));
   }
 
   Value next(const Tile& iteration) {
-    const int step = tensor_.block()[stored(moving_)];
-    const Place here = place((is_looked_up_ ? looked_up(iteration) : iteration) * step);
-    const Value block = load(here);
-    if (pointers_) *pointers_ += step * tensor_.stride(stored(moving_));
+    const Value block = ahead_ ? take_and_load_ahead(iteration) : load_and_advance(iteration);
     return {is_transposed_ ? block.tile.T() : block.tile, block.bound};
   }
 
  private:
+  Value load_and_advance(const Tile& iteration) {
+    const int step = tensor_.block()[stored(moving_)];
+    const Place here = place((is_looked_up_ ? looked_up(iteration) : iteration) * step);
+    const Value block = load(here);
+    if (pointers_) *pointers_ += step * tensor_.stride(stored(moving_));
+    return block;
+  }
+
+  // As an author who pipelines by hand does.
+  Value take_and_load_ahead(const Tile& iteration) {
+    const Value block = *ahead_;
+    const Choices::Part part(choices_);
+    choices_.rewind(choices_of_first_load_);
+    const Tile start = (iteration.to(tl::int32) + 1) * tensor_.block()[stored(moving_)];
+    const int last = tensor_.axis(stored(moving_)).high;
+    if (is_ahead_under_branch_) {
+      tl::if_(start <= last, [&] { ahead_->tile = load(place(start)).tile; });
+    } else {
+      ahead_->tile = load(place(tl::minimum(start, last))).tile;
+    }
+    return block;
+  }
+
   Value load(const Place& place) const {
     if (pointers_) return tensor_.load_through(*pointers_, place);
     if (lowering_) return tensor_.load_through(tensor_.pointers(place, lowering_), place);
@@ -65,6 +91,7 @@ class Stream {
     return stored(moving_) == 0 ? Place{{start, other_}} : Place{{other_, start}};
   }
 
+  Choices& choices_;
   int moving_;
   bool is_transposed_;
   Tensor tensor_;
@@ -72,6 +99,9 @@ class Stream {
   bool is_looked_up_;
   std::optional<Tile> pointers_;
   Tensor::Lowering lowering_;
+  std::optional<Value> ahead_;
+  bool is_ahead_under_branch_ = false;
+  Choices::Key choices_of_first_load_ = 0;
 };
 
 Axis axis_of_blocks(Draft& draft, int block, int count) {

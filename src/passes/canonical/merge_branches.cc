@@ -24,18 +24,12 @@ using namespace ir;
 // Of one arm. Both arms' will always run.
 constexpr size_t kMostOps = 24;
 
-// A hint may hold only in its own arm.
-bool may_always_run(const Op* op) {
-  const bool rearranges = op->kind <= OpKind::permute;
-  return rearranges || (is_elementwise(op->kind) && op->kind != OpKind::math);
-}
-
 // Nothing, if the arm does more than load and compute a little.
 std::vector<Op*> loads_of(const Region& arm) {
   const std::vector<Op*> ops = arm.ops();
   const auto is_simple = [&](const Op* op) {
     if (op->kind == OpKind::load) return !op->attr<AccessAttr>().policy.is_volatile;
-    return op == arm.last || may_always_run(op);
+    return op == arm.last || may_always_run(*op);
   };
   if (ops.size() > kMostOps || !std::ranges::all_of(ops, is_simple)) return {};
   return find_ops(arm, OpKind::load);

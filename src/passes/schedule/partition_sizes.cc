@@ -9,7 +9,7 @@
 #include "ir/hardware/hardware.h"
 #include "ir/queries.h"
 #include "passes/memory/shared_memory.h"
-#include "passes/schedule/stages.h"
+#include "passes/schedule/residency.h"
 
 namespace kiln::passes {
 namespace {
@@ -47,19 +47,35 @@ int64_t shared_bytes_of(const Op* loop, const Function& function) {
                   place_buffers(function).total_size);
 }
 
+// Without a producer, one loop's rings can take the memory of another's. With one they cannot,
+// since it may be a loop ahead.
+bool separate_rings_fill_memory(const std::vector<Stages>& rings, const Function& function,
+                                const Target& target) {
+  const bool has_two_loops = std::ranges::any_of(rings, [&](const Stages& ring) {
+    return ring.loop != rings.back().loop && !holds_a_ring_loop(ring.loop);
+  });
+  const int64_t half = shared_bytes_for(2, target);
+  return has_two_loops && shared_bytes_wanted(function, rings, RingMemory::is_reused) <= half &&
+         shared_bytes_wanted(function, rings, RingMemory::is_kept) > half;
+}
+
 int registers_of_one_instruction(const Op& dot) {
   constexpr int kInstructionRows = 64;
   const int rows_of_a_group = dot.result()->type.shape()[0] / dot.attr<MmaAttr>().warps[0];
   return registers_of(dot.result()) / ceil_div(rows_of_a_group, kInstructionRows);
 }
 
+bool is_one_multiplying_group(const Function& function, const Target& target) {
+  return function.attr.num_warps == target.partition_warps &&
+         !find_ops(function.body(), OpKind::mma_async).empty();
+}
+
 // A lone producer warp is given as many registers as each of the others, which can cost a group of
 // warps the second resident block. That block would cover the first one's start and end.
 bool may_lose_second_block(const Op* loop, const Function& function, const Target& target) {
-  const int warps = function.attr.num_warps;
-  if (warps != target.partition_warps || find_ops(function.body(), OpKind::mma_async).empty())
-    return false;
-  const BlockNeeds needs{warps + 1, Liveness(function).peak() + kSchedulingRegisters / 2,
+  if (!is_one_multiplying_group(function, target)) return false;
+  const BlockNeeds needs{function.attr.num_warps + 1,
+                         Liveness(function).peak() + kSchedulingRegisters / 2,
                          shared_bytes_of(loop, function)};
   const Occupancy occupancy = occupancy_of(needs, target);
   return occupancy.by_registers <= 2 && occupancy.by_shared_memory >= 2;
@@ -110,7 +126,12 @@ PartitionAttr trading_registers(const Function& function, int resident, int team
   return sizes;
 }
 
-bool producer_costs_second_block(const Op* loop, const Function& function, const Target& target) {
+bool producer_costs_second_block(const std::vector<Stages>& rings, const Function& function,
+                                 const Target& target) {
+  const Op* loop = rings.back().loop;
+  if (is_one_multiplying_group(function, target) &&
+      separate_rings_fill_memory(rings, function, target))
+    return true;
   if (may_lose_second_block(loop, function, target))
     return !fits_two_blocks(loop, function, target);
   // Two groups that trade registers take all that there are.

@@ -3,13 +3,15 @@
 
 #include "ir/core/ir.h"
 #include "ir/hardware/target.h"
+#include "passes/schedule/stages.h"
 
 namespace kiln::passes {
 
-// Both take the loop whose loads the producer would make, before the kernel is split.
+// These are asked before the kernel is split, about the rings or the loop that a producer would
+// fill.
 
 // Two blocks that load for themselves are faster than one with a producer.
-bool producer_costs_second_block(const ir::Op* loop, const ir::Function& function,
+bool producer_costs_second_block(const std::vector<Stages>& rings, const ir::Function& function,
                                  const ir::Target& target);
 ir::PartitionAttr partition_sizes(const ir::Op* loop, const ir::Function& function,
                                   const ir::Target& target);

@@ -143,7 +143,11 @@ absl::Status size_rings(Function& function, const Target& target) {
     if (has_room) deepen(inner, function, free_bytes);
     grant(boxes, function, free_bytes);
   }
-  grant(outer, function, target.shared_bytes);
+  // Another compiler gives an outer loop no ring, so a hint does not ask for one.
+  if (!outer.empty()) {
+    grant(outer, function,
+          function.attr.warps_are_hint ? free_of_cost(function, target) : target.shared_bytes);
+  }
   return absl::OkStatus();
 }
 

@@ -274,7 +274,7 @@ void specialize_engine(Function& function, const Target& target, const std::vect
     return remark_on_wishes(function, "no load in the loop goes through the copy engine");
   Verdict verdict = objection_to_producer(rings, function, target);
   if (!verdict && wish_for(rings[0].loop) == Wish::none &&
-      producer_costs_second_block(rings.back().loop, function, target)) {
+      producer_costs_second_block(rings, function, target)) {
     verdict = Objection{"one more warp would keep a second block out"};
   }
   const Location place = rings[0].loop->location;
