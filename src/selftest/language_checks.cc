@@ -161,7 +161,10 @@ std::vector<Check> language_checks() {
   const auto approximate = [](const Tile& x) {
     return std::vector{tl::exp(x), tl::rsqrt(x + 3), tl::sqrt(x + 2), 1 / (x + 3)};
   };
-  const auto sine = [](const Tile& x) { return std::vector{tl::sin(x * 100)}; };
+  // Only huge angles go to the library.
+  const auto sine = [](const Tile& x) {
+    return std::vector{tl::sin(x * 100), tl::sin(x * 0x1p20)};
+  };
   std::vector checks = {make_check("masked and unaligned accesses", copy_with_masks),
                         of_square("integer arithmetic", do_integer_arithmetic),
                         of_square("casts", round_to_narrow_floats),

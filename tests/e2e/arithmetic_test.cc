@@ -1,5 +1,6 @@
 // Elementwise arithmetic, comparisons and math functions.
 #include <cmath>
+#include <numbers>
 
 #include "probe.h"
 
@@ -200,6 +201,24 @@ TEST_P(Floats, LibraryFunctionsAreAccurate) {
     probe.expect(tl::sin(x), map(xs, [](double x) { return std::sin(x); }), close);
     probe.expect(tl::cos(x), map(xs, [](double x) { return std::cos(x); }), close);
     probe.expect(tl::erf(x * -0.25), map(xs, [](double x) { return std::erf(x / -4); }), close);
+  });
+}
+
+TEST(Arithmetic, SinesOfAnyAngleAreWithinTwoUnits) {
+  // Each thread has angles of every size, and some of them lie next to a multiple of pi / 2.
+  const Array angles = tabulate(1, 1024, [](int /*row*/, int index) {
+    const double size = index % 2 == 0 ? std::ldexp(1.0 + index / 1024.0, index % 127 - 20)
+                                       : index * index * std::numbers::pi / 2;
+    return static_cast<float>(index % 3 == 0 ? -size : size);
+  });
+  run_probe([&](Probe& probe) {
+    const Tile x = probe.input(angles, tl::float32);
+    probe.expect(tl::sin(x), map(angles, [](double x) { return std::sin(x); }), {0x1p-22});
+    probe.expect(tl::cos(x), map(angles, [](double x) { return std::cos(x); }), {0x1p-22});
+
+    const Tile special = probe.input({-kInfinity, kInfinity, kNan, -0.0}, tl::float32);
+    probe.expect(tl::cos(special), {kNan, kNan, kNan, 1});
+    probe.expect(1 / tl::sin(special), {kNan, kNan, kNan, -kInfinity});
   });
 }
 

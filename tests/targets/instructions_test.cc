@@ -400,6 +400,33 @@ TEST(Atomics, ThatOnlyWatchACounterAreLoads) {
   EXPECT_EQ(count_atomics(tl::Semantic::acq_rel), 1);
 }
 
+TEST(Atomics, AddVectorsWithNoReplyUnlessTheOldValuesAreUsed) {
+  const auto lines_when = [](bool is_used) {
+    const auto add = kernel("add", [=](tl::Ptr<float> sums, tl::Ptr<float> out) {
+      const Tile at = tl::arange(0, 512);
+      const Tile old = tl::atomic_add(sums + at, 1.0F, {.sem = tl::Semantic::relaxed});
+      if (is_used) tl::store(out + at, old);
+    });
+    return lines_of(required(add.compile("sm90", nullptr, nullptr)));
+  };
+  EXPECT_EQ(count_matches(lines_when(false), "red[.].*v4"), 1);
+  EXPECT_EQ(count_matches(lines_when(true), "atom[.].*v4"), 1);
+}
+
+TEST(RandomNumbers, AreDrawnOnceForUsersOfDifferentLayouts) {
+  const auto count_products = [](bool also_transposed) {
+    const auto draw = kernel("draw", [=](tl::Ptr<float> out, tl::Ptr<float> turned, tl::I32 seed) {
+      const Tile rows = tl::arange(0, 32)(tl::all, tl::none);
+      const Tile columns = tl::arange(0, 32)(tl::none, tl::all);
+      const Tile numbers = tl::rand(seed, rows * 32 + columns);
+      tl::store(out + rows * 32 + columns, numbers);
+      if (also_transposed) tl::store(turned + columns * 32 + rows, numbers);
+    });
+    return count_matches(lines_of(required(draw.compile("sm90", nullptr, nullptr, 3))), "mul[.]");
+  };
+  EXPECT_LT(count_products(true), count_products(false) * 5 / 4);
+}
+
 TEST(Linker, LeavesSignalHandlersAndOtherCompilationsAsTheyWere) {
   const auto handler = [] {
     struct sigaction action{};

@@ -139,11 +139,11 @@ class OperandReader {
 };
 
 // In straight code the assembler spreads the reads among the products, if it has the registers.
-int most_unrolled_steps(const Emitter& emitter, const ir::Op& dot) {
+int most_unrolled_steps(Emitter& emitter, const ir::Op& dot) {
   constexpr int kFewestSteps = 4;
   constexpr int kMostProducts = 1024;
   constexpr int kRegistersToReadAhead = 80;
-  const int live = analysis::Liveness(emitter.function).peak_within(&dot);
+  const int live = emitter.liveness().peak_within(&dot);
   if (live + kRegistersToReadAhead > analysis::available_registers(emitter.function, emitter.chip))
     return kFewestSteps;
   const int steps = kMostProducts / dot.result()->type.layout()->live_slots();

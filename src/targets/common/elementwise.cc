@@ -369,6 +369,11 @@ void lower_elementwise(Emitter& emitter, const ir::Op& op) {
       op.source()->type.dtype() == DType::int32 && type.dtype() == DType::int64;
   if (may_have_wrapped(op)) return hide_arithmetic(emitter, op);
   if (op.kind == OpKind::cast && !widens_index) return lower_cast(emitter, op);
+  if (const auto* math = std::get_if<ir::MathAttr>(&op.attribute);
+      math && type.dtype() == DType::float32 &&
+      (math->function == MathFunction::sin || math->function == MathFunction::cos)) {
+    return lower_sine_or_cosine(emitter, op);
+  }
 
   ElementLowering lower(emitter, op);
   Slots results = emitter.slots(op.source());

@@ -11,6 +11,7 @@
 
 #include "analysis/index_analysis.h"
 #include "analysis/pointer_roots.h"
+#include "analysis/resources.h"
 #include "ir/core/ir.h"
 #include "targets/common/chip.h"
 #include "targets/common/vendor.h"
@@ -44,6 +45,10 @@ class Emitter : public llvm::IRBuilder<> {
   std::function<Slots(const ir::Region&)> lower_region;
 
   llvm::Module& module() const { return module_; }
+  // Few kernels need it.
+  const analysis::Liveness& liveness() {
+    return liveness_ ? *liveness_ : liveness_.emplace(function);
+  }
   // Records the first error, at the op being emitted. The module is then thrown away.
   void fail(const std::string& message);
   const absl::Status& status() const { return status_; }
@@ -127,6 +132,7 @@ class Emitter : public llvm::IRBuilder<> {
  private:
   llvm::Module& module_;
   std::vector<Slots> values_;
+  std::optional<analysis::Liveness> liveness_;
   llvm::Value* thread_id_ = nullptr;
   llvm::Value* warp_id_ = nullptr;
   llvm::Value* place_in_block_ = nullptr;

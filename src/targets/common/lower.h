@@ -20,7 +20,7 @@ Slots lower_region(Emitter& emitter, LineTable& lines, Timers& timers, const ir:
 
 using Lowering = void(Emitter& emitter, const ir::Op& op);
 
-Lowering lower_elementwise, lower_cast;
+Lowering lower_elementwise, lower_cast, lower_sine_or_cosine;
 Lowering lower_arange, lower_rearrangement, lower_conversion;
 Lowering lower_load, lower_store, lower_atomic;
 Lowering lower_shared_load, lower_shared_store, lower_channel_step, lower_skip;

@@ -76,6 +76,11 @@ class Vendor {
   // only with Target::has_vector_atomics.
   virtual llvm::Value* atomic(const ir::AtomicAttr& attr, DType dtype, llvm::Value* address,
                               llvm::Value* mask, llvm::Value* value, llvm::Value* expected) = 0;
+  // The same for a vector whose old value is not wanted.
+  virtual void add_without_result(const ir::AtomicAttr& attr, DType dtype, llvm::Value* address,
+                                  llvm::Value* mask, llvm::Value* value) {
+    atomic(attr, dtype, address, mask, value, nullptr);
+  }
   // Makes the relaxed atomics after it release, or those before it acquire.
   virtual void fence(ir::Ordering ordering, ir::Scope scope) = 0;
   // Each gives false, having emitted nothing, if the vendor has no better way than plain accesses.

@@ -14,6 +14,8 @@ void store_global(Emitter& emitter, llvm::Value* address, llvm::Value* mask, llv
                   const ir::CachePolicy& policy);
 llvm::Value* atomic(Emitter& emitter, const ir::AtomicAttr& attr, DType dtype, llvm::Value* address,
                     llvm::Value* mask, llvm::Value* value, llvm::Value* expected);
+void reduce_vector(Emitter& emitter, const ir::AtomicAttr& attr, DType dtype, llvm::Value* address,
+                   llvm::Value* mask, llvm::Value* value);
 void lower_copy_in(Emitter& emitter, const ir::Op& op);
 void step_async_copy_channel(Emitter& emitter, const ir::Op& op);
 

@@ -79,22 +79,27 @@ Value* add_bfloat16_by_loop(Emitter& emitter, const ir::AtomicAttr& attr, Value*
 }
 
 // PTX ISA 9.7.13.5. Two 16-bit floats share a word.
+std::string vector_addition(const ir::AtomicAttr& attr, DType dtype, size_t words) {
+  const std::string length = words > 1 ? absl::StrFormat("v%d.", words) : "";
+  const std::string type =
+      dtype == DType::float32
+          ? absl::StrFormat("%sf32", length)
+          : absl::StrFormat("noftz.%s%sx2", length, matrix_type_name(dtype, false));
+  return absl::StrFormat("%s.%s.global.add.%s", ir::spelling(attr.ordering),
+                         ir::spelling(attr.scope), type);
+}
+
 Value* add_vector(Emitter& emitter, const ir::AtomicAttr& attr, DType dtype, Value* address,
                   Value* mask, Value* value) {
   const Slots words = emitter.to_words(value);
-  const std::string length = words.size() > 1 ? absl::StrFormat("v%d.", words.size()) : "";
-  const std::string operation =
-      dtype == DType::float32
-          ? absl::StrFormat("add.%sf32", length)
-          : absl::StrFormat("add.noftz.%s%sx2", length, matrix_type_name(dtype, false));
   Ptx ptx(emitter);
   std::string results = ptx.updates(Slots(words.size(), emitter.getInt32(0)));
   const std::string destination = ptx.address(address);
   const std::string addends = words.size() > 1 ? ptx.inputs(words) : ptx.input(words[0]);
   if (words.size() == 1) results = "$0";
-  const Slots old = ptx.run(absl::StrFormat("%satom.%s.%s.global.%s %s, %s, %s;", ptx.when(mask),
-                                            ir::spelling(attr.ordering), ir::spelling(attr.scope),
-                                            operation, results, destination, addends));
+  const Slots old = ptx.run(absl::StrFormat("%satom.%s %s, %s, %s;", ptx.when(mask),
+                                            vector_addition(attr, dtype, words.size()), results,
+                                            destination, addends));
   return emitter.from_words(old, value->getType());
 }
 
@@ -178,6 +183,17 @@ Value* atomic(Emitter& emitter, const ir::AtomicAttr& attr, DType dtype, Value* 
                                             ir::spelling(attr.ordering), ir::spelling(attr.scope),
                                             atomic_operation(attr.kind, dtype), operands));
   return emitter.CreateBitCast(old[0], value->getType());
+}
+
+// ptxas finds by itself that a scalar's old value need not come back, but not a vector's.
+void reduce_vector(Emitter& emitter, const ir::AtomicAttr& attr, DType dtype, Value* address,
+                   Value* mask, Value* value) {
+  const Slots words = emitter.to_words(value);
+  Ptx ptx(emitter);
+  const std::string destination = ptx.address(address);
+  const std::string addends = words.size() > 1 ? ptx.inputs(words) : ptx.input(words[0]);
+  ptx.run(absl::StrFormat("%sred.%s %s, %s;", ptx.when(mask),
+                          vector_addition(attr, dtype, words.size()), destination, addends));
 }
 
 void lower_copy_in(Emitter& emitter, const ir::Op& op) {

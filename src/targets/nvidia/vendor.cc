@@ -142,6 +142,11 @@ class Nvidia : public Vendor {
     return nvidia::atomic(emitter_, attr, dtype, address, mask, value, expected);
   }
 
+  void add_without_result(const ir::AtomicAttr& attr, DType dtype, Value* address, Value* mask,
+                          Value* value) override {
+    reduce_vector(emitter_, attr, dtype, address, mask, value);
+  }
+
   void fence(ir::Ordering /*ordering*/, ir::Scope scope) override {
     Ptx(emitter_).run(absl::StrFormat("fence.acq_rel.%s;", ir::spelling(scope)));
   }

@@ -75,6 +75,12 @@ Value* update_vector(Emitter& emitter, const ir::Op& op, const ir::AtomicAttr& a
     const auto update = ir::bit_width(dtype) == 16 ? atomic_half_extreme : atomic_float_extreme;
     return update(emitter, attr, address, mask, value);
   }
+  // A fence acquires nothing through an update that gives no result.
+  if (slots.size() > 1 && op.result()->uses.empty() &&
+      !ir::acquires(op.attr<ir::AtomicAttr>().ordering)) {
+    emitter.vendor->add_without_result(attr, dtype, address, mask, value);
+    return llvm::Constant::getNullValue(value->getType());
+  }
   const bool compares = attr.kind == ir::AtomicKind::compare_swap;
   Value* expected = compares ? emitter.slots(op.expected())[slots[0]] : nullptr;
   return emitter.vendor->atomic(attr, dtype, address, mask, value, expected);
