@@ -70,6 +70,18 @@ TEST_F(Toolchain, TakesFilesThatAreNamedOneByOne) {
   EXPECT_THAT(erf.compile("sm90", nullptr).status(), fails_with("math.bc"));
 }
 
+TEST_F(Toolchain, OptimisesLessWherePtxasCannotAllocateRegisters) {
+  const fs::path picky = folder_ / "picky";
+  std::ofstream(picky)
+      << "#!/bin/sh\ncase \"$*\" in *' -O1 '*) exec " << folder_ / "bin/ptxas"
+      << " \"$@\";; esac\n"
+         "echo 'ptxas fatal   : (C7600) Register allocation failed' >&2\nexit 255\n";
+  fs::permissions(picky, fs::perms::owner_exec, fs::perm_options::add);
+  set_variable("KILN_PTXAS", picky);
+  EXPECT_THAT(must(store_.compile("sm90", nullptr)).assemble().status(), kOk);
+  EXPECT_EQ(compilations(), 1);
+}
+
 TEST_F(Toolchain, NeedsNoOcmlFromAnInstalledRocm) {
   fs::create_directories(folder_ / "amdgcn/bitcode");
   std::ofstream(folder_ / "amdgcn/bitcode/ocml.bc") << "the bitcode of a later LLVM";

@@ -47,7 +47,7 @@ bool stands_in_for(const Chip& chip, const std::string& present) {
 // Each ptxas is given the kernel until one is new enough. Asking for versions first would cost
 // every compilation a second process, whereas an old one gives up at the first line.
 absl::StatusOr<Binary> run_ptxas(const std::string& ptx, const Chip& chip,
-                                 const std::string& present) {
+                                 const std::string& present, const char* level = "-O3") {
   const std::string architecture = present == chip.name ? chip.llvm_cpu : "sm_" + present.substr(2);
   std::string too_old;
   for (const std::string& ptxas : toolkit_paths(kPtxas)) {
@@ -60,7 +60,7 @@ absl::StatusOr<Binary> run_ptxas(const std::string& ptx, const Chip& chip,
     std::string failure;
     const int exit_code = llvm::sys::ExecuteAndWait(
         ptxas,
-        {ptxas, "--gpu-name", architecture, "--verbose", "--generate-line-info", input, "-o",
+        {ptxas, "--gpu-name", architecture, level, "--verbose", "--generate-line-info", input, "-o",
          output},
         std::nullopt, {llvm::StringRef(), llvm::StringRef(log), llvm::StringRef(log)}, 0, 0,
         &failure);
@@ -89,8 +89,12 @@ absl::StatusOr<Binary> assemble_ptx(const std::string& ptx, const Chip& chip,
     return assemble_ptx(retargeted, hopper, present);
   }
   constexpr int kTolerableSpill = 64;
-  KILN_ASSIGN_OR_RETURN(Binary first, run_ptxas(ptx, chip, present));
-  const std::optional<Usage> usage = read_usage(first.report);
+  absl::StatusOr<Binary> first = run_ptxas(ptx, chip, present);
+  // Its scheduler can leave a kernel that has to spill with no allocation at all.
+  if (absl::StrContains(first.status().message(), "Register allocation failed"))
+    return run_ptxas(ptx, chip, present, "-O1");
+  KILN_RETURN_IF_ERROR(first.status());
+  const std::optional<Usage> usage = read_usage(first->report);
   const size_t directives = ptx.find("\n.reqntid");
   if (!usage || usage->spilled_bytes <= kTolerableSpill ||
       usage->registers == chip.registers_per_thread || directives == std::string::npos ||
