@@ -23,6 +23,8 @@ struct Toolchain {
   const char* triple;
   const char* assembly_stage;  // the name of the last stage in dumps
   const char* library_passes;  // LLVM passes that a linked math library needs, each with a comma
+  // Whether its scheduler starts the loads of long straight code only as early as registers allow.
+  bool schedules_within_registers = false;
   std::unique_ptr<Vendor> (*make_vendor)(Emitter& emitter);
   void (*select_instructions)(llvm::Module& module) = nullptr;  // that LLVM would not
   std::string (*amend)(const std::string& assembly) = nullptr;  // if LLVM's will not do as it is

@@ -143,6 +143,7 @@ int most_unrolled_steps(Emitter& emitter, const ir::Op& dot) {
   constexpr int kFewestSteps = 4;
   constexpr int kMostProducts = 1024;
   constexpr int kRegistersToReadAhead = 80;
+  if (!emitter.chip.toolchain->schedules_within_registers) return kFewestSteps;
   const int live = emitter.liveness().peak_within(&dot);
   if (live + kRegistersToReadAhead > analysis::available_registers(emitter.function, emitter.chip))
     return kFewestSteps;

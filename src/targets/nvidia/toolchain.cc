@@ -140,6 +140,7 @@ std::vector<std::string> toolkit_files() {
 const Toolchain kToolchain = {.triple = "nvptx64-nvidia-cuda",
                               .assembly_stage = "ptx",
                               .library_passes = "nvvm-reflect,",
+                              .schedules_within_registers = true,
                               .make_vendor = make_vendor,
                               .select_instructions = select_instructions,
                               .amend = avoid_ptxas_faults,
