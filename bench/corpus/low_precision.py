@@ -43,11 +43,11 @@ def cast_experts(name: str) -> Call:
     return partial(torchao(EXPERT_ROWS, name), normal(EXPERTS, SIDE // 2, SIDE // 2).mT)
 
 
-def cast_groups(along: str) -> Call:
+def cast_groups() -> Call:
+    """By columns. The kernel for rows has a race, since it is given 1 for both of its strides."""
     ends = torch.arange(1, EXPERTS + 1, device=inputs.DEVICE).int() * (SIDE // EXPERTS)
-    matrix = normal(SIDE, SIDE)
-    function = torchao(EXPERT_GROUPS, f"triton_fp8_per_group_{along}_scales")
-    return partial(function, matrix.t() if along == "rowwise" else matrix, ends)
+    function = torchao(EXPERT_GROUPS, "triton_fp8_per_group_colwise_scales")
+    return partial(function, normal(SIDE, SIDE), ends)
 
 
 def cast_heads(module: str, name: str, *angles: int) -> Call:
@@ -91,8 +91,7 @@ EXPERT_CASTS = (
 WORKLOADS: dict[str, Workload] = {
     **{f"ao.{name}": partial(cast, module, name) for name, module in CASTS.items()},
     **{f"ao.{name}": partial(cast_experts, name) for name in EXPERT_CASTS},
-    "ao.group_rows": partial(cast_groups, "rowwise"),
-    "ao.group_columns": partial(cast_groups, "colwise"),
+    "ao.group_columns": cast_groups,
     "ao.heads": partial(cast_heads, "triton_qkv_quantization", "triton_fp8_sdpa_quantize"),
     "ao.rotated_heads": partial(
         cast_heads, "triton_rope_qkv_quantization", "triton_fp8_rope_sdpa_quantize", 128, 128
