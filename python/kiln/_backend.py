@@ -22,7 +22,7 @@ from triton.backends.compiler import BaseBackend, Language
 
 from kiln import _host, _inductor
 from kiln._devices import chip_of
-from kiln._native import Error, compiler_identity
+from kiln._native import Assembler, Error, compiler_identity
 from kiln._source import Source, use_tritons_tools
 
 Metadata = MutableMapping[str, Any]
@@ -122,6 +122,11 @@ class _Compilation:
         self._chip = chip
         self._device = _host.active_device()
         self._outputs: dict[str, str | bytes] | None = None  # by stage, once Kiln has the kernel
+        self._assembler: Assembler | None = None
+        if not self._device:
+            # It starts up while Triton's front end runs.
+            use_tritons_tools([chip])
+            self._assembler = Assembler(chip)
 
     def stages(self) -> dict[str, Stage]:
         stages: dict[str, Stage] = {}
@@ -153,6 +158,8 @@ class _Compilation:
                 raise Error(f"{self._device} cannot run this kernel: {error}") from None
             metadata["kiln_fallback"] = str(error)
             return self._tritons["ttir"](code, metadata) if is_ttir else code
+        finally:
+            self._assembler = None
         metadata["kiln_fallback"] = None
         return code
 
@@ -166,7 +173,6 @@ class _Compilation:
             # The first launch compiles it. Scripts divide by the first two of these.
             metadata.update(shared=1, n_regs=1, n_spills=0)
             return {}
-        use_tritons_tools([self._chip])
         compiled = kernel.compile(target)
         # The launch, which may be in another process, finds it in Kiln's own cache.
         binary = compiled.add_to_cache(self._chip)

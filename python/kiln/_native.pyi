@@ -27,6 +27,11 @@ class Binary:
     @property
     def report(self) -> str: ...
 
+class Assembler:
+    """Starts up for this thread's next kernel, as long as it lives."""
+
+    def __init__(self, chip: str, /) -> None: ...
+
 class Stage:
     @property
     def name(self) -> str: ...

@@ -111,6 +111,12 @@ void define_compiled_kernel(nb::module_& module) {
   nb::class_<Binary>(module, "Binary")
       .def_prop_ro("code", [](const Binary& binary) { return to_bytes(binary.bytes); })
       .def_ro("report", &Binary::report);
+  struct Assembler {
+    std::shared_ptr<void> process;
+  };
+  nb::class_<Assembler>(module, "Assembler").def(nb::new_([](const std::string& chip) {
+    return Assembler{start_assembler(chip)};
+  }));
   nb::class_<Stage>(module, "Stage").def_ro("name", &Stage::name).def_ro("text", &Stage::text);
   nb::class_<Report>(module, "Report").def_ro("text", &Report::text).def_ro("html", &Report::html);
 

@@ -123,6 +123,11 @@ std::vector<std::string> toolchain_files(const ir::Target& target) {
   return chip_of(target).toolchain->files();
 }
 
+std::shared_ptr<void> start_assembler(const ir::Target& target) {
+  const auto start = chip_of(target).toolchain->start_assembler;
+  return start ? start(chip_of(target)) : nullptr;
+}
+
 absl::StatusOr<Binary> assemble(const std::string& assembly, const ir::Target& target,
                                 const std::string& chip) {
   return chip_of(target).toolchain->assemble(assembly, chip_of(target), chip);

@@ -53,6 +53,8 @@ struct Binary {
   std::string report;
 };
 
+// Lets the assembler start up while this thread compiles a kernel. The result must outlive that.
+[[nodiscard]] std::shared_ptr<void> start_assembler(const ir::Target& target);
 // Assembles code for `target` to run on `chip`. NotFound means that the assembler is missing.
 absl::StatusOr<Binary> assemble(const std::string& assembly, const ir::Target& target,
                                 const std::string& chip);

@@ -1,5 +1,10 @@
 // The vendors' tools and libraries, as they are found on users' machines, and their known faults.
+#include <kiln/cache.h>
+
+#include <sys/wait.h>
+
 #include <fstream>
+#include <thread>
 
 #include "runtime/cuda/tensor_map_fault.h"
 #include "sandbox.h"
@@ -57,6 +62,47 @@ TEST_F(Toolchain, AnOldPtxasFailsNoLaunchSimulationOrExport) {
   Export library;
   library.add_general(store_);
   EXPECT_THAT(library.build({"library", {"sm90"}}).status(), kOk);
+}
+
+class EarlyPtxas : public Toolchain {
+ protected:
+  EarlyPtxas() { set_variable("KILN_PTXAS", folder_ / "bin/ptxas"); }
+
+  // The stand-in for ptxas copies its input.
+  void expect_own_text(const char* target) const {
+    const CompiledKernel compiled = must(store_.compile(target, nullptr));
+    EXPECT_EQ(must(compiled.assemble()).bytes, compiled.assembly());
+  }
+
+  // The stand-in counts a run before it opens its input.
+  std::shared_ptr<void> start_and_wait() const {
+    std::shared_ptr<void> assembler = start_assembler("sm90");
+    while (compilations() == 0) std::this_thread::yield();
+    return assembler;
+  }
+};
+
+TEST_F(EarlyPtxas, WaitsForTheNextKernelOfItsChip) {
+  const std::shared_ptr<void> assembler = start_and_wait();
+  expect_own_text("sm80");
+  EXPECT_EQ(compilations(), 2);
+  expect_own_text("sm90");
+  EXPECT_EQ(compilations(), 2);
+  expect_own_text("sm90");
+  EXPECT_EQ(compilations(), 3);
+}
+
+TEST_F(EarlyPtxas, IsOfNoUseToAFork) {
+  const std::shared_ptr<void> assembler = start_and_wait();
+  Child child([&] { return must(store_.compile("sm90", nullptr)).assemble().ok(); });
+  EXPECT_EQ(child.wait(), 0);
+  expect_own_text("sm90");
+  EXPECT_EQ(compilations(), 2);
+}
+
+TEST_F(EarlyPtxas, LeavesNoProcessIfItIsNotUsed) {
+  start_and_wait();
+  EXPECT_EQ(waitpid(-1, nullptr, WNOHANG), -1);
 }
 
 TEST_F(Toolchain, TakesFilesThatAreNamedOneByOne) {

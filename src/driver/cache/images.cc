@@ -54,6 +54,8 @@ absl::StatusOr<runtime::KernelImage> obtain_image(const std::shared_ptr<const ir
   if (const auto stored = dump_folder_from_environment().empty() ? cache.read(key) : std::nullopt) {
     if (auto image = runtime::decode_image(*stored); image.ok()) return image;
   }
+  const std::shared_ptr<void> assembler =
+      target->name == device.target ? targets::start_assembler(*target) : nullptr;
   KILN_ASSIGN_OR_RETURN(const Compilation compilation, compile(source, *target, options));
   KILN_ASSIGN_OR_RETURN(runtime::KernelImage image, make_image(compilation, device));
   store(cache, key, image);
@@ -75,6 +77,12 @@ absl::StatusOr<CompiledKernel::Binary> add_to_cache(const CompiledKernel& kernel
   driver::store(cache, driver::key_of(source, ir::print(source), *compilation.target, {}, device),
                 image);
   return CompiledKernel::Binary{std::move(image.code), std::move(report)};
+}
+
+std::shared_ptr<void> start_assembler(std::string_view chip) {
+  // Compiling for it will report an unknown chip.
+  const absl::StatusOr<const ir::Target*> target = targets::find_target(std::string(chip));
+  return target.ok() ? targets::start_assembler(**target) : nullptr;
 }
 
 std::string compiler_identity() { return absl::BytesToHexString(driver::build_id()); }

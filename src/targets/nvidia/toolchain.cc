@@ -1,4 +1,4 @@
-// Finds the CUDA toolkit and runs ptxas.
+// Finds the CUDA toolkit, and a ptxas that assembles the kernel well.
 #include "targets/nvidia/toolchain.h"
 
 #include <cstdlib>
@@ -10,12 +10,10 @@
 #include <absl/strings/str_split.h>
 #include <absl/strings/strip.h>
 #include <llvm/Support/FileSystem.h>
-#include <llvm/Support/MemoryBuffer.h>
 #include <llvm/Support/Path.h>
-#include <llvm/Support/Program.h>
 
 #include "status_macros.h"
-#include "targets/common/llvm/scratch_folder.h"
+#include "targets/nvidia/ptxas_process.h"
 
 namespace kiln::targets::nvidia {
 namespace {
@@ -27,11 +25,6 @@ constexpr const char* kPtxas = "bin/ptxas";
 // Each names a file that lies outside any toolkit, as those in Triton's package do.
 constexpr std::pair<const char*, const char*> kFileVariables[] = {{kPtxas, "KILN_PTXAS"},
                                                                   {kLibdevice, "KILN_LIBDEVICE"}};
-
-std::string contents_of(const std::string& path) {
-  const auto buffer = llvm::MemoryBuffer::getFile(path);
-  return buffer ? (*buffer)->getBuffer().str() : "";
-}
 
 // What a ptxas says of a version of PTX, or a chip, that came after it.
 bool says_it_is_too_old(const std::string& log) {
@@ -46,29 +39,16 @@ bool stands_in_for(const Chip& chip, const std::string& present) {
 
 // Each ptxas is given the kernel until one is new enough. Asking for versions first would cost
 // every compilation a second process, whereas an old one gives up at the first line.
-absl::StatusOr<Binary> run_ptxas(const std::string& ptx, const Chip& chip,
-                                 const std::string& present, const char* level = "-O3") {
+absl::StatusOr<Binary> make_cubin(const std::string& ptx, const Chip& chip,
+                                  const std::string& present, const char* level = "-O3") {
   const std::string architecture = present == chip.name ? chip.llvm_cpu : "sm_" + present.substr(2);
   std::string too_old;
   for (const std::string& ptxas : toolkit_paths(kPtxas)) {
     if (!fs::can_execute(ptxas)) continue;
-    const ScratchFolder folder;
-    KILN_ASSIGN_OR_RETURN(const std::string input, folder.write("kernel.ptx", ptx));
-    const std::string output = folder.path_of("kernel.cubin");
-    const std::string log = folder.path_of("log");
-
-    std::string failure;
-    const int exit_code = llvm::sys::ExecuteAndWait(
-        ptxas,
-        {ptxas, "--gpu-name", architecture, level, "--verbose", "--generate-line-info", input, "-o",
-         output},
-        std::nullopt, {llvm::StringRef(), llvm::StringRef(log), llvm::StringRef(log)}, 0, 0,
-        &failure);
-    const std::string report = contents_of(log);
-    if (exit_code == 0) return Binary{contents_of(output), report};
-    if (!says_it_is_too_old(report)) {
-      return absl::InternalError(absl::StrCat(ptxas, " failed: ", failure, report));
-    }
+    KILN_ASSIGN_OR_RETURN(PtxasOutcome outcome, run_ptxas({ptxas, architecture, level}, ptx));
+    if (outcome.succeeded) return Binary{std::move(outcome.cubin), std::move(outcome.log)};
+    if (!says_it_is_too_old(outcome.log))
+      return absl::InternalError(absl::StrCat(ptxas, " failed: ", outcome.log));
     absl::StrAppend(&too_old, ptxas, " is too old for ", present, ", and ");
   }
   return absl::NotFoundError(
@@ -89,19 +69,26 @@ absl::StatusOr<Binary> assemble_ptx(const std::string& ptx, const Chip& chip,
     return assemble_ptx(retargeted, hopper, present);
   }
   constexpr int kTolerableSpill = 64;
-  absl::StatusOr<Binary> first = run_ptxas(ptx, chip, present);
+  absl::StatusOr<Binary> first = make_cubin(ptx, chip, present);
   // Its scheduler can leave a kernel that has to spill with no allocation at all.
   if (absl::StrContains(first.status().message(), "Register allocation failed"))
-    return run_ptxas(ptx, chip, present, "-O1");
+    return make_cubin(ptx, chip, present, "-O1");
   KILN_RETURN_IF_ERROR(first.status());
   const std::optional<Usage> usage = read_usage(first->report);
-  const size_t directives = ptx.find("\n.reqntid");
   if (!usage || usage->spilled_bytes <= kTolerableSpill ||
-      usage->registers == chip.registers_per_thread || directives == std::string::npos ||
-      absl::StrContains(ptx, "\n.maxnreg")) {
+      usage->registers == chip.registers_per_thread || absl::StrContains(ptx, "\n.maxnreg")) {
     return first;
   }
-  return run_ptxas(std::string(ptx).insert(directives, "\n.minnctapersm 1"), chip, present);
+  const std::string alone = absl::StrReplaceAll(
+      ptx, {{"\n.minnctapersm 2", ""}, {"\n.reqntid", "\n.minnctapersm 1\n.reqntid"}});
+  return make_cubin(alone, chip, present);
+}
+
+std::shared_ptr<void> start_assembler(const Chip& chip) {
+  for (const std::string& ptxas : toolkit_paths(kPtxas)) {
+    if (fs::can_execute(ptxas)) return start_ptxas({ptxas, chip.llvm_cpu});
+  }
+  return nullptr;
 }
 
 // PTX runs on any later chip, unless it uses the instructions of an "a" target.
@@ -144,6 +131,7 @@ const Toolchain kToolchain = {.triple = "nvptx64-nvidia-cuda",
                               .make_vendor = make_vendor,
                               .select_instructions = select_instructions,
                               .amend = avoid_ptxas_faults,
+                              .start_assembler = start_assembler,
                               .assemble = assemble_ptx,
                               .measure_usage = measure_usage,
                               .runs_on = runs_on,
