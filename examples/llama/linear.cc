@@ -1,4 +1,4 @@
-// Quantizes weights, and fuses the residual into their matmul.
+// Quantizes weights, and fuses the residual or the gate into their matmul.
 #include "linear.h"
 
 #include <kiln/kiln.h>
@@ -17,18 +17,10 @@ using kiln::BFloat16;
 
 constexpr int kGroup = kernels::QuantizedMatrix::kGroup;
 
-const kernels::Matmul& matmul(bool adds_residual) {
-  const auto add_residual = [](const kernels::ProductBlock& block) {
-    const tl::Tile &residual = block.extras[0], &rows = block.extras[1], &columns = block.extras[2];
-    return block.sum + tl::load(residual + block.rows.to(tl::int64) * columns + block.columns,
-                                {.mask = (block.rows < rows) & (block.columns < columns)});
-  };
-  static const kernels::Matmul plain;
-  static const kernels::Matmul fused(add_residual,
-                                     {{.dtype = tl::bfloat16, .is_pointer = true, .is_const = true},
-                                      {.dtype = tl::int32, .is_general = true},
-                                      {.dtype = tl::int32}});
-  return adds_residual ? fused : plain;
+tl::Tile add_residual(const kernels::ProductBlock& block) {
+  const tl::Tile &residual = block.extras[0], &rows = block.extras[1], &columns = block.extras[2];
+  return block.sum + tl::load(residual + block.rows.to(tl::int64) * columns + block.columns,
+                              {.mask = (block.rows < rows) & (block.columns < columns)});
 }
 
 }  // namespace
@@ -60,17 +52,31 @@ Linear Linear::with_four_bits(const kiln::Device& device, const std::vector<BFlo
 
 void Linear::apply(const kiln::Stream& stream, const kernels::Prologue& prologue, const Array& x,
                    kernels::Output out, int rows, const Array* residual) const {
-  const auto extras =
-      residual ? kernels::ExtraValues{*residual, rows, outputs_} : kernels::ExtraValues();
-  const bool is_gated = std::holds_alternative<kernels::GatedActivation>(prologue);
-  const kernels::Matrix<kernels::Input> a{x, is_gated ? 2 * inputs_ : inputs_};
-  const kernels::Matmul& multiply = matmul(residual != nullptr);
+  static const kernels::Matmul plain;
+  static const kernels::Matmul fused(add_residual,
+                                     {{.dtype = tl::bfloat16, .is_pointer = true, .is_const = true},
+                                      {.dtype = tl::int32, .is_general = true},
+                                      {.dtype = tl::int32}});
+  if (!residual) return multiply(plain, stream, prologue, x, {out, outputs_}, rows);
+  multiply(fused, stream, prologue, x, {out, outputs_}, rows, {*residual, rows, outputs_});
+}
+
+void Linear::apply_gated(const kiln::Stream& stream, const kernels::Prologue& prologue,
+                         const Array& x, kernels::Output out, int rows) const {
+  static const kernels::Matmul gated({}, {}, kernels::Activation::silu);
+  multiply(gated, stream, prologue, x, {out, outputs_ / 2}, rows);
+}
+
+void Linear::multiply(const kernels::Matmul& matmul, const kiln::Stream& stream,
+                      const kernels::Prologue& prologue, const Array& x,
+                      kernels::Matrix<kernels::Output> out, int rows,
+                      const kernels::ExtraValues& extras) const {
   if (words_.size() != 0) {
-    return must(multiply(stream, a, kernels::QuantizedMatrix{words_.data(), scales_},
-                         {out, outputs_}, rows, outputs_, inputs_, extras, prologue));
+    return must(matmul(stream, {x, inputs_}, kernels::QuantizedMatrix{words_.data(), scales_}, out,
+                       rows, outputs_, inputs_, extras, prologue));
   }
-  must(multiply(stream, a, {kernels::constant(weights_), inputs_, true}, {out, outputs_}, rows,
-                outputs_, inputs_, extras, {.prologue = prologue}));
+  must(matmul(stream, {x, inputs_}, {kernels::constant(weights_), inputs_, true}, out, rows,
+              outputs_, inputs_, extras, {.prologue = prologue}));
 }
 
 }  // namespace llama

@@ -20,10 +20,18 @@ class Linear {
   // out = prologue(x) * transpose(weights), plus the residual if there is one.
   void apply(const kiln::Stream& stream, const kiln::kernels::Prologue& prologue, const Array& x,
              kiln::kernels::Output out, int rows, const Array* residual = nullptr) const;
+  // The same for weights whose rows alternate between gates and values: out = silu(gates) * values.
+  void apply_gated(const kiln::Stream& stream, const kiln::kernels::Prologue& prologue,
+                   const Array& x, kiln::kernels::Output out, int rows) const;
 
   const Array& weights() const { return weights_; }
 
  private:
+  void multiply(const kiln::kernels::Matmul& matmul, const kiln::Stream& stream,
+                const kiln::kernels::Prologue& prologue, const Array& x,
+                kiln::kernels::Matrix<kiln::kernels::Output> out, int rows,
+                const kiln::kernels::ExtraValues& extras = {}) const;
+
   int inputs_, outputs_;
   Array weights_;
   kiln::Buffer<int32_t> words_;

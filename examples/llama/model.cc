@@ -44,6 +44,17 @@ std::vector<float> tabulate_angles(const std::vector<float>& frequencies, int po
   return angles;
 }
 
+// The first row of each half, then the second of each, and so on.
+std::vector<BFloat16> alternate_halves(const std::vector<BFloat16>& matrix, int columns) {
+  const size_t half = matrix.size() / 2;
+  std::vector<BFloat16> rows;
+  for (size_t start = 0; start < half; start += columns) {
+    for (const size_t first : {start, half + start})
+      rows.insert(rows.end(), &matrix[first], &matrix[first] + columns);
+  }
+  return rows;
+}
+
 }  // namespace
 
 Model::Model(const kiln::Stream& stream, const std::filesystem::path& folder,
@@ -103,9 +114,11 @@ void Model::load_weights(const Checkpoint& checkpoint) {
     throw std::runtime_error("the checkpoint has more layers than config.json says");
   }
   for (int index = 0; index < layers; ++index) {
-    const std::string layer = prefix_of(index);
-    const auto linear = [&](Array& stack, const char* group, const Parts& parts, int inputs) {
-      const std::vector<BFloat16> values = read_matrix(layer + group, parts, inputs);
+    const std::string layer = prefix_of(index), attention = layer + "self_attn.",
+                      mlp = layer + "mlp.";
+    const Parts qkv = {{"q_proj", queries}, {"k_proj", keys}, {"v_proj", keys}};
+    const Parts gate_and_up = {{"gate_proj", inner}, {"up_proj", inner}};
+    const auto linear = [&](Array& stack, const std::vector<BFloat16>& values, int inputs) {
       if (options_.four_bit) return Linear::with_four_bits(device, values, inputs);
       const Array weights = part_of(stack, layers, index, values.size());
       must(weights.upload(values));
@@ -113,12 +126,12 @@ void Model::load_weights(const Checkpoint& checkpoint) {
     };
     layers_.push_back(
         {read_norm(layer + "input_layernorm", 2 * index),
-         linear(stacks_.qkv, "self_attn.",
-                {{"q_proj", queries}, {"k_proj", keys}, {"v_proj", keys}}, width),
-         linear(stacks_.out, "self_attn.", {{"o_proj", width}}, queries),
+         linear(stacks_.qkv, read_matrix(attention, qkv, width), width),
+         linear(stacks_.out, read_matrix(attention, {{"o_proj", width}}, queries), queries),
          read_norm(layer + "post_attention_layernorm", 2 * index + 1),
-         linear(stacks_.gate_and_up, "mlp.", {{"gate_proj", inner}, {"up_proj", inner}}, width),
-         linear(stacks_.down, "mlp.", {{"down_proj", width}}, inner),
+         linear(stacks_.gate_and_up, alternate_halves(read_matrix(mlp, gate_and_up, width), width),
+                width),
+         linear(stacks_.down, read_matrix(mlp, {{"down_proj", width}}, inner), inner),
          part_of(stacks_.keys, layers, index, cached),
          part_of(stacks_.values, layers, index, cached)});
   }
@@ -174,15 +187,14 @@ Array Model::run_layers(const Step& step) const {
   const Array qkv = allocate(count, (config_.heads + 2 * config_.key_heads) * config_.features);
   const Array queries = allocate(count, config_.heads * config_.features);
   const Array attended = allocate(count, config_.heads * config_.features);
-  const Array gates = allocate(count, 2 * config_.inner_width);
+  const Array gated = allocate(count, config_.inner_width);
 
   for (const Layer& layer : layers_) {
     layer.qkv.apply(stream_, norm(layer.attention_norm), hidden, qkv, count);
     attend(layer, step, qkv, queries, attended);
     layer.out.apply(stream_, {}, attended, between, count, &hidden);
-    layer.gate_and_up.apply(stream_, norm(layer.mlp_norm), between, gates, count);
-    layer.down.apply(stream_, kernels::GatedActivation{kernels::Activation::silu}, gates, hidden,
-                     count, &between);
+    layer.gate_and_up.apply_gated(stream_, norm(layer.mlp_norm), between, gated, count);
+    layer.down.apply(stream_, {}, gated, hidden, count, &between);
   }
   return hidden;
 }

@@ -45,11 +45,11 @@ struct Plan : Config {
 
 // The matrices of one kind. A block takes kWarps of their rows at a time.
 struct Weights {
-  Weights(const Tile& data, int count, int rows, int columns)
+  Weights(const Tile& data, int count, int rows, int columns, int stride)
       : rows(rows),
         steps(kiln::cdiv(columns, kDepth)),
         blocks(tma::make_tensor_descriptor(data, {count * rows, columns / kLine, kLine},
-                                           {columns, kLine, 1}, {kWarps, kLines, kLine})) {}
+                                           {stride, kLine, 1}, {kWarps, kLines, kLine})) {}
 
   int rows, steps;
   tma::TensorDescriptor blocks;
@@ -249,11 +249,12 @@ auto trace(const Plan& plan) {
                         Activations hidden, Activations qkv, Activations gated,
                         tl::Ptr<float> parts, tl::Ptr<float> logits, tl::Ptr<int> arrivals) {
     const int width = plan.width, inner = plan.inner_width;
-    const Weights to_qkv(qkv_data, plan.layers, plan.qkv_width(), width);
-    const Weights out(out_data, plan.layers, width, plan.queries());
-    const Weights up(up_data, plan.layers, 2 * inner, width);
-    const Weights down(down_data, plan.layers, width, inner);
-    const Weights head(head_data, 1, plan.vocabulary, width);
+    const Weights to_qkv(qkv_data, plan.layers, plan.qkv_width(), width, width);
+    const Weights out(out_data, plan.layers, width, plan.queries(), plan.queries());
+    const Weights to_gate(up_data, plan.layers, inner, width, 2 * width);
+    const Weights up(up_data + width, plan.layers, inner, width, 2 * width);
+    const Weights down(down_data, plan.layers, width, inner, inner);
+    const Weights head(head_data, 1, plan.vocabulary, width, width);
     WeightStream stream(plan, head);
 
     const auto produce = [&] {
@@ -261,8 +262,8 @@ auto trace(const Plan& plan) {
         for (const Tile& row : own_rows(to_qkv.rows)) stream.fetch(to_qkv, layer, row);
         for (const Tile& row : own_rows(width)) stream.fetch(out, layer, row);
         for (const Tile& row : own_rows(inner)) {
+          stream.fetch(to_gate, layer, row);
           stream.fetch(up, layer, row);
-          stream.fetch(up, layer, inner + row);
         }
         for (const Tile& row : own_rows(width)) stream.fetch(down, layer, row);
       }
@@ -303,7 +304,7 @@ auto trace(const Plan& plan) {
 
         take_normalized(2 * layer + 1);
         for (const Tile& row : own_rows(inner)) {
-          const Tile gate = stream.multiply(up);
+          const Tile gate = stream.multiply(to_gate);
           tl::store(gated + row + within, gate * tl::sigmoid(gate) * stream.multiply(up));
         }
         barrier.arrive();

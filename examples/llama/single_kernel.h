@@ -14,7 +14,7 @@ inline constexpr int kPageSize = 128;
 
 // Each holds one layer's array after another. The last of the norms is the head's.
 struct Stacks {
-  Array norms, qkv, out, gate_and_up, down;
+  Array norms, qkv, out, gate_and_up, down;  // rows of gates and of values alternate
   Array keys, values;  // by page, head, position and feature, with a sequence's pages in order
 };
 

@@ -77,7 +77,7 @@ MatmulProblem MatmulCall::problem(const Chip& chip) const {
           .has_prologue = !std::holds_alternative<std::monostate>(options.prologue),
           .are_factors_aligned = is_aligned(a, length(a.transposed ? m : k)) &&
                                  is_aligned(b, length(b.transposed ? k : n)),
-          .is_result_aligned = is_aligned(c, c.transposed ? m : n),
+          .is_result_aligned = is_aligned(c, c.transposed ? m : n / joined_columns),
           .a_alignment = alignment_of(a),
           .b_alignment = alignment_of(b)};
 }
@@ -89,6 +89,7 @@ const char* MatmulCall::problem_with_sizes() const {
   constexpr double kMostFactors = 0x1p56;
   if (std::min({m, n, k, count}) < 0) return "a size is negative";
   if (std::max({m, n, k, count}) > kMostExtent) return "a size is within 2^16 of 2^31";
+  if (n % joined_columns != 0) return "with a gate, n must be even";
   double rows = m;
   if (form == MatmulForm::batched) rows = 1.0 * count * std::max(m, kSmallestTile);
   if (form == MatmulForm::grouped) rows += 1.0 * count * kSmallestTile;

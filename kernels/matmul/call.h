@@ -15,11 +15,14 @@ struct MatmulCall {
   MatmulForm form = MatmulForm::single;
   int count = 1;
   const int32_t* starts = nullptr;
+  int joined_columns = 1;
   std::vector<Buffer<uint8_t>> copies;  // that a and b now refer to
 
   Extents extents_of_a() const;
   Extents extents_of_b() const;
-  Extents extents_of_c() const { return {m, n, form == MatmulForm::batched ? count : 1}; }
+  Extents extents_of_c() const {
+    return {m, n / joined_columns, form == MatmulForm::batched ? count : 1};
+  }
   MatmulProblem problem(const Chip& chip) const;
 
   // Each gives null if all is well.

@@ -86,10 +86,7 @@ void few_rows_kernel(const MatmulConfig& config, const Epilogue& epilogue, Param
   if (config.normalizes)
     block *= tl::rsqrt(tl::sum(squares, {.axis = 2}) / k.to(tl::float32) + epsilon);
   block = finish(epilogue, block, 0, first_column, parameters.rest());
-  const Tile row = tl::reshape(rows, {bm, 1});
-  const Tile column = tl::reshape(columns, {1, bn});
-  const Tile offsets = config.c_transposed ? column * c_stride + row : row * c_stride + column;
-  tl::store(c + offsets, block, {.mask = (row < m) & (column < n)});
+  store_by_threads(config, c, c_stride, m, n, 0, first_column, block);
 }
 
 }  // namespace kiln::kernels

@@ -39,6 +39,7 @@ struct MatmulConfig : Resources {
   // The prologue, which only few_rows_kernel has.
   bool normalizes = false;
   std::optional<Activation> gate;
+  int joined_columns = 1;  // how many of the product's make one of c's
   auto operator<=>(const MatmulConfig&) const = default;
 };
 

@@ -1,5 +1,6 @@
 // Launches a matmul's kernels.
 #include "matmul/call.h"
+#include "rows/activations.h"
 #include "segments.h"
 
 namespace kiln::kernels {
@@ -12,6 +13,17 @@ template <class Array>
 void add_stack(Arguments& arguments, const Matrix<Array>& matrix, const Extents& extents) {
   arguments.add_all(AnySize{extents.count},
                     extents.count > 1 ? matrix.batch_stride : matrix.stride);
+}
+
+// Neighbouring sums lie in one thread, so the pairs cost no exchange.
+Epilogue then_gate(Epilogue epilogue, Activation activation) {
+  return [epilogue = std::move(epilogue), activation](const ProductBlock& block) {
+    const tl::Shape shape = block.sum.shape();
+    const Tile columns = tl::broadcast_to(epilogue ? epilogue(block) : block.sum, shape);
+    const auto [gates, values] =
+        tl::split(tl::reshape(columns.to(tl::float32), {shape[0], shape[1] / 2, 2}));
+    return activate(activation, gates) * values;
+  };
 }
 
 const Matmul& plain_matmul() {
@@ -34,8 +46,10 @@ struct Matmul::State {
     Arguments more;
   };
 
-  State(Epilogue epilogue, ExtraTypes extra_types)
-      : epilogue(std::move(epilogue)), extra_types(std::move(extra_types)) {}
+  State(Epilogue epilogue, ExtraTypes extra_types, std::optional<Activation> gate)
+      : epilogue(gate ? then_gate(std::move(epilogue), *gate) : std::move(epilogue)),
+        extra_types(std::move(extra_types)),
+        joined_columns(gate ? 2 : 1) {}
 
   Kernels::Body fused(Kernel kernel) const {
     return [this, kernel](const MatmulConfig& config, Parameters& parameters) {
@@ -76,6 +90,7 @@ struct Matmul::State {
                    const ExtraValues& extras) {
     auto& [config, splits] = launch.plan;
     config.is_split = splits > 1 && launch.programs > 0;
+    config.joined_columns = config.is_split ? 1 : joined_columns;
     // How far an epilogue reads from a pointer is for the compiler to prove.
     const bool c_is_restrict = std::ranges::none_of(extra_types, &ParameterType::is_pointer);
     const auto add_result = [&](Arguments& arguments, const Matrix<Output>& out, bool is_restrict) {
@@ -106,6 +121,7 @@ struct Matmul::State {
     if (absl::Status status = multiply_into(parts->matrix, true); !status.ok()) return status;
     MatmulConfig small{{.starts_early = Chip::of(stream).overlaps_launches}, 4, 128};
     small.c_transposed = call.c.transposed;
+    small.joined_columns = joined_columns;
     Arguments sum(parts->as_input().data, parts->matrix.stride, AnySize{rows_each},
                   AnySize{splits});
     add_result(sum, call.c, c_is_restrict);
@@ -168,6 +184,7 @@ struct Matmul::State {
 
   absl::Status check_and_multiply(const Stream& stream, MatmulCall call,
                                   const ExtraValues& extras) {
+    call.joined_columns = joined_columns;
     if (const char* problem = call.problem_with_sizes()) return invalid(kName, problem);
     if (const char* problem = call.problem_with_dtypes()) return invalid(kName, problem);
     if (const char* problem = call.problem_with_prologue()) return invalid(kName, problem);
@@ -177,14 +194,15 @@ struct Matmul::State {
 
   Epilogue epilogue;
   ExtraTypes extra_types;
+  int joined_columns;
   Kernels tiled{"matmul", fused(matmul_kernel)};
   Kernels few_rows{"few_rows_matmul", fused(few_rows_kernel), Kernels::Wait::in_body};
   Kernels quantized{"quantized_matmul", fused(quantized_matmul_kernel)};
   Kernels sums{"sum_splits", fused(sum_splits_kernel)};
 };
 
-Matmul::Matmul(Epilogue epilogue, ExtraTypes extra_types)
-    : state_(std::make_shared<State>(std::move(epilogue), std::move(extra_types))) {}
+Matmul::Matmul(Epilogue epilogue, ExtraTypes extra_types, std::optional<Activation> gate)
+    : state_(std::make_shared<State>(std::move(epilogue), std::move(extra_types), gate)) {}
 
 absl::Status Matmul::operator()(const Stream& stream, Matrix<Input> a, Matrix<Input> b,
                                 Matrix<Output> c, int m, int n, int k, const ExtraValues& extras,
@@ -213,6 +231,7 @@ absl::Status Matmul::operator()(const Stream& stream, Matrix<Input> a, Quantized
                                 const Prologue& prologue) const {
   constexpr int kWeightsInWord = 8;
   MatmulCall call{a, {}, c, m, n, k, {.prologue = prologue}};
+  call.joined_columns = state_->joined_columns;
   if (const char* problem = call.problem_with_sizes()) return invalid(kName, problem);
   if (const char* problem = call.problem_with_prologue()) return invalid(kName, problem);
   if (k % QuantizedMatrix::kGroup != 0)

@@ -68,4 +68,13 @@ Tile finish(const Epilogue& epilogue, const Tile& sum, const Tile& row, const Ti
   return epilogue({sum, rows(all, none), columns(none, all), extras, matrix});
 }
 
+void store_by_threads(const MatmulConfig& config, const Tile& c, const Tile& stride, const Tile& m,
+                      const Tile& n, const Tile& row, const Tile& column, const Tile& block) {
+  const int joined = config.joined_columns;
+  const Tile rows = (row + tl::arange(0, config.block_m))(all, none);
+  const Tile columns = (column / joined + tl::arange(0, config.block_n / joined))(none, all);
+  const Tile offsets = config.c_transposed ? columns * stride + rows : rows * stride + columns;
+  tl::store(c + offsets, block, {.mask = (rows < m) & (columns < n / joined)});
+}
+
 }  // namespace kiln::kernels

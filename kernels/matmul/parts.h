@@ -58,5 +58,8 @@ class Splits {
 // The block at `row` and `column`, after the epilogue if there is one.
 Tile finish(const Epilogue& epilogue, const Tile& sum, const Tile& row, const Tile& column,
             const Extras& extras, const Tile& matrix = 0);
+// Stores the finished block of that place in the m x n product. It suits blocks that are small.
+void store_by_threads(const MatmulConfig& config, const Tile& c, const Tile& stride, const Tile& m,
+                      const Tile& n, const Tile& row, const Tile& column, const Tile& block);
 
 }  // namespace kiln::kernels

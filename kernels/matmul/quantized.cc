@@ -37,7 +37,8 @@ void quantized_matmul_kernel(const MatmulConfig& config, const Epilogue& epilogu
   const Tile words_each = k / kGroup * (kGroup / 8);
   const Blocks packed(words, words_each, n, words_each, bn, bk / 8, false, {}, config.reads_b_once);
   const Blocks factors(scales, n, n, k / kGroup, bn, bk / kGroup, true);
-  const Blocks out(c, c_stride, splits.rows(), n, bm, bn, config.c_transposed);
+  const int joined = config.joined_columns;
+  const Blocks out(c, c_stride, splits.rows(), n / joined, bm, bn / joined, config.c_transposed);
   const Tile down = tl::cdiv(m, bm);
   const Tile split = tl::program_id(0) % splits.count;
   const Tile row = tl::program_id(0) / splits.count % down * bm;
@@ -54,7 +55,7 @@ void quantized_matmul_kernel(const MatmulConfig& config, const Epilogue& epilogu
   }
   Tile block = tl::trans(sums[0] + sums[1]);
   if (!config.is_split) block = finish(epilogue, block, row, column, parameters.rest());
-  out.store(splits.row(split) + row, column, block);
+  out.store(splits.row(split) + row, column / joined, block);
 }
 
 absl::StatusOr<std::vector<int32_t>> pack_weights(std::span<const uint8_t> weights) {

@@ -101,8 +101,10 @@ void matmul_kernel(const MatmulConfig& config, const Epilogue& epilogue, Paramet
     if (!config.is_split) {
       sum = finish(epilogue, sum, place.row, place.column, parameters.rest(), place.matrix);
     }
-    const Blocks out(c, c_stride, place.end, n, bm, bn, config.c_transposed, c_stack);
-    out.store(splits.row(split) + place.row, place.column, sum, place.matrix);
+    const int joined = config.joined_columns;
+    const Blocks out(c, c_stride, place.end, n / joined, bm, bn / joined, config.c_transposed,
+                     c_stack);
+    out.store(splits.row(split) + place.row, place.column / joined, sum, place.matrix);
   }
 }
 
@@ -124,8 +126,8 @@ void sum_splits_kernel(const MatmulConfig& config, const Epilogue& epilogue,
                       {.mask = inside & (split < splits)});
     }
   }
-  const Tile at = config.c_transposed ? columns * c_stride + rows : rows * c_stride + columns;
-  tl::store(c + at, finish(epilogue, sum, row, column, parameters.rest()), {.mask = inside});
+  store_by_threads(config, c, c_stride, m, n, row, column,
+                   finish(epilogue, sum, row, column, parameters.rest()));
 }
 
 }  // namespace kiln::kernels

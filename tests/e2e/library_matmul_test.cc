@@ -76,6 +76,39 @@ TEST(LibraryMatmulPrologue, RefusesRowsThatItsResultsWouldNotFit) {
                          {"a cannot hold 8-bit floats"}));
 }
 
+Array gated_pairs(const Array& sums) {
+  return tabulate(sums.shape[0], sums.shape[1] / 2, [&](int row, int pair) {
+    const double gate = sums.at({row, 2 * pair});
+    return gate / (1 + std::exp(-gate)) * sums.at({row, 2 * pair + 1});
+  });
+}
+
+constexpr Tolerance kOfAnActivation{.relative = 1e-4, .absolute = 1e-4};
+
+// One row, an odd width, whole tiles, and on Hopper a swapped product and a split one.
+TEST(LibraryMatmulGate, JoinsPairsOfColumnsAfterTheEpilogue) {
+  const kernels::Matmul gated(
+      [](const kernels::ProductBlock& block) { return block.sum - block.columns % 3; }, {},
+      kernels::Activation::silu);
+  for (const auto& [m, n, k] :
+       {std::tuple(1, 22, 72), {37, 74, 40}, {256, 512, 64}, {8, 208, 136}, {24, 80, 9000}}) {
+    const Array a = random_integers({m, k}, 0, -1, 1), b = random_integers({n, k}, 1, -1, 1);
+    const Array biases = tabulate(1, n, [](int, int column) { return -(column % 3); });
+    const auto c = sentinels<float>(m * n / 2 + 1);
+    ASSERT_OK(gated(device(), {upload<BFloat16>(a), k}, {upload<BFloat16>(b), k, true}, {c, n / 2},
+                    m, n, k));
+    const Array expected = gated_pairs(plus(product(a, transposed(b)), biases));
+    EXPECT_TRUE(holds(c, joined({expected, {kSentinel}}), kOfAnActivation)) << m;
+  }
+}
+
+TEST(LibraryMatmulGate, RefusesAnOddNumberOfColumns) {
+  const kernels::Matmul gated({}, {}, kernels::Activation::gelu);
+  const auto ones = upload<Float16>(filled({9}, 1));
+  EXPECT_TRUE(fails_with(gated(device(), {ones, 3}, {ones, 3}, {sentinels<float>(9), 3}, 3, 3, 3),
+                         {"n must be even"}));
+}
+
 TEST(LibraryMatmulOfFewRows, ReadsEarlyOnlyWhatIsDeclaredConstant) {
   constexpr int kSize = 16;
   const auto a = upload<Float16>(filled({kSize}, 1)),

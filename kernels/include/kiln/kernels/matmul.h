@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 #include <variant>
 
@@ -84,7 +85,10 @@ struct KILN_API MatmulOptions {
 // were before the call.
 class KILN_API Matmul {
  public:
-  explicit Matmul(Epilogue epilogue = {}, ExtraTypes extra_types = {});
+  // With a `gate`, the product's columns are pairs of a gate and a value. After the epilogue, each
+  // pair becomes one column of c, which so has n / 2: the gate's activation times the value.
+  explicit Matmul(Epilogue epilogue = {}, ExtraTypes extra_types = {},
+                  std::optional<Activation> gate = {});
 
   absl::Status operator()(const Stream& stream, Matrix<Input> a, Matrix<Input> b, Matrix<Output> c,
                           int m, int n, int k, const ExtraValues& extras = {},
