@@ -183,12 +183,13 @@ class RunningSoftmax {
  private:
   Step add_exactly(const Tile& scores);
   Step add_fused(const Tile& scores);
-  Tile factor_at(const Tile& exponent) const;
+  Tile factor_at(const Tile& score) const;
 
   Form form_;
   Tile scale_;
-  Tile factor_;   // for powers of two
-  Tile largest_;  // score; in the fused form, exponent
+  Tile factor_;    // for powers of two
+  Tile largest_;   // score
+  Tile exponent_;  // of that score, in the fused form
   Tile sum_;
 };
 

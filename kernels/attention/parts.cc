@@ -205,7 +205,11 @@ RunningSoftmax::RunningSoftmax(int rows, const Tile& scale, Form form)
       scale_(scale),
       factor_(scale * kLog2E),
       largest_(tl::full({rows, 1}, std::numeric_limits<float>::lowest(), tl::float32)),
-      sum_(tl::zeros({rows, 1}, tl::float32)) {}
+      exponent_(largest_),
+      sum_(tl::zeros({rows, 1}, tl::float32)) {
+  // Its exponent must be finite too.
+  if (form == Form::fused) largest_ /= tl::maximum(next_power_of_two(factor_), 1);
+}
 
 RunningSoftmax::Step RunningSoftmax::add(const Tile& scores) {
   const Step step = form_ == Form::fused ? add_fused(scores) : add_exactly(scores);
@@ -221,11 +225,12 @@ RunningSoftmax::Step RunningSoftmax::add_exactly(const Tile& scores) {
 }
 
 RunningSoftmax::Step RunningSoftmax::add_fused(const Tile& scores) {
-  const Tile top = tl::max(scores, {.axis = 1, .keep_dims = true});
-  const Tile larger = tl::maximum(largest_, top * factor_at(top * factor_));
-  const Step step{tl::exp2(tl::fma(scores, factor_at(larger), -larger)),
-                  tl::exp2(largest_ - larger)};
+  const Tile larger = tl::maximum(largest_, tl::max(scores, {.axis = 1, .keep_dims = true}));
+  const Tile factor = factor_at(larger);
+  const Tile exponent = larger * factor;
+  const Step step{tl::exp2(tl::fma(scores, factor, -exponent)), tl::exp2(exponent_ - exponent)};
   largest_ = larger;
+  exponent_ = exponent;
   return step;
 }
 
@@ -233,16 +238,19 @@ RunningSoftmax::Step RunningSoftmax::add_fused(const Tile& scores) {
 // wrong by one factor. Their sum cancels that, until it grows past float16's range. A row with such
 // exponents uses a power of two, whose products are exact. That hardly moves its weights: any two
 // of its scores that differ at all are then already 8 or more apart as exponents.
-Tile RunningSoftmax::factor_at(const Tile& exponent) const {
+//
+// Every weight waits for this choice, so it compares the score and not yet its product.
+Tile RunningSoftmax::factor_at(const Tile& score) const {
   constexpr float kHugeExponent = 1 << 27;
-  return tl::where(tl::abs(exponent) < kHugeExponent, factor_, next_power_of_two(factor_));
+  return tl::where(tl::abs(score) < kHugeExponent / factor_, factor_, next_power_of_two(factor_));
 }
 
 Tile RunningSoftmax::reciprocal() const { return tl::where(sum_ == 0, 0, 1 / sum_); }
 
 Tile RunningSoftmax::log_sum() const {
-  const Tile to_scaled_score = form_ == Form::fused ? scale_ / factor_at(largest_) : scale_;
-  return largest_ * to_scaled_score + tl::log2(sum_) / kLog2E;
+  const Tile scaled =
+      form_ == Form::fused ? exponent_ * (scale_ / factor_at(largest_)) : largest_ * scale_;
+  return scaled + tl::log2(sum_) / kLog2E;
 }
 
 }  // namespace kiln::kernels
