@@ -75,6 +75,7 @@ struct Allocation {
   bool contains(uint64_t address, uint64_t bytes) const {
     return address >= begin && address <= end && bytes <= end - address;
   }
+  bool operator==(const Allocation&) const = default;
 };
 
 struct Launch {

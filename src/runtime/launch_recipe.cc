@@ -3,6 +3,8 @@
 
 #include <algorithm>
 
+#include <absl/container/fixed_array.h>
+
 #include "runtime/ranges.h"
 
 namespace kiln::runtime {
@@ -10,11 +12,12 @@ namespace {
 
 __extension__ using Wide = __int128;
 
-constexpr Wide kStrideLimit = Wide{1} << 40;
+constexpr uint64_t kStrideLimit = uint64_t{1} << 40;
 
 Wide wrap(const RecipeStep& step, Wide value) {
   const uint64_t aligned = static_cast<uint64_t>(value) << (64 - step.bits);
-  return (step.is_signed ? Wide{static_cast<int64_t>(aligned)} : Wide{aligned}) >> (64 - step.bits);
+  if (step.is_signed) return static_cast<int64_t>(aligned) >> (64 - step.bits);
+  return aligned >> (64 - step.bits);
 }
 
 Wide compute(const RecipeStep& step, std::span<const uint64_t> arguments,
@@ -72,9 +75,9 @@ bool LaunchRecipe::is_sound(size_t argument_count) const {
 
 bool LaunchRecipe::evaluate(std::span<const uint64_t> arguments, std::span<const uint32_t> grid,
                             TensorMapSpecs& specs) const {
-  absl::InlinedVector<Wide, 64> values;
-  for (const RecipeStep& step : steps) {
-    values.push_back(wrap(step, compute(step, arguments, grid, values)));
+  absl::FixedArray<Wide, 64> values(steps.size());
+  for (size_t index = 0; index < steps.size(); ++index) {
+    values[index] = wrap(steps[index], compute(steps[index], arguments, grid, values));
   }
 
   for (const TensorMapRecipe& map : maps) {
@@ -83,10 +86,11 @@ bool LaunchRecipe::evaluate(std::span<const uint64_t> arguments, std::span<const
     if (spec.address == 0) return false;
     for (int dim = 0; dim < spec.rank; ++dim) {
       const Wide extent = values[map.extents[dim]];
-      const Wide stride = values[map.strides[dim]] * spec.element_bytes;
+      const Wide stride = values[map.strides[dim]];
       if (extent < 1 || stride < 1 || stride >= kStrideLimit) return false;
       spec.extents[dim] = static_cast<uint64_t>(extent);
-      spec.stride_bytes[dim] = static_cast<uint64_t>(stride);
+      spec.stride_bytes[dim] = static_cast<uint64_t>(stride) * spec.element_bytes;
+      if (spec.stride_bytes[dim] >= kStrideLimit) return false;
     }
   }
   return true;

@@ -3,6 +3,9 @@
 
 #include <algorithm>
 
+#include <absl/container/fixed_array.h>
+
+#include "runtime/recent_launch.h"
 #include "runtime/reports/reports.h"
 #include "status_macros.h"
 
@@ -13,9 +16,10 @@ using Grid = std::array<uint32_t, 3>;
 
 constexpr std::array<int64_t, 3> kMaxGrid = {INT32_MAX, 65535, 65535};
 
-// Encoding a map is a call to the driver, and programs launch on the same
-// tensors again and again. So each thread keeps its latest maps, in a table with no chaining.
-absl::Status encode_or_recall(Backend& backend, const TensorMapSpec& spec, TensorMap& map) {
+// Encoding a map is a call to the driver, and programs launch on the same tensors again and again.
+// So each thread keeps its latest maps, in a table with no chaining.
+absl::Status encode_or_recall(Backend& backend, const TensorMapSpecs& specs,
+                              std::span<TensorMap> maps) {
   struct Entry {
     uint64_t backend_id = 0;  // which no backend has
     TensorMapSpec spec;
@@ -24,13 +28,16 @@ absl::Status encode_or_recall(Backend& backend, const TensorMapSpec& spec, Tenso
   constexpr int kIndexBits = 6;
   constexpr uint64_t kGoldenRatio = 0x9e3779b97f4a7c15;
   thread_local std::array<Entry, 1 << kIndexBits> entries;
-  Entry& entry = entries[(spec.address + spec.box[1]) * kGoldenRatio >> (64 - kIndexBits)];
-  if (entry.backend_id == backend.id() && entry.spec == spec) {
-    map = entry.map;
-    return absl::OkStatus();
+  for (size_t index = 0; index < specs.size(); ++index) {
+    const TensorMapSpec& spec = specs[index];
+    Entry& entry = entries[(spec.address + spec.box[1]) * kGoldenRatio >> (64 - kIndexBits)];
+    if (entry.backend_id == backend.id() && entry.spec == spec) {
+      maps[index] = entry.map;
+      continue;
+    }
+    KILN_RETURN_IF_ERROR(backend.encode_tensor_map(spec, maps[index]));
+    entry = {backend.id(), spec, maps[index]};
   }
-  KILN_RETURN_IF_ERROR(backend.encode_tensor_map(spec, map));
-  entry = {backend.id(), spec, map};
   return absl::OkStatus();
 }
 
@@ -43,11 +50,9 @@ absl::Status queue(Backend& backend, const Program& program, Launch launch, Grid
   if (program.programs_per_block > 1 || program.is_persistent) {
     for (uint32_t& extent : programs) parameters.push_back(&extent);
   }
-  absl::InlinedVector<TensorMap, kInlineTensorMaps> maps(specs.size());
-  for (size_t index = 0; index < specs.size(); ++index) {
-    KILN_RETURN_IF_ERROR(encode_or_recall(backend, specs[index], maps[index]));
-    parameters.push_back(&maps[index]);
-  }
+  absl::FixedArray<TensorMap, kInlineTensorMaps> maps(specs.size());
+  KILN_RETURN_IF_ERROR(encode_or_recall(backend, specs, maps));
+  for (TensorMap& map : maps) parameters.push_back(&map);
   launch.parameters = parameters;
   return program.kernel->launch(launch);
 }
@@ -133,6 +138,34 @@ absl::StatusOr<const Program*> Launcher::choose(Backend& backend, Variant& varia
   specs.clear();
   variant.use_copy_engine = false;
   return find_or_load(backend, variant);
+}
+
+absl::StatusOr<const Program*> Launcher::choose_or_recall(Backend& backend,
+                                                          std::span<const uint64_t> arguments,
+                                                          const Grid& grid, const Arrays& arrays,
+                                                          TensorMapSpecs& specs) {
+  const RecentLaunch::Key key{id_, backend.id(), grid, arguments, arrays.given};
+  if (const RecentLaunch& recent = RecentLaunch::in_place_of(key); recent.is(key)) {
+    specs = recent.specs();
+    return recent.program();
+  }
+  // What lies at an address may have changed by the next launch.
+  bool rests_on_allocations = false;
+  const auto find = [&](int argument, uint64_t address) {
+    rests_on_allocations = true;
+    return arrays.find(argument, address);
+  };
+  const auto ask_caller = [&](int argument) {
+    rests_on_allocations = true;
+    return arrays.ask_caller(argument);
+  };
+  Variant variant;
+  KILN_RETURN_IF_ERROR(find_variant(backend.info().target, arguments, grid,
+                                    {arrays.given, find, ask_caller}, variant));
+  KILN_ASSIGN_OR_RETURN(const Program* program, choose(backend, variant, arguments, grid, specs));
+  if (!rests_on_allocations && program->recipe.used_indices.empty())
+    RecentLaunch::in_place_of(key).become(key, program, specs);
+  return program;
 }
 
 bool Launcher::has_real_pointers(std::span<const uint64_t> arguments) const {
@@ -223,13 +256,10 @@ absl::Status Launcher::launch(Backend& backend, void* stream, const std::array<i
   Launch launch{.stream = stream, .allocations = arrays.given};
   std::ranges::copy(grid, launch.grid.begin());
   if (std::ranges::count(launch.grid, 0U) != 0) return signature_.facts_of(arguments).status();
-  Variant variant;
-  KILN_RETURN_IF_ERROR(
-      find_variant(backend.info().target, arguments, launch.grid, arrays, variant));
 
   TensorMapSpecs specs;
   KILN_ASSIGN_OR_RETURN(const Program* program,
-                        choose(backend, variant, arguments, launch.grid, specs));
+                        choose_or_recall(backend, arguments, launch.grid, arrays, specs));
   if (grid[0] * program->cluster_size > kMaxGrid[0]) {
     return signature_.error("axis 0 of the grid times num_ctas must be at most ", kMaxGrid[0]);
   }

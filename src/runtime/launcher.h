@@ -3,6 +3,7 @@
 #pragma once
 
 #include <array>
+#include <atomic>
 #include <cstdint>
 #include <mutex>
 #include <span>
@@ -63,7 +64,15 @@ class Launcher {
   absl::StatusOr<const Program*> choose(Backend& backend, Variant& variant,
                                         std::span<const uint64_t> arguments,
                                         std::span<const uint32_t> grid, TensorMapSpecs& specs);
+  // Both halves for a launch, unless the thread has lately made the same one.
+  absl::StatusOr<const Program*> choose_or_recall(Backend& backend,
+                                                  std::span<const uint64_t> arguments,
+                                                  const std::array<uint32_t, 3>& grid,
+                                                  const Arrays& arrays, TensorMapSpecs& specs);
 
+  static inline std::atomic<uint64_t> last_id_ = 0;
+
+  uint64_t id_ = ++last_id_;
   Signature signature_;
   ArgumentSet worst_overlap_;
   std::mutex mutex_;
