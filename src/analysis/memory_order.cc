@@ -6,6 +6,7 @@
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_join.h>
 
+#include "analysis/linear_address.h"
 #include "ir/hardware/tensor_memory.h"
 #include "ir/nvshmem.h"
 #include "ir/queries.h"
@@ -33,6 +34,7 @@ Access shared_access(const Op* op, const Value* view, bool writes, Proxy proxy) 
 
 bool is_multiple(const Value* value, int64_t factor, int depth = 0) {
   constexpr int kDeepest = 8;
+  constexpr int kLargestDivisor = 16;  // so that the factor cannot overflow
   if (factor == 1) return true;
   if (const std::optional<int64_t> number = constant_integer(value)) return *number % factor == 0;
   if (!value->op || depth == kDeepest) return false;
@@ -41,6 +43,11 @@ bool is_multiple(const Value* value, int64_t factor, int depth = 0) {
     case OpKind::mul: return std::ranges::any_of(value->op->operands(), holds);
     case OpKind::add:
     case OpKind::sub: return std::ranges::all_of(value->op->operands(), holds);
+    case OpKind::div: {
+      const int64_t divisor = constant_integer(value->op->right()).value_or(0);
+      return divisor > 0 && divisor <= kLargestDivisor &&
+             is_multiple(value->op->left(), factor * divisor, depth + 1);
+    }
     default: return false;
   }
 }
@@ -87,6 +94,32 @@ bool synchronizes(const Op* op) {
          op->kind == OpKind::gdc_wait || has_unknown_effects(op);
 }
 
+// Whether it loads or stores a tile of which no two threads of a cluster hold the same place.
+bool has_one_thread_for_each_place(const Op* access, const Function& function) {
+  if (access->kind != OpKind::load && access->kind != OpKind::store) return false;
+  const Layout* layout = access->pointer()->type.layout();
+  // Each block of a cluster has a run of its own, and nothing shows that those are apart.
+  return layout && layout->threads().duplicate_mask() == 0 && function.attr.num_ctas == 1;
+}
+
+struct AddressPair {
+  LinearAddress first, second;
+};
+
+// The addresses of two accesses, if any that they share belongs to the same thread in both.
+std::optional<AddressPair> on_one_grid(const Op* first, const Op* second,
+                                       const Function& function) {
+  if (!has_one_thread_for_each_place(first, function) ||
+      !has_one_thread_for_each_place(second, function) ||
+      first->pointer()->type != second->pointer()->type) {
+    return std::nullopt;
+  }
+  const std::optional<LinearAddress> one = LinearAddress::of(first->pointer());
+  const std::optional<LinearAddress> other = LinearAddress::of(second->pointer());
+  if (!one || !other || !lie_on_one_grid(*one, *other)) return std::nullopt;
+  return AddressPair{*one, *other};
+}
+
 }  // namespace
 
 MemoryOrder::MemoryOrder(const Function& function) : function_(function), pointers_(function) {
@@ -127,6 +160,20 @@ Roots MemoryOrder::clobbered_around(Op* op) const {
     has_release |= atomic && releases(atomic->ordering);
   });
   return has_release ? kAnyRoot : clobbered_by(op);
+}
+
+Roots MemoryOrder::clobbered_ahead_of(const Op* load) const {
+  Roots clobbered = 0;
+  for (Op* op : load->parent->ops()) {
+    const auto addresses =
+        op->kind == OpKind::store ? on_one_grid(load, op, function_) : std::nullopt;
+    const auto are_apart_after = [&](int iterations) {
+      return are_apart(addresses->first, addresses->second, load->parent_op(), iterations);
+    };
+    if (addresses && are_apart_after(1) && (comes_before(load, op) || are_apart_after(0))) continue;
+    clobbered |= clobbered_by(op);
+  }
+  return clobbered;
 }
 
 Aliasing MemoryOrder::aliasing(Roots first, Roots second) const {
@@ -179,12 +226,8 @@ std::vector<Access> MemoryOrder::list(const Op* op, bool (*orders_all)(Ordering)
 }
 
 bool MemoryOrder::has_one_thread_for_each_address(const Op* access) const {
-  if (access->kind != OpKind::load && access->kind != OpKind::store) return false;
+  if (!has_one_thread_for_each_place(access, function_)) return false;
   const Value* pointers = access->pointer();
-  const Layout* layout = pointers->type.layout();
-  if (!layout || layout->threads().duplicate_mask() != 0) return false;
-  // Each block of a cluster has a run of its own, and nothing shows that those are apart.
-  if (function_.attr.num_ctas > 1) return false;
   // It sees that addresses differ only where they are one run, since a stride might be zero.
   if (!indices_) indices_.emplace(function_);
   const int64_t count = element_count(pointers->type.shape());
@@ -192,18 +235,17 @@ bool MemoryOrder::has_one_thread_for_each_address(const Op* access) const {
                              [&](const AxisFacts& axis) { return axis.contiguity >= count; });
 }
 
-// Whether each thread touches in one access just the addresses that it touches in the other.
+// Whether each address that both accesses touch belongs to one thread.
 bool MemoryOrder::stay_within_threads(const Op* earlier, const Op* later) const {
   if (earlier->operands().empty() || later->operands().empty()) return false;
+  if (on_one_grid(earlier, later, function_)) return true;
   if (earlier->pointer() != later->pointer()) return false;
   // Pointers that a loop computes are others in its next iteration. A load and a later store may
   // still pair up, since that store's conflict with the next load puts a barrier between
   // iterations.
-  const Op* home = earlier->pointer()->region()->parent;
-  const bool is_invariant = !home || (!home->is_loop() && !enclosing_loop(home));
-  const bool are_same_pointers =
-      is_invariant || (earlier->kind == OpKind::load && earlier->parent == later->parent &&
-                       comes_before(earlier, later));
+  const bool are_same_pointers = is_computed_once(earlier->pointer()) ||
+                                 (earlier->kind == OpKind::load &&
+                                  earlier->parent == later->parent && comes_before(earlier, later));
   return are_same_pointers && has_one_thread_for_each_address(earlier) &&
          has_one_thread_for_each_address(later);
 }

@@ -6,6 +6,7 @@
 //  - Both accesses read.
 //  - They go through different arguments, which the launch has proved disjoint (footprints.h).
 //  - Each address that they share belongs to one thread, whose own accesses are in order.
+//  - They are different tiles of one grid (linear_address.h).
 //  - They are relaxed updates of one kind, whose order no one can see.
 //  - In shared memory, their buffers do not meet, or one channel orders both.
 #pragma once
@@ -58,6 +59,9 @@ class MemoryOrder {
   Roots clobbered_by(ir::Op* op) const;
   // The same for a read that may also fall behind it. After a release, others may write anything.
   Roots clobbered_around(ir::Op* op) const;
+  // The same for a load in a loop's body that is to start at the top of the iteration before. It
+  // needs layouts. Stores to other tiles of its own grid do not count, as in an update in place.
+  Roots clobbered_ahead_of(const ir::Op* load) const;
   Aliasing aliasing(Roots first, Roots second) const;
   // For a remark on what Aliasing::overlapping_arguments has cost.
   ir::Objection explain_overlap() const;

@@ -30,12 +30,14 @@ bool is_authored(const Op& op) {
   }
 }
 
+bool is_of_explicit_level(const Op& op) {
+  return op.kind >= OpKind::partitions || (op.kind == OpKind::shared_alloc && is_authored(op));
+}
+
 const Op* find_authored(const Function& function) {
   const Op* found = nullptr;
   walk(function.body(), [&](const Op* op) {
-    const bool is_explicit =
-        op->kind >= OpKind::partitions || (op->kind == OpKind::shared_alloc && is_authored(*op));
-    if (is_explicit && !found) found = op;
+    if (!found && is_of_explicit_level(*op)) found = op;
   });
   return found;
 }

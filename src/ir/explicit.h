@@ -11,7 +11,9 @@ namespace kiln::ir {
 
 // Whether an op that passes otherwise make may be in a traced function, as the author's own.
 bool is_authored(const Op& op);
-// The first op that only the explicit level has, or null.
+// Whether only the explicit level traces such an op. `specialize-warps` makes partitions too.
+bool is_of_explicit_level(const Op& op);
+// The first such op, or null.
 const Op* find_authored(const Function& function);
 
 // The innermost op of this kind around `region`, or null.

@@ -94,10 +94,21 @@ bool is_defined_inside(const Value* value, const Op* op) {
   return owner && (owner == op || owner->is_inside(op));
 }
 
+bool is_computed_once(const Value* value) {
+  const Op* home = value->region()->parent;
+  return !home || (!home->is_loop() && !enclosing_loop(home));
+}
+
 Op* enclosing_loop(const Op* op) {
   Op* outer = op->parent_op();
   while (outer && !outer->is_loop()) outer = outer->parent_op();
   return outer;
+}
+
+bool have_one_signature(const Op& first, const Op& second) {
+  return first.kind == second.kind && first.attribute == second.attribute &&
+         std::ranges::equal(first.operands(), second.operands(), {}, &Value::type, &Value::type) &&
+         std::ranges::equal(first.results, second.results, {}, &Value::type, &Value::type);
 }
 
 Op* find_partitions(const Function& function) {

@@ -23,8 +23,13 @@ bool must_run(const Op* op);
 // Whether it is the user's own code or an intrinsic, and so may touch any memory unannounced.
 bool has_unknown_effects(const Op* op);
 bool is_defined_inside(const Value* value, const Op* op);
+// Whether no loop is around its definition.
+bool is_computed_once(const Value* value);
 // The innermost loop around an op, or null.
 Op* enclosing_loop(const Op* op);
+
+// Whether they differ at most in which values they take, and in their regions.
+bool have_one_signature(const Op& first, const Op& second);
 
 // The op that ends a kernel whose warps have different roles, or null.
 Op* find_partitions(const Function& function);

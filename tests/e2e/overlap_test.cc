@@ -117,6 +117,35 @@ TEST(InPlace, AnUpdateThatALoopRepeatsSeesItself) {
   }
 }
 
+// The tiles of its iterations coincide, overlap in part, or lie apart.
+TEST(InPlace, ALoopOverTilesSeesWhatEarlierOnesStored) {
+  constexpr int kTile = 512, kCount = 19, kFirst = kTile;
+  for (const auto& [step, shift] : {std::pair(kTile, 0),
+                                    {kTile, kTile},
+                                    {kTile, -kTile},
+                                    {kTile, 3 * kTile},
+                                    {kTile, 4},
+                                    {kTile / 2, 0},
+                                    {0, 0}}) {
+    const auto update = kernel("update", [&](Out x, tl::I32 count) {
+      Tile written = kFirst + shift;
+      for (const Tile index : tl::range(count)) {
+        store_dense(x + written, load_dense(x + kFirst + index * step, {kTile}) + 1);
+        written += step;
+      }
+    });
+    Array expected = listing((kCount + 4) * kTile, small_number);
+    const auto x = upload<float>(expected);
+    for (int index = 0; index < kCount; ++index) {
+      const Array before = expected;
+      for (int at = kFirst + index * step, end = at + kTile; at < end; ++at)
+        expected.values[at + shift] = before.values[at] + 1;
+    }
+    ASSERT_OK(update.launch(device(), 1, x, kCount));
+    EXPECT_TRUE(holds(x, expected)) << step << " " << shift;
+  }
+}
+
 TEST(InPlace, AShiftIsAMemmoveEitherWay) {
   const auto copy =
       kernel("copy", [](In in, Out out) { store_dense(out, load_dense(in, {1024})); });

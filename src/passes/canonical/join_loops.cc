@@ -55,14 +55,7 @@ bool have_one_meaning(const Region& first, const Region& second) {
 
 // Whether two ops differ in nothing but their operands' values.
 bool are_alike(const Op* first, const Op* second) {
-  const auto same_types = [](const Values& one, const Values& other) {
-    return std::ranges::equal(one, other, {}, &Value::type, &Value::type);
-  };
-  if (first->kind != second->kind || first->attribute != second->attribute || has_carries(first) ||
-      !same_types(first->operands(), second->operands()) ||
-      !same_types(first->results, second->results)) {
-    return false;
-  }
+  if (!have_one_signature(*first, *second) || has_carries(first)) return false;
   // Only numbers and tiles can be chosen by the iteration.
   const auto can_be_joined = [](const Value* one, const Value* other) {
     return one == other || one->type.is_tile();

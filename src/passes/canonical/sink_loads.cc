@@ -33,12 +33,6 @@ struct CarriedLoad {
   Op* branch;  // whose first arm holds `next`, if it is not always made
 };
 
-bool are_alike(const Op& first, const Op& second) {
-  return first.kind == second.kind && first.attribute == second.attribute &&
-         std::ranges::equal(first.operands(), second.operands(), {}, &Value::type, &Value::type) &&
-         std::ranges::equal(first.results, second.results, {}, &Value::type, &Value::type);
-}
-
 bool is_plain_load(const Op* op) {
   if (!op) return false;
   return op->kind == OpKind::tensor_load ||
@@ -66,7 +60,8 @@ std::optional<CarriedLoad> find_carried_load(const Carry& carry) {
       return std::nullopt;
     }
   }
-  const bool is_candidate = is_plain_load(load.first) && are_alike(*load.first, *load.next) &&
+  const bool is_candidate = is_plain_load(load.first) &&
+                            have_one_signature(*load.first, *load.next) &&
                             load.first->parent == carry.op->parent;
   return is_candidate && is_multiplied(carry.argument()) ? std::optional(load) : std::nullopt;
 }
@@ -105,7 +100,10 @@ class Sinker {
         loop_(load.carry.op),
         top_(Builder::before(function, loop_->regions[0]->first)) {}
 
-  void run() { load_.carry.argument()->replace_uses_with(rebuild(*load_.first, *load_.next)); }
+  void run() {
+    Value* tile = rebuild(*load_.first, *load_.next);
+    load_.carry.argument()->replace_uses_with(tile);
+  }
 
  private:
   Value* rebuild(const Op& first, const Op& next) {
@@ -123,7 +121,7 @@ class Sinker {
     if (const auto found = rotated_.find({first, next}); found != rotated_.end())
       return found->second;
     const bool is_rebuilt = first->type.is_distributed() && first->op && next->op &&
-                            may_always_run(*first->op) && are_alike(*first->op, *next->op);
+                            may_always_run(*first->op) && have_one_signature(*first->op, *next->op);
     Value* rotated = is_rebuilt ? rebuild(*first->op, *next->op) : carry(first, next);
     return rotated_[{first, next}] = rotated;
   }

@@ -10,7 +10,7 @@
 // An iteration of a recurrence is much shorter than that wait, so a loop that loads little is first
 // unrolled. Running further ahead would not do: moving a register waits for its load.
 //
-// Legal when nothing in the loop may write what the load reads; MemoryOrder decides that.
+// Legal when nothing that a load passes may write what it reads; MemoryOrder decides that.
 #include <algorithm>
 #include <vector>
 
@@ -62,7 +62,10 @@ std::vector<Op*> loads_that_may_run_ahead(Op* loop, const MemoryOrder& order) {
   std::vector<Op*> loads;
   for (Op* op : loop->regions[0]->ops()) {
     if (op->kind != OpKind::load || channel_filled_by(op)) continue;
-    if (order.aliasing(order.read_by(op), clobbered) != Aliasing::none) continue;
+    const auto may_read = [&](Roots roots) {
+      return order.aliasing(order.read_by(op), roots) != Aliasing::none;
+    };
+    if (may_read(clobbered) && may_read(order.clobbered_ahead_of(op))) continue;
     // A ring's producers run further ahead than this would.
     if (op->result()->type.is_scalar() && !find_ops(*loop->regions[0], OpKind::wait).empty())
       continue;
@@ -196,7 +199,7 @@ std::vector<Choice> choose_loops(Function& function, const Target& target) {
       continue;
     const int registers = registers_for(loads);
     // With so little in flight, the assembler's own unrolling does better.
-    if (may_be_short(loop) && registers < kFewRegisters && instructions_if_unrollable(loop))
+    if (may_be_short(loop) && registers <= kFewRegisters && instructions_if_unrollable(loop))
       continue;
     const int budget = std::min(kMostRegisters, available - liveness.peak_within(loop));
     if (registers <= budget) {
