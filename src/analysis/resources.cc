@@ -77,9 +77,9 @@ int available_registers(const Function& function, const Target& target) {
 int instructions_per_element(const Op& op) {
   constexpr int kLongOp = 8;
   if (only_renames(&op)) return 0;
-  const bool is_long = op.kind == OpKind::math || op.kind == OpKind::call ||
-                       op.kind == OpKind::div || op.kind == OpKind::rem;
-  return is_long ? kLongOp : 1;
+  const bool divides = op.kind == OpKind::div || op.kind == OpKind::rem;
+  if (divides && op.result()->type.is_integer() && !constant_bits(op.right())) return 2 * kLongOp;
+  return divides || op.kind == OpKind::math || op.kind == OpKind::call ? kLongOp : 1;
 }
 
 Liveness::Liveness(const Function& function) : index_tiles_(function), spans_(function.op_count()) {

@@ -33,6 +33,8 @@ constexpr int kRowsOfTwoGroups = 128;
 constexpr int kSignalsAndScratch = 1024;
 constexpr int kManyWarps = 16;
 constexpr int kFewElementsPerThread = 16;
+// Half of the warps, with more than this each, would leave too few resident.
+constexpr int kFewRegisters = 80;
 constexpr int kFewSumsPerThread = 8;
 // More than this takes one warp longer than the wait for memory does.
 constexpr int kFewInstructionsPerThread = 600;
@@ -146,7 +148,8 @@ int more_warps(const Function& function, const Survey& program, const Target& ta
   return warps;
 }
 
-int fewer_warps(int warps, const Survey& program, const Target& target) {
+int fewer_warps(const Function& function, const Survey& program, const Target& target) {
+  int warps = function.attr.num_warps;
   const auto elements_per_thread = [&] { return program.largest_tile / warps / target.wave_size; };
   if (program.has_dots) {
     // Two groups would each take a sliver of every product, and wait for each other.
@@ -157,7 +160,7 @@ int fewer_warps(int warps, const Survey& program, const Target& target) {
   const bool only_reduces = program.has_reductions && !program.has_loops;
   if ((warps >= kManyWarps && elements_per_thread() <= kFewElementsPerThread) ||
       (warps >= kManyWarps / 2 && only_reduces && elements_per_thread() < kFewElementsPerThread)) {
-    warps /= 2;
+    if (registers_needed(function) / (warps / 2 * target.wave_size) <= kFewRegisters) warps /= 2;
   }
   while (warps > 1 && elements_per_thread() == 0) warps /= 2;
   return warps;
@@ -172,7 +175,7 @@ absl::Status choose_warps(Function& function, const Target& target) {
   const Survey program = survey(function);
   const int hinted = attr.num_warps;
   if (!target.has_warp_barriers || !is_small(program, target)) {
-    const int fewer = fewer_warps(attr.num_warps, program, target);
+    const int fewer = fewer_warps(function, program, target);
     attr.num_warps = fewer < attr.num_warps ? fewer : more_warps(function, program, target);
   } else if (program.tile_loads > kFewLoads && attr.num_warps > 2) {
     attr.num_warps = 2;

@@ -5,7 +5,8 @@
 //   w = load(q)                m = reduce(x)
 //
 // An assembler moves no access across a barrier, so each load of such a chain would otherwise wait
-// for memory in turn. A copy into shared memory moves likewise, and its wait stays where it was.
+// for memory in turn. A copy into shared memory moves likewise, and its wait stays where it was. It
+// also passes long arithmetic, as a load that a branch keeps out of its loop's pipeline needs to.
 //
 // Legal when nothing that the load passes may write what it reads; MemoryOrder decides that. It
 // goes as far as the registers and shared memory allow that cost no resident block.
@@ -40,6 +41,14 @@ bool stalls(const Op* op) {
          op->kind == OpKind::if_;
 }
 
+// The assembler starts a load before such an op by itself, but leaves a copy where it is.
+bool takes_long(const Op* op) {
+  constexpr int kManyElements = 8;
+  const bool is_slow =
+      op->kind == OpKind::math || op->kind == OpKind::map || op->kind == OpKind::fma_dot;
+  return is_slow && registers_of(op->results[0]) >= kManyElements;
+}
+
 // Whatever crossed a loop would be held for all of it, and turns count on what lies between them.
 bool stops_loads(Op* op) {
   bool stops = false;
@@ -59,7 +68,7 @@ bool is_pipelined(const Op* load) {
 struct Candidate {
   std::vector<Op*> ops;
   int registers = 0;
-  int64_t shared_bytes = 0;
+  std::vector<Op*> buffers;  // those of its ops that allocate
 };
 
 std::optional<Candidate> candidate_at(Op* op) {
@@ -79,7 +88,7 @@ std::optional<Candidate> candidate_at(Op* op) {
   copies.ops.push_back(channel);
   for (const Value* buffer : channel->operands()) {
     copies.ops.push_back(buffer->op);
-    copies.shared_bytes += slot_bytes(buffer->type);
+    copies.buffers.push_back(buffer->op);
   }
   return copies;
 }
@@ -87,14 +96,15 @@ std::optional<Candidate> candidate_at(Op* op) {
 class Hoister {
  public:
   Hoister(const Function& function, const Target& target)
-      : order_(function),
+      : function_(function),
+        order_(function),
         index_tiles_(function),
         liveness_(function),
         places_(function.op_count()) {
     const int64_t shared_bytes = place_buffers(function).total_size;
     const BlockNeeds needs = estimate_needs(function, liveness_.peak(), shared_bytes, target);
     const int programs = occupancy_of(needs, target).blocks() * function.attr.programs_per_block;
-    spare_shared_bytes_ = shared_bytes_for(programs, target) - shared_bytes;
+    most_shared_bytes_ = std::max(shared_bytes_for(programs, target), shared_bytes);
     most_registers_ = std::min(liveness_.peak() + kExtraRegisters,
                                available_registers(function, target) - kSpareRegisters);
   }
@@ -111,7 +121,7 @@ class Hoister {
         passed.clear();
         continue;
       }
-      if (stalls(op)) passed.push_back({op});
+      if (stalls(op) || takes_long(op)) passed.push_back({op});
       if (passed.size() > kMostStalls) passed.erase(passed.begin());
       const Roots clobbered = order_.clobbered_by(op);
       for (Stall& stall : passed) stall.clobbered_since |= clobbered;
@@ -157,9 +167,22 @@ class Hoister {
     return needs;
   }
 
+  bool has_room(const Candidate& candidate, Op* place) const {
+    if (candidate.registers != 0) {
+      return stalls(place) &&
+             liveness_.peak_between(place, candidate.ops[0]) + candidate.registers <=
+                 most_registers_;
+    }
+    if (candidate.buffers.empty()) return true;
+    // An earlier buffer may lie where others have not yet begun, so this takes a trial.
+    for (Op* buffer : candidate.buffers) buffer->move_before(place);
+    const bool fits = place_buffers(function_).total_size <= most_shared_bytes_;
+    for (Op* buffer : candidate.buffers) buffer->move_before(candidate.ops[0]->channel());
+    return fits;
+  }
+
   void hoist(const Candidate& candidate, const std::vector<Stall>& passed) {
-    if (passed.empty() || candidate.shared_bytes > std::max<int64_t>(spare_shared_bytes_, 0))
-      return;
+    if (passed.empty()) return;
     Roots read = 0;
     for (const Op* op : candidate.ops) read |= order_.read_by(op);
     const Needs needs = needs_of(candidate, passed[0].op);
@@ -167,12 +190,10 @@ class Hoister {
     const auto stall = std::ranges::find_if(passed, [&](const Stall& next) {
       return places_[next.op->id] > needs.ready &&
              order_.aliasing(read, next.clobbered_since) == Aliasing::none &&
-             (candidate.registers == 0 ||
-              liveness_.peak_between(next.op, first) + candidate.registers <= most_registers_);
+             has_room(candidate, next.op);
     });
     if (stall == passed.end()) return;
     liveness_.reserve(stall->op, first, candidate.registers);
-    spare_shared_bytes_ -= candidate.shared_bytes;
     move_before(stall->op, needs.ops);
   }
 
@@ -189,19 +210,24 @@ class Hoister {
     }
   }
 
+  const Function& function_;
   MemoryOrder order_;
   IndexTiles index_tiles_;
   Liveness liveness_;
   std::vector<int> places_;  // by op, rising along each region. Those that have moved are odd.
   int now_ = 0;
-  int64_t spare_shared_bytes_;
+  int64_t most_shared_bytes_;
   int most_registers_;
 };
 
 }  // namespace
 
 absl::Status hoist_loads(Function& function, const Target& target) {
-  if (!find_authored(function)) Hoister(function, target).hoist_within(function.body());
+  bool is_authored = false;
+  walk(function.body(), [&](const Op* op) {
+    is_authored |= is_of_explicit_level(*op) && op->kind != OpKind::partitions;
+  });
+  if (!is_authored) Hoister(function, target).hoist_within(function.body());
   return absl::OkStatus();
 }
 

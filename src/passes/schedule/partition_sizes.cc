@@ -49,14 +49,22 @@ int64_t shared_bytes_of(const Op* loop, const Function& function) {
 
 // Without a producer, one loop's rings can take the memory of another's. With one they cannot,
 // since it may be a loop ahead.
-bool separate_rings_fill_memory(const std::vector<Stages>& rings, const Function& function,
-                                const Target& target) {
+RingMemory memory_with_producer(const std::vector<Stages>& rings) {
   const bool has_two_loops = std::ranges::any_of(rings, [&](const Stages& ring) {
     return ring.loop != rings.back().loop && !holds_a_ring_loop(ring.loop);
   });
-  const int64_t half = shared_bytes_for(2, target);
-  return has_two_loops && shared_bytes_wanted(function, rings, RingMemory::is_reused) <= half &&
-         shared_bytes_wanted(function, rings, RingMemory::is_kept) > half;
+  return has_two_loops ? RingMemory::is_kept : RingMemory::is_reused;
+}
+
+// With the producer's memory, and with `extra_warps` that take as many registers as the others.
+bool loses_second_block(const std::vector<Stages>& rings, int extra_warps, const Function& function,
+                        const Target& target) {
+  const BlockNeeds alone =
+      estimate_needs(function, Liveness(function).peak(),
+                     shared_bytes_wanted(function, rings, RingMemory::is_reused), target);
+  const BlockNeeds together{alone.warps + extra_warps, alone.registers,
+                            shared_bytes_wanted(function, rings, memory_with_producer(rings))};
+  return occupancy_of(alone, target).blocks() >= 2 && occupancy_of(together, target).blocks() < 2;
 }
 
 int registers_of_one_instruction(const Op& dot) {
@@ -129,8 +137,13 @@ PartitionAttr trading_registers(const Function& function, int resident, int team
 bool producer_costs_second_block(const std::vector<Stages>& rings, const Function& function,
                                  const Target& target) {
   const Op* loop = rings.back().loop;
+  // Only warps whose dots run asynchronously gain enough by a producer to trade registers with it.
+  const bool has_blocking_dots = !find_ops(*loop->regions[0], OpKind::mma).empty() &&
+                                 find_ops(function.body(), OpKind::mma_async).empty();
+  if (has_blocking_dots && function.attr.warps_are_hint)
+    return loses_second_block(rings, /*extra_warps=*/1, function, target);
   if (is_one_multiplying_group(function, target) &&
-      separate_rings_fill_memory(rings, function, target))
+      loses_second_block(rings, /*extra_warps=*/0, function, target))
     return true;
   if (may_lose_second_block(loop, function, target))
     return !fits_two_blocks(loop, function, target);

@@ -4,6 +4,7 @@
 #include <absl/strings/str_format.h>
 #include <llvm/IR/IntrinsicsNVPTX.h>
 
+#include "analysis/resources.h"
 #include "ir/queries.h"
 #include "targets/common/llvm/llvm_backend.h"
 #include "targets/nvidia/families.h"
@@ -21,6 +22,20 @@ using namespace llvm::Intrinsic;
 constexpr int kSecondTeamsBarrier = 7;
 constexpr int kBothTeamsBarrier = 8;
 
+// Whether a kernel's dots leave just enough registers for two resident blocks, which the passes
+// have then reckoned with. ptxas would spend those of the second on starting loads early.
+bool counts_on_second_block(const ir::Function& function, const Chip& chip) {
+  if (!function.attr.warps_are_hint || ir::find_partitions(function)) return false;
+  const auto has = [&](OpKind kind) { return !ir::find_ops(function.body(), kind).empty(); };
+  if (!has(OpKind::mma) && !has(OpKind::mma_async)) return false;
+  ir::BlockNeeds needs = analysis::estimate_needs(function, analysis::Liveness(function).peak(),
+                                                  function.attr.shared_bytes, chip);
+  const ir::Occupancy planned = ir::occupancy_of(needs, chip);
+  needs.registers = chip.registers_per_thread;
+  return planned.by_registers == 2 && planned.blocks() == 2 &&
+         ir::occupancy_of(needs, chip).by_registers < 2;
+}
+
 class Nvidia : public Vendor {
  public:
   explicit Nvidia(Emitter& emitter) : emitter_(emitter), tma_(emitter), tensor_memory_(emitter) {}
@@ -36,6 +51,8 @@ class Nvidia : public Vendor {
       if (attr.trades_registers())
         kernel.addFnAttr("nvvm.maxnreg", absl::StrCat(emitter_.chip.registers_at_launch(attr)));
     }
+    if (counts_on_second_block(emitter_.function, emitter_.chip))
+      kernel.addFnAttr("nvvm.minctasm", "2");
     if (in_clusters())
       kernel.addFnAttr("nvvm.cluster_dim",
                        absl::StrCat(emitter_.function.attr.blocks_per_program(), ",1,1"));

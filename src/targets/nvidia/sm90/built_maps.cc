@@ -121,14 +121,17 @@ Value* BuiltMaps::claim_room() {
   llvm::Type* word = emitter_.getInt32Ty();
   if (!room_) room_ = emitter_.zeroed_variable(word);
   emitter_.when(emitter_.CreateIsNull(emitter_.CreateLoad(word, room_)), [&] {
-    // Blocks that run together mostly have neighbouring numbers, so the first try mostly succeeds.
+    // Blocks that run together mostly have neighbouring numbers. Each starts with rooms for all of
+    // its issuers: if two tried the same, each would push the next along, with an atomic a step.
     Value* block = emitter_.getInt32(0);
     for (int axis : {2, 1, 0}) {
       block = emitter_.CreateAdd(emitter_.CreateMul(block, emitter_.vendor->num_programs(axis)),
                                  emitter_.vendor->program_id(axis));
     }
-    emitter_.CreateStore(
-        emitter_.CreateMul(block, emitter_.getInt32(emitter_.function.attr.num_ctas)), room_);
+    const int rooms_each = emitter_.function.attr.num_ctas * kIssuersInBlock;
+    Value* first = emitter_.CreateMul(block, emitter_.getInt32(rooms_each));
+    const int issuer = emitter_.partition.index > 0 ? 1 : 0;
+    emitter_.CreateStore(emitter_.CreateAdd(first, emitter_.getInt32(issuer)), room_);
     llvm::BasicBlock* again = emitter_.new_block();
     emitter_.CreateBr(again);
     emitter_.SetInsertPoint(again);
