@@ -1,11 +1,15 @@
-// Evaluates single elements of a tile of pointers, twice, with other stand-ins for what is unknown.
+// Evaluates single elements of a tile of pointers, with several stand-ins for what is unknown.
 #include "analysis/address_steps.h"
 
+#include <algorithm>
+
 #include <absl/container/flat_hash_map.h>
+#include <absl/functional/function_ref.h>
 
 #include "ir/core/carry.h"
 #include "ir/core/scalar.h"
 #include "ir/layout/layout.h"
+#include "ir/queries.h"
 
 namespace kiln::analysis {
 namespace {
@@ -26,17 +30,17 @@ Dims before_reshape(const Dims& at, const Dims& to, const Dims& from) {
 
 class Sampler {
  public:
-  explicit Sampler(uint64_t unknown_scalar) : unknown_scalar_(unknown_scalar) {}
+  using StandIn = absl::FunctionRef<uint64_t(const Value* unknown_scalar)>;
+
+  explicit Sampler(StandIn stand_in) : stand_in_(stand_in) {}
 
   std::optional<AddressSteps> steps_of(const Value* pointers) {
     const Cover cover(pointers->type.shape());
-    const uint64_t origin = element(pointers, Dims(pointers->type.rank(), 0));
+    const uint64_t origin = element(pointers, cover.coordinates(0));
     AddressSteps steps;
     for (int bit = 0; bit < cover.bits(); ++bit) {
-      Dims at;
-      for (int dim = 0; dim < pointers->type.rank(); ++dim)
-        at.push_back(cover.coordinate(1U << bit, dim));
-      steps.push_back(static_cast<int64_t>(element(pointers, at) - origin));
+      steps.push_back(
+          static_cast<int64_t>(element(pointers, cover.coordinates(1U << bit)) - origin));
     }
     return has_failed_ ? std::nullopt : std::optional(steps);
   }
@@ -67,7 +71,10 @@ class Sampler {
       case OpKind::permute: return element(op->source(), position_in_source(*op, at));
       default: break;
     }
-    if (!is_elementwise(op->kind)) return unknown(value);
+    // One stand-in over another would be 1.
+    const bool is_unknown_quotient =
+        op->kind == OpKind::div && value->type.is_scalar() && !constant_bits(op->right());
+    if (!is_elementwise(op->kind) || is_unknown_quotient) return unknown(value);
     absl::InlinedVector<uint64_t, 3> operands;
     for (const Value* operand : op->operands()) operands.push_back(element(operand, at));
     return evaluate_scalar(*op, operands);
@@ -86,10 +93,11 @@ class Sampler {
 
   uint64_t unknown(const Value* value) {
     has_failed_ |= value->type.is_distributed();
-    return value->type.is_pointer() ? 0 : truncate_bits(value->type.dtype(), unknown_scalar_);
+    if (has_failed_ || value->type.is_pointer()) return 0;
+    return truncate_bits(value->type.dtype(), stand_in_(value));
   }
 
-  uint64_t unknown_scalar_;
+  StandIn stand_in_;
   bool has_failed_ = false;
   int evaluations_ = 0;
   absl::flat_hash_map<std::pair<const Value*, Dims>, uint64_t> known_;
@@ -97,11 +105,31 @@ class Sampler {
 
 }  // namespace
 
-std::optional<AddressSteps> sample_address_steps(const Value* pointers) {
+std::optional<AddressSteps> sample_address_steps(const Value* pointers,
+                                                 const IndexAnalysis& indices) {
   // As an extent, either is longer than a tile, and as a stride neither makes an index overflow.
   constexpr uint64_t kOneUnknown = 1 << 14, kAnother = 3 << 13;
-  const std::optional<AddressSteps> steps = Sampler(kOneUnknown).steps_of(pointers);
-  return steps && steps == Sampler(kAnother).steps_of(pointers) ? steps : std::nullopt;
+  constexpr uint64_t kShortStride = 3;
+  constexpr int kRoundNumber = 16;
+  const auto sample = [&](Sampler::StandIn stand_in) {
+    return Sampler(stand_in).steps_of(pointers);
+  };
+  std::optional<AddressSteps> steps = sample([](const Value*) { return kOneUnknown; });
+  if (!steps) return std::nullopt;
+  // Beside a dimension that is known to be dense, a stride that is an argument is the longer.
+  const bool has_dense_dimension =
+      std::ranges::count(*steps, byte_width(pointers->type.dtype())) != 0;
+  if (has_dense_dimension || steps == sample([](const Value*) { return kAnother; })) return steps;
+  // A stride is a multiple of those within it, so one that is no round number is likely the
+  // shorter.
+  const auto by_roundness = [&](const Value* scalar) {
+    const IndexFacts* facts = indices.find(scalar);
+    return facts && facts->divisor < kRoundNumber ? kShortStride : kOneUnknown;
+  };
+  std::optional<AddressSteps> guessed = sample(by_roundness);
+  const bool has_both =
+      guessed != steps && guessed != sample([](const Value*) { return kShortStride; });
+  return has_both ? guessed : std::nullopt;
 }
 
 }  // namespace kiln::analysis

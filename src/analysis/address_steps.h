@@ -9,7 +9,7 @@
 
 #include <absl/container/inlined_vector.h>
 
-#include "ir/core/ir.h"
+#include "analysis/index_analysis.h"
 
 namespace kiln::analysis {
 
@@ -17,7 +17,9 @@ namespace kiln::analysis {
 // that of the element whose position has only that bit.
 using AddressSteps = absl::InlinedVector<int64_t, 16>;
 
-// In the first iteration of the first program. Nothing if a step depends on memory or an argument.
-std::optional<AddressSteps> sample_address_steps(const ir::Value* pointers);
+// In the first iteration of the first program. Nothing if a step depends on memory, or if nothing
+// tells which of the strides that are arguments is the shortest.
+std::optional<AddressSteps> sample_address_steps(const ir::Value* pointers,
+                                                 const IndexAnalysis& indices);
 
 }  // namespace kiln::analysis

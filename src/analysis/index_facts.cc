@@ -141,9 +141,11 @@ void transfer_integer(const Op& op, const IndexFacts& left, const IndexFacts& ri
       if (shift >= 0) result.divisor = std::min(left.divisor << shift, kMaxDivisor);
       return;
     case OpKind::shr:
-      if (shift >= 0) keep_constant(result, left, right, int64_t{1} << shift);
-      return;
+      if (shift < 0) return;
+      result.divisor = std::max(left.divisor >> shift, int64_t{1});
+      return keep_constant(result, left, right, int64_t{1} << shift);
     case OpKind::div:
+      if (number > 0 && left.divisor % number == 0) result.divisor = left.divisor / number;
       if (divides_evenly) keep_constant(result, left, right, multiple);
       return;
     case OpKind::rem:

@@ -287,6 +287,9 @@ TEST_F(Transfer, KeepsWhatVectorAccessesNeed) {
   EXPECT_EQ(axis(OpKind::compare, negative_run, CompareAttr{Predicate::lt}).constancy, 4);
   // -16 / 4 is -4, but -15 / 4 is -3.
   EXPECT_EQ(axis(OpKind::div, negative_run).constancy, 1);
+  const Sample rows = make_sample(kSigned, [](int at) { return 64 * (2 * at - 5); });
+  EXPECT_EQ(axis(OpKind::div, rows).divisor, 16);
+  EXPECT_EQ(axis(OpKind::shr, rows).divisor, 4);
 }
 
 }  // namespace

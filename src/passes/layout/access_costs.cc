@@ -50,7 +50,7 @@ AccessCosts::AccessCosts(const Function& function, const IndexAnalysis& indices,
     const int run = indices[op->pointer()].axes[access.axis].contiguity;
     const bool fills_lines = run * byte_width(op->pointer()->type.dtype()) >= kLineBytes;
     if (access.vector > 1 || fills_lines || op->kind == OpKind::copy_in) return;
-    if (std::optional<AddressSteps> steps = sample_address_steps(op->pointer()))
+    if (std::optional<AddressSteps> steps = sample_address_steps(op->pointer(), indices))
       steps_[op] = *std::move(steps);
   });
 }
@@ -96,8 +96,7 @@ uint32_t AccessCosts::constant_bits_of(const Value* tile) const {
 // Where analysis cannot follow the addresses, adjacent elements are guessed to be contiguous, as
 // those of a gather often are, and elements further apart to share nothing.
 AccessCosts::Transactions AccessCosts::proved_transactions(const Op& op, const Layout& layout,
-                                                           int vector) const {
-  const int axis = widest(op).axis;
+                                                           int axis, int vector) const {
   const int bytes = byte_width(op.pointer()->type.dtype());
   const Cover cover = layout.cover();
   // Lanes with one address share a transaction.
@@ -161,7 +160,8 @@ int AccessCosts::cost(const Op& op, const Layout& layout) const {
   const int instructions = std::max(
       (layout.live_slots() / vector) >> std::popcount(merged & layout.registers.output_mask()), 1);
   const auto [sectors, lines, splits_sectors] =
-      is_sampled(op) ? sampled_transactions(op, layout) : proved_transactions(op, layout, vector);
+      is_sampled(op) ? sampled_transactions(op, layout)
+                     : proved_transactions(op, layout, access.axis, vector);
   const int sector_cost = op.kind == OpKind::store && splits_sectors ? kPartialSectorFactor : 1;
   const int cost = instructions * (8 + sectors * sector_cost + 2 * lines) / 4;
   const bool is_narrowed_atomic = op.kind == OpKind::atomic && vector < access.vector &&

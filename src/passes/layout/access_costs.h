@@ -35,7 +35,8 @@ class AccessCosts {
   };
 
   void find_divisions(const ir::Op* access);
-  Transactions proved_transactions(const ir::Op& op, const ir::Layout& layout, int vector) const;
+  Transactions proved_transactions(const ir::Op& op, const ir::Layout& layout, int axis,
+                                   int vector) const;
   Transactions sampled_transactions(const ir::Op& op, const ir::Layout& layout) const;
   int division_cost(const ir::Op& op, const ir::Layout& layout) const;
   // The bits of a position that the value there does not depend on.
