@@ -163,7 +163,7 @@ std::vector<Check> language_checks() {
   };
   // Only huge angles go to the library.
   const auto sine = [](const Tile& x) {
-    return std::vector{tl::sin(x * 100), tl::sin(x * 0x1p20)};
+    return std::vector{tl::sin(x * 100), tl::sin(x * 0x1p20), tl::sin(x * 0x1p50)};
   };
   std::vector checks = {make_check("masked and unaligned accesses", copy_with_masks),
                         of_square("integer arithmetic", do_integer_arithmetic),

@@ -204,6 +204,46 @@ TEST_P(Floats, LibraryFunctionsAreAccurate) {
   });
 }
 
+// Each thread has 16 indices of a run, which lies around the bound or as far from it as can be.
+TEST(Arithmetic, RunsOfIndicesCompareWithAnyBound) {
+  constexpr int kRun = 2048;
+  constexpr double kEnd = 0x1p31;
+  for (const DType dtype : {tl::int32, tl::int64}) {
+    const double far = dtype == tl::int32 ? kEnd - 1 : 0x1p50;
+    run_probe([&](Probe& probe) {
+      for (const auto& [first, bound] : {std::pair(0.0, 1001.0),
+                                         {-kRun, -1},
+                                         {kRun, kRun},
+                                         {-kEnd, far},
+                                         {kEnd - kRun, -far},
+                                         {kEnd - kRun, kEnd - 1}}) {
+        const Tile start = tl::load(probe.pointer_to({first / kRun}, dtype)) * kRun;
+        const Tile indices = start + tl::arange(0, kRun),
+                   limit = tl::load(probe.pointer_to({bound}, dtype));
+        const Array numbers = plus(counting({kRun}), filled({1}, first));
+        expect_comparisons(probe, indices, limit, numbers, filled({kRun}, bound));
+        expect_comparisons(probe, limit, indices, filled({kRun}, bound), numbers);
+      }
+    });
+  }
+}
+
+// Some threads have only dividends of 32 bits, and others a longer or a negative one among them.
+TEST(Arithmetic, LongDivisionsByOneNumberTakeAnyDividends) {
+  Array dividends = random_integers({1024}, 0, 0, (int64_t{1} << 32) - 1);
+  dividends.values[5] = 0x1p32;
+  dividends.values[300] = -77;
+  dividends.values[1023] = 0x1p50 + 3;
+  run_probe([&](Probe& probe) {
+    const Tile x = probe.input(dividends, tl::int64);
+    for (const int64_t divisor : {int64_t{1}, int64_t{197}, int64_t{-3}, (int64_t{1} << 32) + 1}) {
+      const Tile y = tl::load(probe.pointer_to({double(divisor)}, tl::int64));
+      probe.expect(x / y, map(dividends, [&](double it) { return double(int64_t(it) / divisor); }));
+      probe.expect(x % y, map(dividends, [&](double it) { return double(int64_t(it) % divisor); }));
+    }
+  });
+}
+
 TEST(Arithmetic, SinesOfAnyAngleAreWithinTwoUnits) {
   // Each thread has angles of every size, and some of them lie next to a multiple of pi / 2.
   const Array angles = tabulate(1, 1024, [](int /*row*/, int index) {

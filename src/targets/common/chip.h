@@ -28,6 +28,7 @@ struct Toolchain {
   std::unique_ptr<Vendor> (*make_vendor)(Emitter& emitter);
   void (*select_instructions)(llvm::Module& module) = nullptr;  // that LLVM would not
   std::string (*amend)(const std::string& assembly) = nullptr;  // if LLVM's will not do as it is
+  std::shared_ptr<void> (*start_assembler)(const Chip& chip) = nullptr;  // if it is a process
   absl::StatusOr<Binary> (*assemble)(const std::string& assembly, const Chip& chip,
                                      const std::string& present);
   absl::StatusOr<Usage> (*measure_usage)(const std::string& assembly, const Chip& chip,

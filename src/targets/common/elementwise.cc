@@ -7,10 +7,12 @@
 #include <map>
 #include <numbers>
 
+#include <llvm/ADT/SetVector.h>
 #include <llvm/IR/Module.h>
 #include <llvm/IR/PatternMatch.h>
 
 #include "ir/ops/math.h"
+#include "targets/common/division.h"
 #include "targets/common/lower.h"
 
 namespace kiln::targets {
@@ -67,6 +69,21 @@ class ElementLowering {
     Value*& result = results_[operands];
     if (!result) result = compute(operands);
     return result;
+  }
+
+  // Gives the later calls their results, if these slots have one divisor that is no constant.
+  void share_long_division(llvm::ArrayRef<int> slots) {
+    Value* divisor = emitter_.slots(op_.right())[slots.front()];
+    llvm::SetVector<Value*> dividends;
+    for (const int slot : slots) {
+      if (emitter_.slots(op_.right())[slot] != divisor) return;
+      dividends.insert(emitter_.slots(op_.left())[slot]);
+    }
+    if (dividends.size() == 1 || llvm::isa<llvm::Constant>(divisor)) return;
+    const Slots results =
+        divide_together(emitter_, op_, Slots(dividends.begin(), dividends.end()), divisor);
+    for (const auto& [dividend, result] : llvm::zip(dividends, results))
+      results_[{dividend, divisor}] = result;
   }
 
  private:
@@ -153,42 +170,6 @@ class ElementLowering {
                             (address.constant + index.constant.sext(64) * bytes).getSExtValue());
   }
 
-  // LLVM takes a division by zero, or of the lowest number by -1, as leave to delete the code
-  // around it. Padding and masked loads give zeros, and it would conclude that their masks are
-  // never false. It can only act on the other case where it sees the constant.
-  Value* divide(Value* x, Value* y, bool is_signed) {
-    const bool is_remainder = op_.kind == OpKind::rem;
-    const auto* constant = llvm::dyn_cast<llvm::ConstantInt>(y);
-    if (is_signed && constant && constant->isMinusOne()) {
-      return is_remainder ? emitter_.zero({dtype_}) : emitter_.CreateNeg(x);
-    }
-    Value* is_zero = emitter_.CreateIsNull(y);
-    y = emitter_.CreateSelect(is_zero, llvm::ConstantInt::get(y->getType(), 1), y);
-    if (is_remainder) return is_signed ? emitter_.CreateSRem(x, y) : emitter_.CreateURem(x, y);
-    Value* quotient = is_signed ? emitter_.CreateSDiv(x, y) : emitter_.CreateUDiv(x, y);
-    return constant && !constant->isZero()
-               ? quotient
-               : emitter_.CreateSelect(is_zero, llvm::Constant::getNullValue(x->getType()),
-                                       quotient);
-  }
-
-  bool has_operands_from_zero_to(int64_t most) const {
-    return std::ranges::all_of(op_.operands(), [&](const ir::Value* operand) {
-      const analysis::IndexFacts* facts = emitter_.indices.find(operand);
-      return facts && facts->range.low >= 0 && facts->range.high <= most;
-    });
-  }
-
-  // Kernels widen a program's number before they take it apart, and a long division is slow.
-  Value* divide_cheaply(Value* x, Value* y) {
-    if (dtype_ != DType::int64 || !has_operands_from_zero_to(UINT32_MAX)) {
-      return divide(x, y, ir::is_signed(dtype_) && !has_operands_from_zero_to(INT64_MAX));
-    }
-    llvm::Type* word = emitter_.getInt32Ty();
-    Value* result = divide(emitter_.CreateTrunc(x, word), emitter_.CreateTrunc(y, word), false);
-    return emitter_.CreateZExt(result, x->getType());
-  }
-
   Value* compute_integer(Value* x, Value* y) {
     const bool is_signed = ir::is_signed(dtype_);
     switch (op_.kind) {
@@ -196,7 +177,7 @@ class ElementLowering {
       case OpKind::sub: return emitter_.CreateSub(x, y);
       case OpKind::mul: return multiply(x, y);
       case OpKind::div:
-      case OpKind::rem: return divide_cheaply(x, y);
+      case OpKind::rem: return divide(emitter_, op_, x, y);
       case OpKind::min:
         return emitter_.CreateBinaryIntrinsic(is_signed ? Intrinsic::smin : Intrinsic::umin, x, y);
       case OpKind::max:
@@ -340,6 +321,19 @@ Neighbours find_neighbours(const Emitter& emitter, const ir::Op& op) {
   return neighbours;
 }
 
+// Those whose results do not follow from a neighbour's.
+llvm::SmallVector<int> first_slots(const Emitter& emitter, const ir::Op& op,
+                                   const Neighbours& neighbours) {
+  const ir::Layout& layout = *op.result()->type.layout();
+  llvm::SmallVector<int> slots;
+  for (int slot = 0; slot < layout.slots(); ++slot) {
+    const bool follows =
+        (layout.registers.apply(slot) & (neighbours.equal | neighbours.counting)) != 0;
+    if (!follows && emitter.slots(op.source())[slot]) slots.push_back(slot);
+  }
+  return slots;
+}
+
 // The result in `slot` from that of an earlier one, or null if it is the first of its neighbours.
 Value* from_neighbour(Emitter& emitter, const ir::Op& op, const Neighbours& neighbours,
                       const Slots& results, int slot) {
@@ -374,6 +368,7 @@ void lower_elementwise(Emitter& emitter, const ir::Op& op) {
       (math->function == MathFunction::sin || math->function == MathFunction::cos)) {
     return lower_sine_or_cosine(emitter, op);
   }
+  if (op.kind == OpKind::compare && try_to_compare_runs(emitter, op)) return;
 
   ElementLowering lower(emitter, op);
   Slots results = emitter.slots(op.source());
@@ -383,6 +378,8 @@ void lower_elementwise(Emitter& emitter, const ir::Op& op) {
                         (op.kind == OpKind::add || op.kind == OpKind::sub ||
                          op.kind == OpKind::mul || op.kind == OpKind::fma);
   const Neighbours neighbours = find_neighbours(emitter, op);
+  if (type.layout() && is_long_division(emitter, op))
+    lower.share_long_division(first_slots(emitter, op, neighbours));
   for (size_t slot = 0; slot < results.size(); ++slot) {
     if (!results[slot]) continue;
     if (Value* known = from_neighbour(emitter, op, neighbours, results, static_cast<int>(slot))) {

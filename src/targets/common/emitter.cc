@@ -257,18 +257,23 @@ void Emitter::when(llvm::Value* condition, llvm::function_ref<void()> body) {
 
 llvm::Value* Emitter::choose(llvm::Value* condition, llvm::function_ref<llvm::Value*()> if_true,
                              llvm::Value* if_false) {
+  return choose_slots(condition, [&] { return Slots{if_true()}; }, {if_false})[0];
+}
+
+Slots Emitter::choose_slots(llvm::Value* condition, llvm::function_ref<Slots()> if_true,
+                            const Slots& if_false) {
   if (is_false(condition)) return if_false;
   if (is_true(condition)) return if_true();
   llvm::BasicBlock* before = GetInsertBlock();
   llvm::BasicBlock* then = nullptr;
-  llvm::Value* chosen = nullptr;
+  Slots chosen;
   when(condition, [&] {
     chosen = if_true();
     then = GetInsertBlock();
   });
-  const Slots phis = make_phis({if_false}, before);
-  finish_phis(phis, {chosen}, then);
-  return phis[0];
+  Slots phis = make_phis(if_false, before);
+  finish_phis(phis, chosen, then);
+  return phis;
 }
 
 void Emitter::in_one_thread(llvm::function_ref<void()> body) {
@@ -325,6 +330,18 @@ Slots Emitter::repeat(llvm::Value* count, const Slots& initial, LoopBody body,
   Slots results = make_phis(initial, before);
   finish_phis(results, next, bottom);
   return results;
+}
+
+// Each iteration maps the first value and moves it to the end, since registers have no index.
+Slots Emitter::map_in_a_loop(llvm::Value* condition, const Slots& values,
+                             llvm::function_ref<llvm::Value*(llvm::Value*)> map) {
+  const auto map_first = [&](llvm::Value* /*index*/, const Slots& carried) {
+    Slots next(carried.begin() + 1, carried.end());
+    next.push_back(map(carried.front()));
+    return next;
+  };
+  llvm::Value* count = CreateSelect(condition, getInt32(values.size()), getInt32(0));
+  return repeat(count, values, map_first, loop_property("llvm.loop.unroll.disable"));
 }
 
 llvm::MDNode* Emitter::loop_property(const char* name) {

@@ -106,12 +106,17 @@ class Emitter : public llvm::IRBuilder<> {
   void when(llvm::Value* condition, llvm::function_ref<void()> body);
   llvm::Value* choose(llvm::Value* condition, llvm::function_ref<llvm::Value*()> if_true,
                       llvm::Value* if_false);
+  Slots choose_slots(llvm::Value* condition, llvm::function_ref<Slots()> if_true,
+                     const Slots& if_false);
   // In one thread of the partition, always the same.
   void in_one_thread(llvm::function_ref<void()> body);
   // for (index = 0; index < count; ++index) carried = body(index, carried)
   using LoopBody = llvm::function_ref<Slots(llvm::Value* index, const Slots& carried)>;
   Slots repeat(llvm::Value* count, const Slots& initial, LoopBody body,
                llvm::MDNode* properties = nullptr);
+  // Where the condition holds, applies `map` to each value, with one copy of its code.
+  Slots map_in_a_loop(llvm::Value* condition, const Slots& values,
+                      llvm::function_ref<llvm::Value*(llvm::Value*)> map);
   llvm::MDNode* loop_property(const char* name);
   // One phi for each live slot, with the first of its two sources. `finish_phis` gives the second.
   Slots make_phis(const Slots& values, llvm::BasicBlock* from);

@@ -30,6 +30,10 @@ Lowering lower_map, lower_assembly, lower_call, lower_assume;
 Lowering lower_to_fragment, lower_from_fragment, lower_shared_view, lower_shared_address;
 Lowering lower_mma, lower_fma_dot;
 
+// Lowers a comparison, if each thread has a long run of indices on one side and a bound on the
+// other.
+bool try_to_compare_runs(Emitter& emitter, const ir::Op& op);
+
 // Supplies the functions that the kernel calls: from the user's libraries, then from the vendor's.
 absl::Status link_libraries(Emitter& emitter);
 
