@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import gc
 import statistics
 import time
 from dataclasses import dataclass
@@ -30,6 +31,7 @@ class Row:
     error: float = 0.0  # the largest of its outputs', relative to Triton's in norm
     kiln_compile_ms: float = 0.0
     triton_compile_ms: float = 0.0
+    busy_compile_ratio: float = 0.0  # Triton's time over Kiln's, while every process compiles
     kiln_us: float = 0.0
     triton_us: float = 0.0
     has_dot: bool = False
@@ -58,9 +60,14 @@ def relative_error(before: torch.Tensor, expected: torch.Tensor, actual: torch.T
 def timed_compile(launch: Launch) -> tuple[CompiledKernel, float]:
     with triton.knobs.compilation.scope():
         triton.knobs.compilation.always_compile = True
-        start = time.perf_counter()
-        kernel = launch.compile()
-        return kernel, 1000 * (time.perf_counter() - start)
+        # As timeit does: a collection of all that this process holds takes longer than a kernel.
+        gc.disable()
+        try:
+            start = time.perf_counter()
+            kernel = launch.compile()
+            return kernel, 1000 * (time.perf_counter() - start)
+        finally:
+            gc.enable()
 
 
 def time_round(launch: Launch, kernel: CompiledKernel) -> list[float]:
@@ -76,11 +83,15 @@ class Comparison:
         self.row.has_dot = "tt.dot" in launch.kernel.asm["ttir"]
         self._launch = launch
 
-    def compile(self) -> None:
+    def time_compilers(self) -> None:
         """One compiler right after the other, so that both meet the same load on the machine."""
         with kiln.disable():
             self.row.triton_compile_ms = timed_compile(self._launch)[1]
         self._kilns, self.row.kiln_compile_ms = timed_compile(self._launch)
+
+    def compile(self) -> None:
+        self.time_compilers()
+        self.row.busy_compile_ratio = self.row.triton_compile_ms / self.row.kiln_compile_ms
         self._rivals = []
         for rival in self._launch.rivals:
             with contextlib.suppress(OutOfResources):

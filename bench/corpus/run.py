@@ -9,9 +9,9 @@ import sys
 import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from concurrent.futures import ProcessPoolExecutor, wait
+from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor, wait
 from concurrent.futures.process import BrokenProcessPool
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import asdict
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -93,7 +93,7 @@ def record(names: Sequence[str], configurations: int) -> tuple[list[Comparison],
     return comparisons, failures
 
 
-# Those of this process, from `check_share` to `measure_share`.
+# Those of this process, from `check_share` to `time_compilers`.
 COMPARISONS: list[Comparison] = []
 
 
@@ -116,9 +116,14 @@ def check_share(names: Sequence[str], arguments: argparse.Namespace) -> list[Row
     return failures
 
 
-def measure_share() -> list[Row]:
+def measure_share() -> None:
     for comparison in COMPARISONS:
         attempt(comparison.row, comparison.measure)
+
+
+def time_compilers() -> list[Row]:
+    for comparison in COMPARISONS:
+        attempt(comparison.row, comparison.time_compilers)
     return [comparison.row for comparison in COMPARISONS]
 
 
@@ -135,9 +140,16 @@ def run_shares(arguments: argparse.Namespace) -> list[Row]:
         ]
         # Nothing else runs on the GPU while one process times its kernels.
         wait(checks)
-        for pool, share, check in zip(pools, shares, checks, strict=True):
+        # The compilers are timed again with cores to spare, as a program meets them at a launch.
+        turns = stack.enter_context(ThreadPoolExecutor(max(len(os.sched_getaffinity(0)) // 2, 1)))
+        timings: list[Future[list[Row]]] = []
+        for pool in pools:
+            with suppress(BrokenProcessPool):
+                pool.submit(measure_share).result()
+            timings.append(turns.submit(lambda it: it.submit(time_compilers).result(), pool))
+        for share, check, timing in zip(shares, checks, timings, strict=True):
             try:
-                rows += check.result() + pool.submit(measure_share).result()
+                rows += check.result() + timing.result()
             except BrokenProcessPool:
                 rows += [Row(name, "", name, "its process crashed") for name in share]
     # Several processes may have met one kernel. A failure in any of them counts.
@@ -148,9 +160,10 @@ def summarise(group: str, rows: Sequence[Row]) -> None:
     speeds = [row.triton_us / row.kiln_us for row in rows]
     speed = statistics.geometric_mean(speeds)
     compiling = statistics.geometric_mean(it.triton_compile_ms / it.kiln_compile_ms for it in rows)
+    busy = statistics.geometric_mean(row.busy_compile_ratio for row in rows)
     print(
         f"{group}: {len(rows)} kernels run at {speed:.3f}x Triton ({min(speeds):.2f} at worst), "
-        f"and compile at {compiling:.2f}x"
+        f"and compile at {compiling:.2f}x ({busy:.2f}x on a busy machine)"
     )
 
 
