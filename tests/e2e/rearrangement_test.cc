@@ -1,6 +1,9 @@
 // Joining and splitting tiles, and the operations that move elements by their values.
 #include <algorithm>
+#include <bit>
 #include <cmath>
+
+#include <absl/strings/str_split.h>
 
 #include "probe.h"
 
@@ -212,6 +215,29 @@ TEST(Shapes, PairsAndHalvesThatAThreadHoldsNeverLeaveIt) {
   EXPECT_TRUE(holds(out, tabulate(32, 128, [](int row, int column) {
                       const int partner = (row ^ 16) * 128 + (column ^ 1);
                       return column % 2 == 0 ? -partner : partner;
+                    })));
+}
+
+// Each stage pairs elements along another bit of their index, so no one layout suits them all.
+TEST(Shapes, ButterfliesPassThroughSharedMemoryAFewTimes) {
+  constexpr int kWidth = 1024;
+  const auto hadamard = kernel("hadamard", [](tl::Ptr<const float> x, tl::Ptr<float> out) {
+    Tile rows = load_dense(x, {2, kWidth});
+    for (int half = kWidth / 2; half > 0; half /= 2) {
+      const Tile pairs = rows.reshape({2, kWidth / half / 2, 2, half});
+      const auto [low, high] = tl::split(tl::permute(pairs, {0, 1, 3, 2}));
+      rows = tl::permute(tl::join(low + high, low - high), {0, 1, 3, 2}).reshape({2, kWidth});
+    }
+    store_dense(out, rows);
+  });
+  const CompiledKernel compiled = must(hadamard.compile("sm90", nullptr, nullptr));
+  const std::vector<std::string> stretches = absl::StrSplit(compiled.assembly(), "bar.sync");
+  EXPECT_LE(stretches.size(), 8U);
+  const Array impulses = tabulate(2, kWidth, [](int row, int at) { return at == 0x2d5 + row; });
+  const auto out = sentinels<float>(2 * kWidth);
+  ASSERT_OK(hadamard.launch(device(), 1, upload<float>(impulses), out));
+  EXPECT_TRUE(holds(out, tabulate(2, kWidth, [](int row, int at) {
+                      return std::popcount(unsigned(at & (0x2d5 + row))) % 2 == 0 ? 1 : -1;
                     })));
 }
 

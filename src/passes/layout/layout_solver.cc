@@ -79,7 +79,26 @@ LayoutSolver::LayoutSolver(const Function& function, const Target& target, const
   for (int round = 0; round < kMaxRounds && improved; ++round) {
     improved = false;
     for (const Proposal& proposal : proposals_) improved |= adopt_best_part(proposal);
+    improved |= spread_kept_defaults();
   }
+}
+
+// A node that has declined every proposal keeps a default that its neighbours have not been
+// offered.
+bool LayoutSolver::spread_kept_defaults() {
+  const auto converts = [&](int index) {
+    const Edge& edge = edges_[index];
+    return edge_cost(edge, nodes_[edge.producer].layout, nodes_[edge.consumer].layout) > 0;
+  };
+  bool improved = false;
+  for (int index = 0; index < std::ssize(nodes_); ++index) {
+    const Node& node = nodes_[index];
+    if (node.is_fixed || std::ranges::count(node.proposed, node.layout) != 0) continue;
+    if (std::ranges::none_of(node.edges, converts)) continue;
+    spread(index, node.layout);
+    improved |= adopt_best_part(proposals_.back());
+  }
+  return improved;
 }
 
 void LayoutSolver::add_nodes(const Region& region, int64_t frequency) {

@@ -57,6 +57,7 @@ class LayoutSolver {
                                                    const ir::Layout& layout) const;
   void spread(int start, const ir::Layout& layout);
   bool adopt_best_part(const Proposal& proposal);
+  bool spread_kept_defaults();
 
   const ir::Function& function_;
   const ir::Target& target_;
