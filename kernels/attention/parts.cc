@@ -228,9 +228,11 @@ RunningSoftmax::Step RunningSoftmax::add_fused(const Tile& scores) {
   const Tile larger = tl::maximum(largest_, tl::max(scores, {.axis = 1, .keep_dims = true}));
   const Tile factor = factor_at(larger);
   const Tile exponent = larger * factor;
-  const Step step{tl::exp2(tl::fma(scores, factor, -exponent)), tl::exp2(exponent_ - exponent)};
+  // The same number, but no product: fused into the correction, that would not be rounded.
+  const Tile rounded = tl::maximum(exponent_, exponent);
+  const Step step{tl::exp2(tl::fma(scores, factor, -exponent)), tl::exp2(exponent_ - rounded)};
   largest_ = larger;
-  exponent_ = exponent;
+  exponent_ = rounded;
   return step;
 }
 

@@ -17,6 +17,7 @@
 #include <llvm/Transforms/Utils/Cloning.h>
 
 #include "sim/machine/arithmetic.h"
+#include "sim/machine/decoding/contraction.h"
 #include "sim/machine/decoding/value_decoder.h"
 #include "start_llvm.h"
 #include "status_macros.h"
@@ -220,6 +221,7 @@ absl::StatusOr<Program> decode_kernel(const std::string& code, const std::string
   absl::Status status = inline_calls(*kernel);
   if (status.ok()) {
     expand_constant_expressions(*kernel);
+    fuse_products(*kernel);
     status = FlowDecoder(*kernel, builder).decode();
   }
   if (!status.ok()) {
