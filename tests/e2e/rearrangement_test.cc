@@ -3,8 +3,6 @@
 #include <bit>
 #include <cmath>
 
-#include <absl/strings/str_split.h>
-
 #include "probe.h"
 
 namespace kiln::e2e {
@@ -230,9 +228,10 @@ TEST(Shapes, ButterfliesPassThroughSharedMemoryAFewTimes) {
     }
     store_dense(out, rows);
   });
-  const CompiledKernel compiled = must(hadamard.compile("sm90", nullptr, nullptr));
-  const std::vector<std::string> stretches = absl::StrSplit(compiled.assembly(), "bar.sync");
-  EXPECT_LE(stretches.size(), 8U);
+  const std::string code = must(hadamard.compile("sm90", nullptr, nullptr)).assembly();
+  int barriers = 0;
+  for (size_t at = 0; (at = code.find("bar.sync", at + 1)) != std::string::npos;) ++barriers;
+  EXPECT_LT(barriers, 8);
   const Array impulses = tabulate(2, kWidth, [](int row, int at) { return at == 0x2d5 + row; });
   const auto out = sentinels<float>(2 * kWidth);
   ASSERT_OK(hadamard.launch(device(), 1, upload<float>(impulses), out));
