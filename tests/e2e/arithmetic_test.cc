@@ -238,8 +238,8 @@ TEST(Arithmetic, LongDivisionsByOneNumberTakeAnyDividends) {
     const Tile x = probe.input(dividends, tl::int64);
     for (const int64_t divisor : {int64_t{1}, int64_t{197}, int64_t{-3}, (int64_t{1} << 32) + 1}) {
       const Tile y = tl::load(probe.pointer_to({double(divisor)}, tl::int64));
-      probe.expect(x / y, map(dividends, [&](double it) { return double(int64_t(it) / divisor); }));
-      probe.expect(x % y, map(dividends, [&](double it) { return double(int64_t(it) % divisor); }));
+      probe.expect(x / y, map(dividends, [&](double it) { return std::trunc(it / divisor); }));
+      probe.expect(x % y, map(dividends, [&](double it) { return std::fmod(it, divisor); }));
     }
   });
 }
