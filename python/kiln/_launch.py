@@ -124,7 +124,8 @@ class _HostLauncher:
         self._reaches_any_tensor = reaches_any_tensor
 
     def __call__(self, *call: Any) -> None:
-        candidates = gc.get_objects() if self._reaches_any_tensor else call
+        given = [it for argument in call for it in _pointers.tensors_held_by(argument)]
+        candidates = gc.get_objects() if self._reaches_any_tensor else given
         storages = set(map(_pointers.storage, filter(_pointers.has_host_memory, candidates)))
         loans = [self._device.borrow(address, size) for address, size in storages if size]
         try:

@@ -18,6 +18,13 @@ def _tensor_of(argument: Any) -> Any:
     return argument if issubclass(type(argument), tensor_type() or ()) else None
 
 
+def tensors_held_by(argument: Any) -> list[Any]:
+    """A package's own kind of view has a data_ptr, and keeps its tensor among its attributes."""
+    if _tensor_of(argument) is not None or not hasattr(argument, "data_ptr"):
+        return [argument]
+    return list(getattr(argument, "__dict__", {}).values())
+
+
 def storage(argument: Any) -> tuple[int, int]:
     """The start and size of the memory that the argument is a view of, or zeros if not known."""
     tensor = _tensor_of(argument)

@@ -105,6 +105,19 @@ def test_takes_reinterpreted_tensors(device):
     assert out.item() == 2
 
 
+def test_takes_a_packages_own_view_of_a_tensor(device):
+    class Tail:
+        def __init__(self, whole):
+            self._whole, self.dtype = whole, whole.dtype
+
+        def data_ptr(self):
+            return self._whole[1:].data_ptr()
+
+    x, out = torch.tensor([1.0, 2.0], device=device), torch.zeros(2, device=device)
+    make_add()[(1,)](Tail(x), Tail(x), Tail(out), 1, block=16)
+    assert out.tolist() == [0, 4]
+
+
 def test_an_empty_grid_runs_nothing(device):
     empty = torch.empty(0, device=device)
     assert make_add()[(0,)](empty, empty, empty, 0, block=16).name == "add"
