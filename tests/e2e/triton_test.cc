@@ -336,6 +336,20 @@ TEST(Triton, RunsInlineAssembly) {
   EXPECT_TRUE(holds(out, map(values, [](int x) { return (x & 15) * 100 + (x >> 4); })));
 }
 
+TEST(Triton, RunsOneApproximateInstructionOfPtxOnEveryDevice) {
+  const char* text = R"(
+tt.func @powers(%x: !tt.ptr<f32>, %out: !tt.ptr<f32>) {
+  %given = tt.load %x : !tt.ptr<f32>
+  %power = tt.elementwise_inline_asm "ex2.approx.ftz.f32 $0, $1;" {constraints = "=f,f", packed_element = 1 : i32, pure = true} %given : f32 -> f32
+  %root = tt.elementwise_inline_asm "\0A  sqrt.approx.f32\09$0,$1;\0A" {constraints = "=r,r", packed_element = 1 : i32, pure = true} %power : f32 -> f32
+  tt.store %out, %root : !tt.ptr<f32>
+  tt.return
+})";
+  const auto out = sentinels<float>(1);
+  ASSERT_OK(run(must(DynamicKernel::read(text, "powers")), 1, {upload<float>({6.0}), out}));
+  EXPECT_TRUE(holds(out, {8.0}, {.relative = 1e-6}));
+}
+
 TEST(Triton, CallsTheMathLibraryAndRoundsTowardsZero) {
   const Array values = tabulate(16, [](int at) { return (at - 8) * (1 - 0x1p-20); });
   const auto out = sentinels<float>(32);

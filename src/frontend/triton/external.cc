@@ -1,7 +1,9 @@
 // The author's own assembly and libraries, and what Triton's library writes as assembly.
 #include <kiln/lang/external.h>
+#include <kiln/lang/libdevice.h>
 
 #include <absl/strings/str_cat.h>
+#include <absl/strings/str_split.h>
 
 #include "frontend/operands.h"
 #include "frontend/triton/library/library.h"
@@ -26,6 +28,22 @@ Reader on_dependent_launch(OpKind kind) {
   };
 }
 
+// Authors write these as assembly only to be sure of the fast instruction. Kiln's op is that same
+// instruction on NVIDIA's chips, and has a meaning on every other device too.
+std::optional<Tile> as_math(absl::string_view text, const Tile& x) {
+  static constexpr std::pair<absl::string_view, Tile (*)(const Operand&)> kInstructions[] = {
+      {"ex2.approx.ftz.f32", lang::exp2},        {"sqrt.approx.f32", lang::sqrt},
+      {"rsqrt.approx.f32", lang::rsqrt},         {"lg2.approx.f32", libdevice::fast_log2f},
+      {"sin.approx.f32", libdevice::fast_sinf},  {"cos.approx.f32", libdevice::fast_cosf},
+      {"tanh.approx.f32", libdevice::fast_tanhf}};
+  const std::vector<absl::string_view> words =
+      absl::StrSplit(text, absl::ByAnyChar(" \t\r\n,;"), absl::SkipEmpty());
+  for (const auto& [instruction, function] : kInstructions) {
+    if (words == std::vector<absl::string_view>{instruction, "$0", "$1"}) return function(x);
+  }
+  return std::nullopt;
+}
+
 void read_assembly(Reading& op) {
   const std::string text = op.literal();
   const std::string constraints = op.text("constraints");
@@ -43,6 +61,11 @@ void read_assembly(Reading& op) {
   std::vector<DType> dtypes;
   for (const Type& type : types) {
     dtypes.push_back(type.element.is_pointer ? DType::int64 : type.element.dtype);
+  }
+  if (op.count() == 1 && op.flag("pure") && pack == 1 && dtypes == std::vector{DType::float32}) {
+    const Tile x = op.tile(0);
+    const bool is_float = !x.type().is_pointer && x.dtype() == DType::float32;
+    if (const auto result = is_float ? as_math(text, x) : std::nullopt) return op.give(*result);
   }
   const std::vector<Tile> results = lang::inline_asm_elementwise(
       text, constraints, all_operands(op), dtypes, op.flag("pure"), pack);
