@@ -36,6 +36,19 @@ TEST(CpAsync, CopiesFillsWithZerosAndNeedsItsWaits) {
                       {"body:3: unfinished work"}));
 }
 
+TEST(CpAsync, FillsWithZerosWhereItIsToldToIgnoreItsSource) {
+  Machine machine("sm80");
+  machine.buffer(counting<int32_t>(128));
+  const auto out = machine.zeros<int32_t>(128);
+  const std::string with_predicate =
+      replaced(replaced(kCpAsync, "16, 12;", "16, $2;"), "\"r,l", "\"r,l,b");
+  const std::string text = absl::StrCat(
+      "  %is_first = icmp eq i32 %tid, 0",
+      replaced(with_predicate, "ptr addrspace(1) %from)", "ptr addrspace(1) %from, i1 %is_first)"));
+  ASSERT_TRUE(succeeds(machine.run(text)));
+  EXPECT_EQ(std::vector(out.begin(), out.begin() + 8), (std::vector{4, 5, 6, 7, 0, 0, 0, 0}));
+}
+
 class Tma : public testing::Test {
  protected:
   static constexpr int kSide = 64;

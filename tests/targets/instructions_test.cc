@@ -333,7 +333,7 @@ TEST(DirectCopies, AreWaitedForInLoopsShorterAndLongerThanTheRing) {
       ASSERT_THAT(pointer_loop(4).launch(device, {1}, ones, out, 128 * kMostIterations, iterations),
                   kOk);
       EXPECT_THAT(required(out.download()), testing::Each(64.0F * iterations)) << name;
-      EXPECT_THAT(last_statistics(device).bank_conflicts, IsEmpty()) << name;
+      EXPECT_THAT(take_statistics(device).bank_conflicts, IsEmpty()) << name;
     }
   }
 }
@@ -363,8 +363,9 @@ TEST(DirectCopies, GatherRowsThatWereLoadedFromMemory) {
       gather.launch(device, {1}, required(device.upload(x)), required(device.upload(rows)), out),
       kOk);
   EXPECT_EQ(required(out.download()), expected);
-  EXPECT_GT(last_statistics(device).count("amdgcn.global.load.lds"), 0);
-  EXPECT_GT(last_statistics(device).count("amdgcn.ds.bpermute"), 0);
+  const sim::Statistics statistics = take_statistics(device);
+  EXPECT_GT(statistics.count("amdgcn.global.load.lds"), 0);
+  EXPECT_GT(statistics.count("amdgcn.ds.bpermute"), 0);
 }
 
 TEST(TensorMover, TakesDescriptorsThatTheKernelComputes) {

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <stdexcept>
+#include <utility>
 
 #include <absl/strings/ascii.h>
 #include <absl/strings/str_split.h>
@@ -36,21 +37,32 @@ int count_matches(const Lines& lines, const std::string& pattern) {
       std::ranges::count_if(lines, [&](const std::string& line) { return regex.match(line); }));
 }
 
+int count_alternations(const Lines& lines, const std::string& first, const std::string& second) {
+  int count = 0;
+  bool follows_first = false;
+  for (const std::string& line : lines) {
+    if (matches(line, second) && std::exchange(follows_first, false)) ++count;
+    follows_first |= matches(line, first);
+  }
+  return count;
+}
+
 Lines loop_around(const Lines& lines, const std::string& pattern) {
-  const auto inside = std::find_if(lines.rbegin(), lines.rend(),
-                                   [&](const std::string& line) { return matches(line, pattern); });
-  for (auto label = inside; label != lines.rend(); ++label) {
-    if (!label->ends_with(':')) continue;
-    const std::string name = label->substr(0, label->size() - 1);
-    const auto last_branch = std::find_if(
-        lines.rbegin(), inside, [&](const std::string& line) { return line.ends_with(name); });
-    if (last_branch != inside) return {label.base(), last_branch.base()};
+  for (auto inside = lines.rbegin(); inside != lines.rend(); ++inside) {
+    if (!matches(*inside, pattern)) continue;
+    for (auto label = inside; label != lines.rend(); ++label) {
+      if (!label->ends_with(':')) continue;
+      const std::string name = label->substr(0, label->size() - 1);
+      const auto last_branch = std::find_if(
+          lines.rbegin(), inside, [&](const std::string& line) { return line.ends_with(name); });
+      if (last_branch != inside) return {label.base(), last_branch.base()};
+    }
   }
   return {};
 }
 
-sim::Statistics last_statistics(const Device& simulator) {
-  return required(sim::last_statistics(detail::Access::backend(simulator)));
+sim::Statistics take_statistics(const Device& simulator) {
+  return required(sim::take_statistics(detail::Access::backend(simulator)));
 }
 
 }  // namespace kiln::target_tests

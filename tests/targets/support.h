@@ -31,9 +31,11 @@ Lines lines_of(const CompiledKernel& kernel);
 // Patterns are POSIX extended regular expressions, which may match any part of a line.
 bool matches(const std::string& line, const std::string& pattern);
 int count_matches(const Lines& lines, const std::string& pattern);
-// The innermost loop around the last line that matches, in the order of the text.
+// How often a line of the second pattern is the next of either after one of the first.
+int count_alternations(const Lines& lines, const std::string& first, const std::string& second);
+// The innermost loop around the last line in any loop that matches, in the order of the text.
 Lines loop_around(const Lines& lines, const std::string& pattern);
 
-sim::Statistics last_statistics(const Device& simulator);
+sim::Statistics take_statistics(const Device& simulator);
 
 }  // namespace kiln::target_tests

@@ -122,9 +122,9 @@ class Simulator : public HostBackend {
         "an application's NVSHMEM has no simulated PEs to join: use World::start");
   }
 
-  Statistics last_statistics() {
+  Statistics take_statistics() {
     const std::lock_guard lock(launch_mutex_);
-    return last_statistics_;
+    return std::exchange(statistics_, {});
   }
 
  private:
@@ -200,7 +200,7 @@ class Simulator : public HostBackend {
       const std::lock_guard lock(simulator_.launch_mutex_);
       KILN_RETURN_IF_ERROR(check_nvshmem_allows(launch));
       simulator_.peer_ ? simulator_.peer_->run(grid) : run_grid(grid);
-      simulator_.last_statistics_ = summarize(grid);
+      simulator_.statistics_ += summarize(grid);
       // NVSHMEM's signals order work that no event does.
       if (!grid.status.ok() || simulator_.peer_) return grid.status;
       return simulator_.stream_order().add(launch.stream, std::move(grid.work));
@@ -240,10 +240,16 @@ class Simulator : public HostBackend {
   Chip chip_;
   std::mutex launch_mutex_;
   std::unique_ptr<Peer> peer_;
-  Statistics last_statistics_;
+  Statistics statistics_;
 };
 
 }  // namespace
+
+Statistics& Statistics::operator+=(const Statistics& other) {
+  for (const auto& [name, count] : other.instructions) instructions[name] += count;
+  for (const auto& [line, cycles] : other.bank_conflicts) bank_conflicts[line] += cycles;
+  return *this;
+}
 
 uint64_t Statistics::count(const std::string& prefix) const {
   uint64_t total = 0;
@@ -256,12 +262,13 @@ uint64_t Statistics::count(const std::string& prefix) const {
 absl::StatusOr<Statistics> simulate(runtime::Backend& simulator, const runtime::KernelImage& image,
                                     const runtime::Launch& launch) {
   KILN_ASSIGN_OR_RETURN(const auto kernel, simulator.load(image));
+  KILN_RETURN_IF_ERROR(take_statistics(simulator).status());
   KILN_RETURN_IF_ERROR(kernel->launch(launch));
-  return last_statistics(simulator);
+  return take_statistics(simulator);
 }
 
-absl::StatusOr<Statistics> last_statistics(runtime::Backend& simulator) {
-  if (auto* machine = dynamic_cast<Simulator*>(&simulator)) return machine->last_statistics();
+absl::StatusOr<Statistics> take_statistics(runtime::Backend& simulator) {
+  if (auto* machine = dynamic_cast<Simulator*>(&simulator)) return machine->take_statistics();
   return absl::InvalidArgumentError(simulator.info().name + " is not a simulator");
 }
 

@@ -20,6 +20,7 @@ struct Statistics {
   // a conflict are left out.
   std::map<std::string, uint64_t> bank_conflicts;
 
+  Statistics& operator+=(const Statistics& other);
   // The executions of all instructions whose names start with `prefix`.
   uint64_t count(const std::string& prefix) const;
 };
@@ -28,7 +29,7 @@ struct Statistics {
 absl::StatusOr<Statistics> simulate(runtime::Backend& simulator, const runtime::KernelImage& image,
                                     const runtime::Launch& launch);
 
-// The statistics of the latest launch on a backend from `open_simulator`, however it was made.
-absl::StatusOr<Statistics> last_statistics(runtime::Backend& simulator);
+// The statistics of all launches on a backend from `open_simulator` since this was last called.
+absl::StatusOr<Statistics> take_statistics(runtime::Backend& simulator);
 
 }  // namespace kiln::sim

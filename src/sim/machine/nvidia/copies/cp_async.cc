@@ -19,12 +19,14 @@ struct Copies : QueueUnit {
 AsyncQueue& queue_of(Step& step) { return step.block.unit<Copies>().queue(step); }
 
 // The inputs are the destination, the source and how many bytes to read; the rest become zero.
-void copy(Step& step, uint64_t bytes) {
+// The third may instead be a predicate that says to read none.
+void copy(Step& step, uint64_t bytes, bool has_predicate) {
   const AgentId agent = queue_of(step).issue(step);
   LaneAddresses destinations;
   for (int lane : step.lanes()) {
     destinations[lane] = step.input(0)[lane];
-    const uint64_t read_bytes = step.input(2)[lane];
+    uint64_t read_bytes = step.input(2)[lane];
+    if (has_predicate) read_bytes = read_bytes != 0 ? 0 : bytes;
     if (read_bytes > bytes) {
       step.fail(Finding::invalid_operand, lane_bit(lane),
                 absl::StrCat("cp.async reads ", read_bytes, " bytes for a copy of ", bytes));
@@ -55,14 +57,14 @@ absl::Status decode_copy(Builder& builder, Statement& statement) {
   statement.take_one_of({"L2::64B", "L2::128B", "L2::256B"});
   if (statement.operands.size() == 3) statement.operands.push_back(statement.operands[2]);
   KILN_RETURN_IF_ERROR(statement.expect({1, 1, 1, 1}));
-  if (statement.operands[3].bits == 1) return not_modelled("cp.async with ignore-src");
+  const bool has_predicate = statement.operands[3].bits == 1;
   KILN_ASSIGN_OR_RETURN(const uint64_t bytes, builder.immediate(statement.scalar(2)));
   if (bytes != 16 && (bypasses_l1 || (bytes != 4 && bytes != 8))) {
     return statement.malformed(absl::StrCat("cannot copy ", bytes, " bytes"));
   }
   builder.emit({},
                {statement.address(builder, 0), statement.address(builder, 1), statement.scalar(3)},
-               [bytes](Step& step) { copy(step, bytes); });
+               [=](Step& step) { copy(step, bytes, has_predicate); });
   return absl::OkStatus();
 }
 
