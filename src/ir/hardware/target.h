@@ -21,6 +21,7 @@ struct Banks {
   // The lanes that a 16-byte read serves along with lane 0, where they are not simply the next
   // ones.
   LinearMap wide_read_lanes;
+  int count_for_stores = count;
 };
 
 // A unit that moves a box of a strided tensor to or from shared memory, started by one thread.

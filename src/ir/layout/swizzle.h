@@ -13,8 +13,13 @@ struct SharedAccess {
   LinearMap registers;
   LinearMap lanes;
   bool is_read;
-  bool must_stay_whole = false;  // its vector cannot be split into narrower accesses
+  int least_bytes = 0;  // its vector cannot be split into narrower accesses
 };
+
+// What the banks see of a read into `layout`: a transposing read, if the chip has one whose vector
+// lies along `order`.
+SharedAccess read_as_served(const Layout& layout, const LinearMap& order, int element_bytes,
+                            const Target& target);
 
 struct Swizzle {
   LinearMap offsets;  // of each bit in the order that was given

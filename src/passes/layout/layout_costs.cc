@@ -120,8 +120,10 @@ Layout LayoutCosts::in_patches(const Value* tile, const AccessAttr& access) cons
   const Dims& shape = tile->type.shape();
   const Layout plain = blocked(tile, access.axis, access.vector);
   const Cover cover(shape);
-  if (tile->type.rank() != 2 || element_count(shape) != 1 << cover.bits()) return plain;
-  const int across = 1 - access.axis;
+  const int last = tile->type.rank() - 1;
+  if (last < 1 || access.axis < last - 1) return plain;
+  const int across = access.axis == last ? last - 1 : last;
+  if (shape[access.axis] * shape[across] != 1 << cover.bits()) return plain;
   const int bytes = tile->type.element().bytes();
   const int vector = std::min(access.vector, plain.run_length(access.axis));
   const int rows = std::min(plain.slots() / vector, kWidestAccess / bytes);

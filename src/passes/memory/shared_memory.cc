@@ -6,6 +6,7 @@
 #include <limits>
 
 #include "ir/explicit.h"
+#include "ir/hardware/hardware.h"
 #include "ir/hardware/tensor_memory.h"
 #include "ir/layout/swizzle.h"
 #include "ir/queries.h"
@@ -57,17 +58,13 @@ struct TileAccess {
   OpKind kind;
 };
 
-// What the banks see of an access, when the buffer's neighbours lie along `inner_dim`.
-SharedAccess as_served(const TileAccess& access, Type buffer, int inner_dim, const Target& target) {
-  const bool is_read = access.kind == OpKind::shared_load;
-  for (const TransposingRead& transposing : target.transposing_reads) {
-    if (!is_read || transposing.element_bytes != buffer.element().bytes()) continue;
-    const std::optional<Layout> read = transposing.layout_to_read(access.layout);
-    const int last = transposing.elements() - 1;
-    if (!read || read->registers.apply(last) != read->cover().position(inner_dim, last)) continue;
-    return {read->registers, read->lanes, is_read, /*must_stay_whole=*/true};
-  }
-  return {access.layout.registers, access.layout.lanes, is_read, access.kind == OpKind::copy_in};
+// What the banks see of an access, when the buffer's elements lie in `order`.
+SharedAccess as_served(const TileAccess& access, const LinearMap& order, int element_bytes,
+                       const Target& target) {
+  if (access.kind == OpKind::shared_load)
+    return read_as_served(access.layout, order, element_bytes, target);
+  return {access.layout.registers, access.layout.lanes, false,
+          access.kind == OpKind::copy_in ? kWidestAccess : 0};
 }
 
 SharedLayout best_swizzle(Type buffer, const Dims& inner_dims, std::span<const TileAccess> accesses,
@@ -88,7 +85,7 @@ SharedLayout best_swizzle(Type buffer, const Dims& inner_dims, std::span<const T
     for (int dim : dims) order = order.joined(deposit_map(cover.position(dim, atom[dim] - 1)));
     std::vector<SharedAccess> served;
     for (const TileAccess& access : accesses) {
-      served.push_back(as_served(access, buffer, inner_dim, target));
+      served.push_back(as_served(access, order, buffer.element().bytes(), target));
     }
     const Swizzle swizzle = choose_swizzle(order, served, buffer.element().bytes(), target.banks);
     if (swizzle.cost >= best_cost) continue;
@@ -114,9 +111,10 @@ SharedLayout pad_rows(Type buffer, std::span<const TileAccess> reads, const Targ
   Dims padded = buffer.shape();
   if (!reads.empty() && std::has_single_bit(unsigned(row_bytes)) &&
       row_bytes <= target.copy_engine->longest_padded_row) {
-    LinearMap together = as_served(reads[0], buffer, inner_dim, target).lanes;
+    const uint32_t row = Cover(padded).mask(inner_dim);
+    LinearMap together = as_served(reads[0], deposit_map(row), bytes, target).lanes;
     together.bases.resize(ceil_log2(target.banks.count / kBanksPerChunk));
-    const uint32_t along_row = together.output_mask() & Cover(padded).mask(inner_dim);
+    const uint32_t along_row = together.output_mask() & row;
     const int read_bytes = kChunkBytes << std::popcount(along_row);
     if (read_bytes < row_bytes) padded.back() += read_bytes / bytes;
   }

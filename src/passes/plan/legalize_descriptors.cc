@@ -5,6 +5,7 @@
 #include "passes/plan/legalize_descriptors.h"
 
 #include <algorithm>
+#include <bit>
 
 #include <absl/container/flat_hash_set.h>
 
@@ -155,6 +156,17 @@ void rewrite_with_pointers(Function& function, Op* op) {
   op->erase();
 }
 
+// Bit 0 is set if a dot sums `tile` along its rows, and bit 1 if one sums it along its columns.
+unsigned ways_summed(const Value* tile, bool is_transposed = false) {
+  unsigned ways = 0;
+  for (const auto& [user, side] : tile->uses) {
+    if (user->kind == OpKind::dot && side < 2) ways |= 1U << (is_transposed ? 1 - side : side);
+    if (user->kind == OpKind::permute) ways |= ways_summed(user->result(), !is_transposed);
+    if (drops_leading_ones(*user)) ways |= ways_summed(user->result(), is_transposed);
+  }
+  return ways;
+}
+
 }  // namespace
 
 const char* engine_objection(const Op& op, const IndexAnalysis& indices, const Target& target) {
@@ -183,6 +195,10 @@ const char* engine_objection(const Op& op, const IndexAnalysis& indices, const T
   }
   if (element_count(block.shape()) * bytes > target.shared_bytes / 2) {
     return "the block would take over half of shared memory";
+  }
+  const bool pads_rows = target.copy_engine->longest_padded_row != 0;
+  if (pads_rows && op.kind == OpKind::tensor_load && std::popcount(ways_summed(op.result())) == 2) {
+    return "dots read the block both ways, and no padding keeps both free of bank conflicts";
   }
   // The engine clips a store only between 16-byte chunks.
   if (op.kind == OpKind::tensor_store && !is_aligned(tensor.extents.back())) {

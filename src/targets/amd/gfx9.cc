@@ -53,7 +53,7 @@ Architecture make_cdna4() {
   cdna4.matrix_cores.scaled = {"mfma.scale.f32.16x16x128.f8f6f4", "bacgf0B0A",
                                /*spreads_scales=*/true};
   cdna4.lds_kibibytes = 160;
-  cdna4.banks = {.count = 64, .wide_read_lanes = {{1, 2, 12, 20}}};
+  cdna4.banks = {.count = 64, .wide_read_lanes = {{1, 2, 12, 20}}, .count_for_stores = 32};
   cdna4.swaps_lanes = true;
   cdna4.transposing_reads = {{"ds.read.tr16.b64", 2, 4, "l0 l1 | l2 l3 e0 e1 l4 l5"},
                              {"ds.read.tr8.b64", 1, 8, "l0 l1 l2 | l3 e0 e1 e2 l4 l5"}};
