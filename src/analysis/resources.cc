@@ -5,6 +5,7 @@
 #include <numeric>
 #include <span>
 
+#include "ir/core/carry.h"
 #include "ir/queries.h"
 
 namespace kiln::analysis {
@@ -14,6 +15,7 @@ using namespace ir;
 namespace {
 
 constexpr int kRegisterBytes = 4;
+constexpr int kStreamedRegisters = 32;
 
 // These only rename other registers, or are recomputed from the thread's number.
 bool only_renames(const Op* op) {
@@ -50,7 +52,28 @@ int elements_for_each_address(const Value* tile, int depth = 0) {
   return adds ? elements_for_each_address(user->result(), depth + 1) : 1;
 }
 
+// Whether it is read from shared memory a few products ahead of its only use.
+bool is_streamed(const Value* tile) {
+  const Op* read = tile->defined_by(OpKind::shared_load);
+  if (!read) return false;
+  while (tile->uses.size() == 1 && only_renames(tile->uses[0].user))
+    tile = tile->uses[0].user->result();
+  return tile->uses.size() == 1 && tile->uses[0].user->kind == OpKind::mma &&
+         tile->uses[0].index != Op::kAccumulator && !is_kept_apart(read, tile->uses[0].user);
+}
+
 }  // namespace
+
+bool is_kept_apart(const Op* read, const Op* dot) {
+  if (read->parent != dot->parent) return true;
+  for (const Op* op = read->next; op != dot; op = op->next) {
+    if (op->scratch() || has_carries(op) || op->kind == OpKind::wait || op->kind == OpKind::mma ||
+        op->kind == OpKind::shared_store) {
+      return true;
+    }
+  }
+  return false;
+}
 
 int registers_of(const Value* value) {
   if (!value->type.layout() || only_renames(value->op)) return 0;
@@ -132,8 +155,9 @@ int Liveness::last_use(const Value* value) const {
 void Liveness::add(const Value* value, int defined) {
   // Masks have registers of their own.
   if (index_tiles_.contains(value) || value->type.is_boolean()) return;
-  const int registers =
-      value->type.layout() ? registers_of(value) : registers_before_layouts(value);
+  int registers = value->type.layout() ? registers_of(value) : registers_before_layouts(value);
+  if (value->type.layout() && is_streamed(value))
+    registers = std::min(registers, kStreamedRegisters);
   if (registers == 0) return;
   live_[defined] += registers;
   live_[std::max(last_use(value), defined + 1)] -= registers;

@@ -1,11 +1,16 @@
 // Plays a few iterations for one group of warps, which has a warp on each scheduler. An op blocks
 // the group for as long as its unit needs, but an asynchronous dot only joins a queue. The other
 // groups have the same work, and fill some of the time in which this one leaves a unit idle.
+//
+// With tensor memory, all groups wait for the same dots, and so are played together.
 #include "analysis/timing.h"
 
 #include <algorithm>
 #include <deque>
 #include <numeric>
+#include <ranges>
+
+#include <absl/container/flat_hash_map.h>
 
 #include "analysis/resources.h"
 #include "ir/queries.h"
@@ -25,6 +30,22 @@ double bytes_of(Type type) {
 double multiply_adds(const Op& dot) {
   return static_cast<double>(element_count(dot.accumulator()->type.shape())) *
          dot.left()->type.shape().back();
+}
+
+void add_to(Timing& total, const Timing& part) {
+  std::ranges::transform(total.busy, part.busy, total.busy.begin(), std::plus());
+}
+
+// Whether a select only puts two tiles side by side in a thread's registers.
+bool joins(const Op& select) {
+  const Type type = select.result()->type;
+  const auto is_repeated = [&](const Value* arm) {
+    const Op* broadcast = arm->defined_by(OpKind::broadcast);
+    return broadcast &&
+           2 * element_count(broadcast->source()->type.shape()) == element_count(type.shape());
+  };
+  return type.layout() && type.layout()->run_length(type.rank() - 1) > 1 &&
+         std::ranges::all_of(select.operands() | std::views::drop(1), is_repeated);
 }
 
 // Adds up what ops ask of each unit, for all warps together.
@@ -92,6 +113,7 @@ class Work {
       default:
         // Most of a tile's addresses and masks fold into constants.
         if (!is_elementwise(op.kind) || !op.result()->type.is_float()) return;
+        if (op.kind == OpKind::bitcast || (op.kind == OpKind::select && joins(op))) return;
         return use(Unit::arithmetic, elements_of(op.result()) * instructions_per_element(op),
                    model_.arithmetic_lanes);
     }
@@ -101,13 +123,31 @@ class Work {
   const MachineModel& model_;
 };
 
-bool is_asynchronous_dot(const Op* op) {
-  return op->kind == OpKind::mma_async || op->kind == OpKind::tmem_mma;
+bool uses_tensor_memory(const Op* op) {
+  return op->kind == OpKind::tmem_mma || op->kind == OpKind::tmem_load;
+}
+
+// A branch around a dot's start or end skips it only in the first or the last iteration.
+std::vector<Step> in_steady_state(std::span<const Step> steps) {
+  std::vector<Step> steady;
+  for (const Step& step : steps) {
+    const std::vector<Op*> arm =
+        step.op->kind == OpKind::if_ ? step.op->regions[0]->ops() : std::vector<Op*>();
+    if (std::ranges::none_of(arm, uses_tensor_memory)) {
+      steady.push_back(step);
+      continue;
+    }
+    for (Op* op : arm) steady.push_back({op});
+  }
+  return steady;
 }
 
 // Whether the op waits for data that it has only just asked for.
 bool waits_for_memory(const Op* op) {
-  if (op->kind == OpKind::wait) return channel_stages(op->channel()) == 1;
+  if (op->kind == OpKind::wait) {
+    return op->channel()->attr<ChannelAttr>().transport != Transport::matrix_unit &&
+           channel_stages(op->channel()) == 1;
+  }
   const auto is_used_now = [](const Use& use) { return use.user->kind != OpKind::yield; };
   return op->kind == OpKind::load && std::ranges::any_of(op->result()->uses, is_used_now);
 }
@@ -126,7 +166,7 @@ double play(std::span<const Step> steps, std::span<const Timing> work, int group
       const auto& busy = work[index].busy;
       const double memory = work[index].busy_on(Unit::global_memory);
       const double cycles = (std::reduce(busy.begin(), busy.end()) - memory) / groups;
-      if (is_asynchronous_dot(op)) {
+      if (op->kind == OpKind::mma_async) {
         matrix_is_free = std::max(clock, matrix_is_free) + cycles;
         ends.push_back(matrix_is_free);
       } else if (op->kind == OpKind::mma_wait) {
@@ -138,9 +178,45 @@ double play(std::span<const Step> steps, std::span<const Timing> work, int group
       }
     }
   }
-  // An iteration's loads are in flight together.
-  const bool waits = std::ranges::any_of(steps, waits_for_memory, &Step::op);
-  return clock - start + (waits ? model.global_latency : 0);
+  return clock - start;
+}
+
+// The cycles of an iteration of all groups, whose work overlaps only from one meeting to the next.
+double play_together(std::span<const Step> steps, std::span<const Timing> work, int groups,
+                     const MachineModel& model) {
+  double clock = 0;
+  double start = 0;
+  double matrix_is_free = 0;
+  absl::flat_hash_map<const Op*, double> ends;  // of each channel's last dot
+  Timing stretch;
+  const auto now = [&] {
+    const auto first = stretch.busy.begin(), last = stretch.busy.end() - 1;
+    const double busiest = *std::max_element(first, last);
+    return clock + busiest + (std::reduce(first, last) - busiest) / groups;
+  };
+  const auto meet = [&] {
+    clock = now();
+    stretch = {};
+  };
+  for (int iteration = 0; iteration < kPlayedIterations; ++iteration) {
+    start = clock;
+    for (size_t index = 0; index < steps.size(); ++index) {
+      const Op* op = steps[index].op;
+      if (op->kind == OpKind::tmem_mma) {
+        meet();
+        matrix_is_free = std::max(clock, matrix_is_free) + work[index].busy_on(Unit::matrix);
+        ends[channel_of(op->accumulator())] = matrix_is_free + model.matrix_latency;
+        continue;
+      }
+      add_to(stretch, work[index]);
+      if (op->kind == OpKind::barrier || op->scratch()) meet();
+      if (op->kind != OpKind::wait || ends[op->channel()] <= now()) continue;
+      meet();
+      clock = ends[op->channel()];
+    }
+    meet();
+  }
+  return clock - start;
 }
 
 }  // namespace
@@ -151,17 +227,23 @@ Unit Timing::busiest() const {
   return static_cast<Unit>(std::ranges::max_element(busy) - busy.begin());
 }
 
-Timing estimate_timing(std::span<const Step> steps, int warps, const Target& target) {
+Timing estimate_timing(std::span<const Step> given, int warps, const Target& target) {
+  const std::vector<Step> steps = in_steady_state(given);
   const Work work_of(warps, target);
   std::vector<Timing> work;
   Timing timing;
-  for (const Step& step : steps) {
-    work.push_back(work_of.of(*step.op));
-    std::ranges::transform(timing.busy, work.back().busy, timing.busy.begin(), std::plus());
-  }
-  const int groups = std::max(warps / target.model.warp_schedulers, 1);
+  for (const Step& step : steps) add_to(timing, work.emplace_back(work_of.of(*step.op)));
+  const MachineModel& model = target.model;
+  const int groups = std::max(warps / model.warp_schedulers, 1);
   const double busiest = *std::max_element(timing.busy.begin(), timing.busy.end() - 1);
-  const double idle = std::max(play(steps, work, groups, target.model) - busiest / groups, 0.0);
+  // An iteration's loads are in flight together.
+  const int latency =
+      std::ranges::any_of(steps, waits_for_memory, &Step::op) ? model.global_latency : 0;
+  if (std::ranges::any_of(steps, uses_tensor_memory, &Step::op)) {
+    timing.computing = std::max(play_together(steps, work, groups, model) + latency, busiest);
+    return timing;
+  }
+  const double idle = std::max(play(steps, work, groups, model) + latency - busiest / groups, 0.0);
   timing.computing = busiest + idle / groups;
   return timing;
 }

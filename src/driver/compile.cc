@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "driver/dump.h"
+#include "driver/economy.h"
 #include "driver/launching/signature.h"
 #include "driver/recipe.h"
 #include "ir/core/builder.h"
@@ -28,6 +29,13 @@ absl::Status blame_assembly(const ir::Function& source, const absl::Status& stat
 class StageKeeper {
  public:
   explicit StageKeeper(Compilation& compilation) : compilation_(compilation) {}
+
+  // Forgets any earlier attempt.
+  void start(const ir::Function& source) {
+    compilation_.stages.clear();
+    compilation_.steps.clear();
+    keep_tile_ir("traced", source, 0);
+  }
 
   void keep_tile_ir(const std::string& name, const ir::Function& function, double seconds) {
     Compilation::Step step{seconds};
@@ -79,6 +87,71 @@ absl::StatusOr<std::shared_ptr<ir::Function>> run_passes(const ir::Function& sou
   return function;
 }
 
+struct Attempt {
+  std::shared_ptr<ir::Function> function;
+  targets::Code code;
+  std::optional<targets::Binary> binary;
+
+  int spilled_bytes() const { return binary ? binary->spilled_bytes : 0; }
+};
+
+// Compiles one kernel for one target, as often as it takes.
+struct Attempts {
+  const ir::Function& source;
+  const ir::Target& target;
+  const CompileOptions& options;
+
+  // `keeper` may be null.
+  absl::StatusOr<Attempt> make(const Economy& economy, StageKeeper* keeper) const {
+    passes::RunOptions run_options = options.passes;
+    targets::CodeOptions code_options{.keep_bitcode = options.keep_bitcode};
+    if (keeper) {
+      keeper->start(source);
+      run_options.verify_each = true;
+      run_options.observe = std::bind_front(&StageKeeper::keep_tile_ir, keeper);
+      code_options.observe = std::bind_front(&StageKeeper::keep_code, keeper);
+    }
+    ir::Target features = target;
+    if (!options.use_copy_engine) features.copy_engine.reset();
+    const std::unique_ptr<ir::Function> frugal = economy.apply(source, run_options);
+    Attempt attempt;
+    KILN_ASSIGN_OR_RETURN(attempt.function, run_passes(*frugal, features, run_options));
+    KILN_ASSIGN_OR_RETURN(attempt.code,
+                          targets::generate_code(*attempt.function, target, code_options));
+    if (attempt.code.assembly.empty() || !may_gain_by_economy(*attempt.function, target))
+      return attempt;
+    // If this fails, so will the assembly that a launch asks for, and that reports it.
+    auto binary = targets::assemble(attempt.code.assembly, target, target.name);
+    if (binary.ok()) attempt.binary = *std::move(binary);
+    return attempt;
+  }
+
+  absl::StatusOr<Attempt> spilling_least(StageKeeper* keeper) const {
+    // Less costs less than any economy does.
+    constexpr int kTolerableSpill = 32;
+    KILN_ASSIGN_OR_RETURN(Attempt best, make({}, keeper));
+    const int at_first = best.spilled_bytes();
+    std::optional<Economy> chosen;
+    for (const Economy& economy : economies_for(source, *best.function, target)) {
+      if (best.spilled_bytes() <= kTolerableSpill) break;
+      absl::StatusOr<Attempt> other = make(economy, nullptr);
+      // Each gives up more than the one before, which a slight gain is not worth.
+      if (!other.ok() || 4 * other->spilled_bytes() > 3 * best.spilled_bytes()) continue;
+      best = *std::move(other);
+      chosen = economy;
+    }
+    if (!chosen) return best;
+    if (keeper) {
+      KILN_ASSIGN_OR_RETURN(best, make(*chosen, keeper));
+    }
+    best.function->remarks.start_pass("plan");
+    best.function->remarks.declined(
+        source.location, chosen->text(),
+        {absl::StrCat("each thread would spill ", at_first, " bytes"), "use smaller tiles"});
+    return best;
+  }
+};
+
 runtime::NvshmemUse nvshmem_use(const ir::Function& source) {
   const std::vector<ir::Op*> calls = ir::nvshmem::find_calls(source);
   for (const ir::Op* call : calls) {
@@ -95,27 +168,18 @@ absl::StatusOr<Compilation> compile(std::shared_ptr<const ir::Function> source,
                                     const ir::Target& target, CompileOptions options) {
   Compilation result{.source = std::move(source), .target = &target};
   const std::string dump_folder = dump_folder_from_environment();
-  targets::CodeOptions code_options{.keep_bitcode = options.keep_bitcode};
   const bool keeps_stages = options.keep_stages || !dump_folder.empty();
   StageKeeper keeper(result);
-  if (keeps_stages) {
-    keeper.keep_tile_ir("traced", *result.source, 0);
-    options.passes.verify_each = true;
-    options.passes.observe = std::bind_front(&StageKeeper::keep_tile_ir, &keeper);
-    code_options.observe = std::bind_front(&StageKeeper::keep_code, &keeper);
-  }
 
   const auto run = [&]() -> absl::Status {
-    ir::Target features = target;
-    if (!options.use_copy_engine) features.copy_engine.reset();
-    KILN_ASSIGN_OR_RETURN(const std::shared_ptr<ir::Function> function,
-                          run_passes(*result.source, features, options.passes));
+    const Attempts attempts{*result.source, target, options};
+    KILN_ASSIGN_OR_RETURN(Attempt best, attempts.spilling_least(keeps_stages ? &keeper : nullptr));
+    auto& [function, code, binary] = best;
+    result.binary = std::move(binary);
     for (const ir::Remark& remark : function->remarks.all()) {
       if (!remark.objection) continue;
       result.remarks.push_back(absl::StrCat(remark.location.text(), ": ", remark.text()));
     }
-    KILN_ASSIGN_OR_RETURN(targets::Code code,
-                          targets::generate_code(*function, target, code_options));
     result.entry = std::move(code.entry);
     result.assembly = std::move(code.assembly);
     result.bitcode = std::move(code.bitcode);
@@ -137,6 +201,13 @@ absl::StatusOr<Compilation> compile(std::shared_ptr<const ir::Function> source,
   return result;
 }
 
+absl::StatusOr<targets::Binary> assemble_for(const std::string& chip,
+                                             const Compilation& compilation) {
+  if (compilation.binary && chip == compilation.target->name) return *compilation.binary;
+  if (compilation.assembly.empty()) return absl::NotFoundError("there is only bitcode");
+  return targets::assemble(compilation.assembly, *compilation.target, chip);
+}
+
 absl::StatusOr<runtime::KernelImage> make_image(const Compilation& compilation,
                                                 const runtime::DeviceInfo& device,
                                                 std::string* report) {
@@ -151,10 +222,7 @@ absl::StatusOr<runtime::KernelImage> make_image(const Compilation& compilation,
                              .programs_per_block = compilation.programs_per_block,
                              .is_persistent = compilation.is_persistent};
   // A simulated kernel is assembled too, so that code which only simulates does not pass.
-  absl::StatusOr<targets::Binary> binary =
-      compilation.assembly.empty()
-          ? absl::NotFoundError("there is only bitcode")
-          : targets::assemble(compilation.assembly, *compilation.target, device.target);
+  const absl::StatusOr<targets::Binary> binary = assemble_for(device.target, compilation);
   if (!absl::IsNotFound(binary.status()))
     KILN_RETURN_IF_ERROR(blame_assembly(*compilation.source, binary.status()));
   if (report && binary.ok()) *report = binary->report;
@@ -177,8 +245,8 @@ int CompiledKernel::threads() const { return compilation_->threads; }
 int CompiledKernel::shared_bytes() const { return compilation_->shared_bytes; }
 
 absl::StatusOr<CompiledKernel::Binary> CompiledKernel::assemble() const {
-  const ir::Target& target = *compilation_->target;
-  absl::StatusOr<targets::Binary> binary = targets::assemble(assembly(), target, target.name);
+  absl::StatusOr<targets::Binary> binary =
+      driver::assemble_for(compilation_->target->name, *compilation_);
   KILN_RETURN_IF_ERROR(driver::blame_assembly(*compilation_->source, binary.status()));
   return Binary{std::move(binary->bytes), std::move(binary->report)};
 }

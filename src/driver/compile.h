@@ -5,6 +5,7 @@
 
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -36,6 +37,7 @@ struct Compilation {
   std::string entry;
   std::string assembly;
   std::string bitcode;
+  std::optional<targets::Binary> binary;  // for the target itself, if that was needed already
   int threads = 0;
   int cluster_size = 1;
   int programs_per_block = 1;
@@ -54,6 +56,10 @@ struct Compilation {
 // Also writes the stages and a report to the folder that KILN_DUMP names.
 absl::StatusOr<Compilation> compile(std::shared_ptr<const ir::Function> source,
                                     const ir::Target& target, CompileOptions options = {});
+
+// `chip` is the target, or a later one that runs its code. NotFound means a missing assembler.
+absl::StatusOr<targets::Binary> assemble_for(const std::string& chip,
+                                             const Compilation& compilation);
 
 // What a GPU or a simulator loads. `report` receives what the assembler said.
 absl::StatusOr<runtime::KernelImage> make_image(const Compilation& compilation,

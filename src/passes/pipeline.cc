@@ -73,6 +73,7 @@ constexpr Step kSteps[] = {
     // Only now is it known how many registers a hoisted tile takes.
     {"hoist-tiles", hoist_tiles, laid_out, kOptional},
     {"prefetch-loads", prefetch_loads, laid_out, kOptional},
+    {"fuse-reductions", fuse_reductions, laid_out, kOptional},
     {"make-scratch", make_scratch, laid_out},
     {"choose-stages", choose_stages, laid_out, kOptional},
     {"specialize-warps", specialize_warps, laid_out, kOptional},
@@ -85,7 +86,10 @@ constexpr Step kSteps[] = {
     {"size-rings", size_rings, laid_out, kOptional},
     // A dot in flight holds a slot, which shortens the distance that loads can run ahead.
     {"schedule-loops", schedule_loops, laid_out, kOptional},
+    {"overlap-tensor-dots", overlap_tensor_dots, laid_out, kOptional},
     {"expand-stages", expand_stages, laid_out, kOptional},
+    // Once the waits and releases are in their final places.
+    {"overlap-reads", overlap_reads, laid_out, kOptional},
     {"simplify", simplify, laid_out},
     // With the registers and shared memory that the loops have left.
     {"hoist-loads", hoist_loads, laid_out, kOptional},

@@ -1,6 +1,7 @@
 // Marks backwards from roots. A control op brings only its condition; each carry is marked alone.
 #include "passes/slice.h"
 
+#include <algorithm>
 #include <ranges>
 
 #include "ir/queries.h"
@@ -85,6 +86,13 @@ void Slice::erase_rest(const std::vector<Op*>& originals, const std::vector<Op*>
     }
   }
   for (Op* op : std::views::reverse(dead)) op->erase();
+}
+
+void erase_unused(const std::vector<Op*>& ops) {
+  for (Op* op : std::views::reverse(ops)) {
+    if (std::ranges::all_of(op->results, [](const Value* value) { return value->uses.empty(); }))
+      op->erase();
+  }
 }
 
 void remove_dead_code(Function& function) {

@@ -39,6 +39,8 @@ class Slice {
   std::vector<ir::Value*> pending_;
 };
 
+// Deletes these ops, from last to first, but for those whose results are still used.
+void erase_unused(const std::vector<ir::Op*>& ops);
 // Deletes all that no side effect depends on.
 void remove_dead_code(ir::Function& function);
 

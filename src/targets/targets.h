@@ -51,6 +51,7 @@ std::vector<std::string> toolchain_files(const ir::Target& target);
 struct Binary {
   std::string bytes;
   std::string report;
+  int spilled_bytes = 0;  // of each thread
 };
 
 // Lets the assembler start up while this thread compiles a kernel. The result must outlive that.

@@ -197,6 +197,20 @@ TEST(Dots, MixTwoFloat8Formats) {
   });
 }
 
+// One warp has no registers for these operands whole.
+TEST(Dots, TakeDeepOperandsThatTheKernelComputes) {
+  const Array as = random_integers({32, 512}, 0), bs = random_integers({16, 512}, 1);
+  const Array steps = tabulate(32, 512, [](int, int column) { return column % 3; });
+  const Array running = scanned(bs, 0, std::plus());
+  run_probe({.num_warps = 1}, [&](Probe& probe) {
+    const Tile a = probe.input(reshaped(as, {32, 4, 128}), tl::float16);
+    const Tile b = probe.input(bs, tl::float16);
+    const Tile left = tl::reshape(a, {32, 512}) + (tl::arange(0, 512) % 3).to(tl::float16);
+    probe.expect(tl::dot(left, tl::trans(tl::cumsum(b, {.axis = 0}).to(tl::float16))),
+                 product(plus(as, steps), transposed(running)));
+  });
+}
+
 TEST(Dots, UseOneTileOnBothSides) {
   const Array xs = random_integers({64, 48}, 0);
   run_probe([&](Probe& probe) {

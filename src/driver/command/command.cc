@@ -118,27 +118,28 @@ absl::StatusOr<std::string> emitted_text(const driver::Compilation& compilation,
                                          const std::string& emit) {
   if (emit == "asm") return compilation.assembly;
   if (emit == "binary") {
-    const ir::Target& target = *compilation.target;
     KILN_ASSIGN_OR_RETURN(const targets::Binary binary,
-                          targets::assemble(compilation.assembly, target, target.name));
+                          driver::assemble_for(compilation.target->name, compilation));
     return binary.bytes;
   }
   const auto llvm = std::ranges::find(compilation.stages, "llvm", &CompiledKernel::Stage::name);
   return emit == "ir" ? std::prev(llvm)->text : std::next(llvm)->text;
 }
 
-absl::StatusOr<driver::Compilation> compile_input(const Request& request) {
+absl::StatusOr<driver::Compilation> compile_input(const Request& request, bool keeps_stages) {
   KILN_ASSIGN_OR_RETURN(const ir::Target* target, targets::find_target(request.target));
   KILN_ASSIGN_OR_RETURN(auto function, read_function(request.input, request.flags));
   // Its own location would name the file that it was compiled from.
   if (function->attr.level != ir::Level::traced)
     function->location = ir::Location::at(request.input, 1);
   return driver::compile(std::move(function), *target,
-                         {.keep_stages = true, .passes = request.run});
+                         {.keep_stages = keeps_stages, .passes = request.run});
 }
 
 absl::Status compile(const Request& request) {
-  KILN_ASSIGN_OR_RETURN(const driver::Compilation compilation, compile_input(request));
+  const bool keeps_stages = request.time_passes || request.emit == "ir" || request.emit == "llvm";
+  KILN_ASSIGN_OR_RETURN(const driver::Compilation compilation,
+                        compile_input(request, keeps_stages));
   for (const std::string& remark : compilation.remarks) std::cerr << "remark: " << remark << "\n";
   if (request.time_passes) std::cerr << driver::to_text(driver::tabulate_passes(compilation));
   KILN_ASSIGN_OR_RETURN(const std::string text, emitted_text(compilation, request.emit));
@@ -146,7 +147,8 @@ absl::Status compile(const Request& request) {
 }
 
 absl::Status write_report(const Request& request) {
-  KILN_ASSIGN_OR_RETURN(const driver::Compilation compilation, compile_input(request));
+  KILN_ASSIGN_OR_RETURN(const driver::Compilation compilation,
+                        compile_input(request, /*keeps_stages=*/true));
   const driver::Summary summary = driver::summarize(compilation);
   const bool as_html = request.as_html || request.output.ends_with(".html");
   return driver::write_file(

@@ -14,6 +14,8 @@ namespace {
 
 // A larger exchange goes in rounds, so that it leaves room for rings and for other blocks.
 constexpr int kLargestBuffer = 16 << 10;
+// Where shared memory is small, a buffer takes more rounds so that about this many blocks fit.
+constexpr int kBlocksBesideScratch = 8;
 // Up to this many partial results are cheaper to read whole than to spread over lanes again.
 constexpr int kFewSlots = 8;
 
@@ -43,26 +45,27 @@ Conversion plan_conversion(const Layout& from, const Layout& to, int element_byt
   return {ConversionKind::shared_memory, through_memory};
 }
 
-ExchangeBuffer plan_buffer(const Exchange& exchange, int element_bytes, const Banks& banks) {
+ExchangeBuffer plan_buffer(const Exchange& exchange, int element_bytes, const Target& target) {
   const auto& [from, to] = exchange;
+  const int largest = std::min<int>(
+      std::bit_ceil(unsigned(target.shared_bytes / kBlocksBesideScratch)), kLargestBuffer);
   const uint32_t common = from.registers.output_mask() & to.registers.output_mask();
   uint32_t stored = from.registers.output_mask() | from.thread_mask();
   // Rounds can only take bits that are registers on both sides, which the vector wants too.
-  const int needed = std::popcount(stored) - ceil_log2(2 * kLargestBuffer / element_bytes);
+  const int needed = std::popcount(stored) - ceil_log2(2 * largest / element_bytes);
   const int spare = std::max(std::popcount(common) - std::max(needed, 0), 0);
   const uint32_t vector =
       lowest_bits(common, std::min(ceil_log2(kWidestAccess / element_bytes), spare));
   uint32_t round_mask = 0;
-  while (element_bytes << std::popcount(stored) > kLargestBuffer &&
-         (common & stored & ~vector) != 0) {
+  while (element_bytes << std::popcount(stored) > largest && (common & stored & ~vector) != 0) {
     round_mask |= std::bit_floor(common & stored & ~vector);
     stored &= ~round_mask;
   }
 
   const LinearMap order = deposit_map(vector).joined(deposit_map(stored & ~vector));
   const std::array accesses = {SharedAccess{from.registers, from.lanes, false},
-                               SharedAccess{to.registers, to.lanes, true}};
-  const LinearMap offsets = choose_swizzle(order, accesses, element_bytes, banks).offsets;
+                               read_as_served(to, order, element_bytes, target)};
+  const LinearMap offsets = choose_swizzle(order, accesses, element_bytes, target.banks).offsets;
 
   SharedLayout layout;
   for (int extent : from.shape) layout.atom.push_back(1 << ceil_log2(extent));

@@ -36,7 +36,7 @@ struct ExchangeBuffer {
   int bytes;
 };
 
-ExchangeBuffer plan_buffer(const Exchange& exchange, int element_bytes, const Banks& banks);
+ExchangeBuffer plan_buffer(const Exchange& exchange, int element_bytes, const Target& target);
 
 // Drops `bits` from a layout: their registers go, and their threads become duplicates.
 Layout combined_over(const Layout& layout, uint32_t bits);

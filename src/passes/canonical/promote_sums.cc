@@ -8,6 +8,7 @@
 #include "ir/core/builder.h"
 #include "ir/queries.h"
 #include "passes/passes.h"
+#include "passes/plan/dot_operands.h"
 
 namespace kiln::passes {
 namespace {
@@ -23,15 +24,6 @@ const MatrixInstruction* float8_instruction(const Op& dot, const Target& target)
     }
   }
   return nullptr;
-}
-
-Value* stretch_of(Builder& builder, Value* tile, int dim, int start, int length) {
-  Dims shape = tile->type.shape();
-  if (length == shape[dim]) return tile;
-  Dims origin(shape.size(), 0);
-  origin[dim] = start;
-  shape[dim] = length;
-  return builder.value(OpKind::window, {tile}, tile->type.with_shape(shape), OriginAttr{origin});
 }
 
 void split_along_depth(Function& function, Op* dot, int terms) {

@@ -16,7 +16,7 @@ using namespace ir;
 namespace {
 
 constexpr int kSectorBytes = 32;
-// L2 merges a store into a sector that it only partly covers, which takes it this much longer.
+// L2 merges a write into a sector that it only partly covers, which takes it this much longer.
 constexpr int kPartialSectorFactor = 8;
 // An atomic on one 16-bit element is a loop of compare-and-swap, in which neighbours collide.
 constexpr int kHalfWordAtomicFactor = 32;
@@ -162,7 +162,8 @@ int AccessCosts::cost(const Op& op, const Layout& layout) const {
   const auto [sectors, lines, splits_sectors] =
       is_sampled(op) ? sampled_transactions(op, layout)
                      : proved_transactions(op, layout, access.axis, vector);
-  const int sector_cost = op.kind == OpKind::store && splits_sectors ? kPartialSectorFactor : 1;
+  const bool writes = op.kind == OpKind::store || (op.kind == OpKind::atomic && access.vector == 1);
+  const int sector_cost = writes && splits_sectors ? kPartialSectorFactor : 1;
   const int cost = instructions * (8 + sectors * sector_cost + 2 * lines) / 4;
   const bool is_narrowed_atomic = op.kind == OpKind::atomic && vector < access.vector &&
                                   byte_width(op.pointer()->type.dtype()) * vector < 4;

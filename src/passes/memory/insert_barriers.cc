@@ -223,6 +223,7 @@ class BarrierInserter {
   }
 
   // What a loop reads of shared memory and never writes needs one barrier, not one an iteration.
+  // So does scratch whose memory an earlier copy out may still be reading.
   void resolve_invariant_reads(Op* loop, Hazards& hazards) {
     if (hazards.empty()) return;
     std::vector<Access> reads, writes;
@@ -237,6 +238,14 @@ class BarrierInserter {
         return order_.conflict(write, read) != Conflict::none;
       });
     });
+    const auto is_copying_out = [&](const auto& entry) {
+      const Hazard& hazard = entry.second;
+      return hazard.wait && copies_out(hazard.access.op) && !hazard.access.op->is_inside(loop);
+    };
+    if (std::ranges::any_of(hazards, is_copying_out)) {
+      std::ranges::copy_if(writes, std::back_inserter(reads),
+                           [](const Access& write) { return write.op->scratch() != nullptr; });
+    }
     resolve_before(loop, reads, hazards);
   }
 

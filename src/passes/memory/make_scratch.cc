@@ -45,7 +45,7 @@ absl::Status make_scratch(Function& function, const Target& target) {
     if (op->scratch()) return;
     int bytes = 0;
     for (const Exchange& exchange : exchanges_of(*op, target, warp_count(function, op->parent))) {
-      const int each = plan_buffer(exchange, widest_result_bytes(*op), target.banks).bytes;
+      const int each = plan_buffer(exchange, widest_result_bytes(*op), target).bytes;
       bytes = std::max(bytes, each * static_cast<int>(op->results.size()));
     }
     if (op->kind == OpKind::reduce_blocks) {

@@ -47,6 +47,21 @@ Value* resized(Builder& builder, Value* tile, int rows, int columns) {
   return builder.value(OpKind::window, {tile}, tile->type.with_shape(shape));
 }
 
+Value* stretch_of(Builder& builder, Value* tile, int dim, int start, int length) {
+  Dims shape = tile->type.shape();
+  if (length == shape[dim]) return tile;
+  Dims origin(shape.size(), 0);
+  origin[dim] = start;
+  shape[dim] = length;
+  return builder.value(OpKind::window, {tile}, tile->type.with_shape(shape), OriginAttr{origin});
+}
+
+bool is_read_from_ring(const Value* tile) {
+  while (only_rearranges(tile)) tile = tile->op->source();
+  const Op* load = tile->defined_by(OpKind::shared_load);
+  return load && channel_of(load->buffer());
+}
+
 Value* view_behind(Builder& builder, const Value* tile) {
   if (const Op* permute = tile->defined_by(OpKind::permute)) {
     Value* view = view_behind(builder, permute->source());

@@ -9,7 +9,10 @@ namespace kiln::passes {
 
 // Cuts or pads the last two dimensions.
 ir::Value* resized(ir::Builder& builder, ir::Value* tile, int rows, int columns);
+ir::Value* stretch_of(ir::Builder& builder, ir::Value* tile, int dim, int start, int length);
 
+// Whether it is a slot of a channel, at most rearranged.
+bool is_read_from_ring(const ir::Value* tile);
 // The view that `tile` is a plain copy of, if there is one.
 ir::Value* view_behind(ir::Builder& builder, const ir::Value* tile);
 // The same, if the instruction can read it.

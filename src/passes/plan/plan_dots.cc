@@ -1,15 +1,19 @@
 // Chooses each dot's instruction from the target's table, pads it to whole instructions, shares it
 // among the warps, and puts its operands where the instruction reads them.
 #include <algorithm>
+#include <bit>
 #include <ranges>
 #include <vector>
 
 #include <absl/container/flat_hash_map.h>
 #include <absl/container/flat_hash_set.h>
 
+#include "analysis/resources.h"
 #include "ir/explicit.h"
 #include "ir/queries.h"
+#include "ir/scaled_dot.h"
 #include "passes/plan/dot_operands.h"
+#include "passes/plan/parts.h"
 #include "passes/plan/plan.h"
 
 namespace kiln::passes {
@@ -149,20 +153,34 @@ void read_once_for_each_way(Function& function) {
         is_shared |= chain.back()->source()->uses.size() > 1;
         chain.push_back(chain.back()->source()->op);
       }
-      const Op* read = chain.back();
-      if (!is_shared || !read || read->kind != OpKind::shared_load || !channel_of(read->buffer()) ||
-          read->parent != dot->parent) {
+      Op* read = chain.back();
+      if (!is_shared || !read || read->kind != OpKind::shared_load || !channel_of(read->buffer()))
         continue;
-      }
       Value*& own = reads[{read, side, is_transposed}];
       if (!own) {
-        Builder builder = Builder::before(function, dot);
+        // Beside an original that is outside of the dot's loop, so that its slot is held no longer.
+        Builder builder = Builder::before(function, read->parent == dot->parent ? dot : read);
         ValueMap map;
         for (const Op* op : std::views::reverse(chain)) own = builder.clone(op, map)->result();
       }
       if (own->type == dot->operand(side)->type) dot->set_operand(side, own);
     }
   }
+}
+
+// Into how many parts along k a dot is cut, so that operands which are not read from a ring fit the
+// registers a part at a time.
+int count_parts(const Value* a, const Value* b, const MatrixInstruction& instruction,
+                const std::array<Layout, 3>& layouts, int available_registers) {
+  if (is_read_from_ring(a) || is_read_from_ring(b)) return 1;
+  constexpr int kRegisterBytes = 4, kMostParts = 8;
+  const int registers = (layouts[0].live_slots() + layouts[1].live_slots()) *
+                        a->type.element().bytes() / kRegisterBytes;
+  if (registers <= available_registers) return 1;
+  const int steps = a->type.shape().back() / instruction.k;
+  if (!std::has_single_bit(unsigned(steps))) return 1;
+  const int wanted = std::bit_ceil(unsigned(ceil_div(2 * registers, available_registers)));
+  return std::min({wanted, steps, kMostParts});
 }
 
 Value* lower_dot(Function& function, const Target& target, Op* dot, bool is_chained) {
@@ -201,7 +219,16 @@ Value* lower_dot(Function& function, const Target& target, Op* dot, bool is_chai
   const MmaAttr attribute{instruction->name, share_among_warps(sum->type.shape(), *instruction,
                                                                warp_count, rows_first)};
   if (!instruction->asynchronous) {
-    sum = builder.value(OpKind::mma, {a, b, sum}, attribute);
+    const auto layouts = tile_matrix_layouts(*instruction, a->type.shape(), sum->type.shape(),
+                                             attribute.warps, warp_count);
+    const int parts =
+        count_parts(a, b, *instruction, layouts, analysis::available_registers(function, target));
+    const int rank = sum->type.rank();
+    for (int index = 0; index < parts; ++index) {
+      Part part(builder, dot, index, parts);
+      sum =
+          builder.value(OpKind::mma, {part.of(a, rank - 1), part.of(b, rank - 2), sum}, attribute);
+    }
   } else if (target.tensor_memory_columns != 0) {
     sum = multiply_in_tensor_memory(builder, {a, b, sum}, *instruction);
   } else {
@@ -239,6 +266,30 @@ Value* lower_scaled_dot(Function& function, const Target& target, Op* dot) {
                  shape.back());
 }
 
+// An instruction with scales may be deeper than any for plain 8-bit floats, and is then faster.
+void give_unit_scales(Function& function, const Target& target, Op* dot) {
+  constexpr int kUnitScale = 127;
+  const Type a = dot->left()->type, b = dot->right()->type;
+  const MatrixInstruction* scaled =
+      is_float8(a.dtype()) ? target.find_scaled_instruction(a.dtype(), b.dtype(), DType::uint8)
+                           : nullptr;
+  const MatrixInstruction* plain =
+      choose_instruction(*dot, warp_count(function, dot->parent), target);
+  if (!scaled || !plain || scaled->k <= plain->k || a.rank() != 2 ||
+      a.shape()[1] % scaled->k != 0 || dot->result()->type.dtype() != scaled->accumulator) {
+    return;
+  }
+  Builder builder = Builder::before(function, dot);
+  Values operands = dot->operands();
+  for (const int lines : dot->result()->type.shape()) {
+    operands.push_back(
+        builder.integer(Type::tile(DType::uint8, {lines, a.shape()[1] / kScaleGroup}), kUnitScale));
+  }
+  dot->result()->replace_uses_with(
+      builder.value(OpKind::dot_scaled, operands, dot->result()->type));
+  dot->erase();
+}
+
 }  // namespace
 
 // Batches first; then whichever of rows and columns is longer, which reads the fewest operands.
@@ -263,6 +314,7 @@ Dims share_among_warps(const Dims& shape, const MatrixInstruction& instruction, 
 }
 
 void plan_dots(Function& function, const Target& target) {
+  for (Op* dot : find_ops(function.body(), OpKind::dot)) give_unit_scales(function, target, dot);
   const auto chained = find_chained_dots(function);
   for (Op* dot : find_ops(function.body(), OpKind::dot)) {
     dot->result()->replace_uses_with(lower_dot(function, target, dot, chained.contains(dot)));

@@ -17,9 +17,9 @@
 #include "ir/core/builder.h"
 #include "ir/queries.h"
 #include "passes/passes.h"
+#include "passes/schedule/dots/schedule.h"
 #include "passes/schedule/partition_sizes.h"
 #include "passes/schedule/residency.h"
-#include "passes/schedule/schedule.h"
 
 namespace kiln::passes {
 namespace {

@@ -163,7 +163,7 @@ class Expander {
     for (const Stages& ring : rings_) {
       Builder builder = after_waits ? Builder::before(function_, after_waits)
                                     : Builder::after(function_, ring.wait);
-      if (rings_.size() == 1) builder = after_reads(ring);
+      if (rings_.size() == 1) builder = place_for_copies(ring);
       if (transport == Transport::engine) builder = Builder::after(function_, ring.release);
       if (transport == Transport::registers) builder = at_the_end(ring);
       fill(builder, iteration, ring);
@@ -181,9 +181,12 @@ class Expander {
     return last->next;
   }
 
-  // Right after the barrier, copies would keep the matrix unit waiting for its first operands.
-  Builder after_reads(const Stages& ring) {
+  // Copies go once an asynchronous dot has started. They would keep any other's reads from being
+  // spread among its products, since the assembler takes them to write what those read.
+  Builder place_for_copies(const Stages& ring) {
     Op* anchor = ring.wait->next;
+    if (!find_ops(*loop_->regions[0], OpKind::mma).empty())
+      return Builder::before(function_, anchor);
     while (anchor != ring.release && anchor->kind != OpKind::mma_wait) anchor = anchor->next;
     return Builder::before(function_, anchor);
   }

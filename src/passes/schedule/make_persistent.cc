@@ -12,8 +12,8 @@
 #include "ir/core/builder.h"
 #include "ir/queries.h"
 #include "passes/passes.h"
+#include "passes/schedule/dots/schedule.h"
 #include "passes/schedule/residency.h"
-#include "passes/schedule/schedule.h"
 #include "passes/schedule/stages.h"
 
 namespace kiln::passes {

@@ -19,6 +19,8 @@ using namespace ir;
 
 // Enough for the scalar arithmetic of a few nested loops.
 constexpr int kProducerRegisters = 40;
+// For the fields of tensor maps too. Two groups of consumers hardly miss them.
+constexpr int kMapBuildingRegisters = 56;
 // The fewest that a warp can have, for when the dots' results alone take kManyResults.
 constexpr int kLeanProducerRegisters = 24;
 constexpr int kManyResults = 176;
@@ -31,14 +33,13 @@ constexpr int kRegistersBesideSums = 32;
 constexpr int kRegistersForWideDots = 128;
 constexpr int kAmpleBlocks = 3;
 
-int producer_registers(const Function& function) {
+int producer_registers(const Function& function, int partition_warps) {
   int results = 0;
   for (const Op* dot : find_ops(function.body(), OpKind::mma_async))
     results += registers_of(dot->result());
-  const bool builds_maps =
-      !std::ranges::all_of(find_ops(function.body(), OpKind::tensor_copy_in),
-                           [](const Op* copy) { return is_described_at_launch(*copy); });
-  return results >= kManyResults && !builds_maps ? kLeanProducerRegisters : kProducerRegisters;
+  if (builds_maps(function))
+    return function.attr.num_warps > partition_warps ? kMapBuildingRegisters : kProducerRegisters;
+  return results >= kManyResults ? kLeanProducerRegisters : kProducerRegisters;
 }
 
 // With the loop's rings as deep as it asks. An epilogue's buffers can reuse their memory.
@@ -123,9 +124,14 @@ bool has_spare_registers(const Function& function, const Target& target) {
 
 }  // namespace
 
+bool builds_maps(const Function& function) {
+  return !std::ranges::all_of(find_ops(function.body(), OpKind::tensor_copy_in),
+                              [](const Op* copy) { return is_described_at_launch(*copy); });
+}
+
 PartitionAttr trading_registers(const Function& function, int resident, int teams,
                                 const Target& target) {
-  const int producer = producer_registers(function);
+  const int producer = producer_registers(function, target.partition_warps);
   PartitionAttr sizes{
       {function.attr.num_warps, target.partition_warps}, {0, producer}, resident, teams};
   const int pool =

@@ -7,6 +7,9 @@
 
 namespace kiln::passes {
 
+// Whether the kernel itself describes a tensor that the copy engine loads from.
+bool builds_maps(const ir::Function& function);
+
 // These are asked before the kernel is split, about the rings or the loop that a producer would
 // fill.
 

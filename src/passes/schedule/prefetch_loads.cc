@@ -31,6 +31,8 @@ using namespace ir;
 
 constexpr const char* kDeclined = "loads do not run ahead";
 
+// The counts of registers are for warps of this many lanes. Wider ones have as many bytes in fewer.
+constexpr int kUsualLanes = 32;
 // More would cost too many resident warps.
 constexpr int kMostRegisters = 64;
 // With this many in flight, a thread gains nothing from unrolling, if others cover its waits.
@@ -119,13 +121,13 @@ bool is_recurrence(Op* loop) {
   });
 }
 
-int choose_copies(Op* loop, int registers, int budget) {
+int choose_copies(Op* loop, int registers, int budget, int widening) {
   const std::optional<int> instructions = instructions_if_unrollable(loop);
   const std::optional<int64_t> count = constant_integer(loop->trip_count());
   if (!instructions || may_be_short(loop)) return 1;
   // With fewer than two of its iterations, the new loop would have nothing to overlap.
   const int64_t iterations = count.value_or(2 * kMostCopies);
-  if (!is_recurrence(loop)) budget = std::min(budget / 2, kAmpleRegisters);
+  if (!is_recurrence(loop)) budget = std::min(budget / 2, kAmpleRegisters / widening);
   int copies = kMostCopies;
   while (copies > 1 && (copies * registers > budget || copies * *instructions > kMostInstructions ||
                         2 * copies > iterations)) {
@@ -189,6 +191,7 @@ std::vector<Choice> choose_loops(Function& function, const Target& target) {
   const Liveness liveness(function);
   // The early loads' addresses take as many spare registers again.
   const int available = available_registers(function, target) - 2 * kSpareRegisters;
+  const int widening = target.wave_size / kUsualLanes;
   std::vector<Choice> choices;
   for (Op* loop : find_ops(function.body(), OpKind::for_)) {
     const int64_t iterations = constant_integer(loop->trip_count()).value_or(kLeastIterations);
@@ -201,10 +204,10 @@ std::vector<Choice> choose_loops(Function& function, const Target& target) {
     // With so little in flight, the assembler's own unrolling does better.
     if (may_be_short(loop) && registers <= kFewRegisters && instructions_if_unrollable(loop))
       continue;
-    const int budget = std::min(kMostRegisters, available - liveness.peak_within(loop));
+    const int budget = std::min(kMostRegisters / widening, available - liveness.peak_within(loop));
     if (registers <= budget) {
       function.remarks.applied(loads[0]->location, "loads run an iteration ahead, in registers");
-      choices.push_back({loop, choose_copies(loop, registers, budget)});
+      choices.push_back({loop, choose_copies(loop, registers, budget, widening)});
       continue;
     }
     function.remarks.declined(loads[0]->location, kDeclined,

@@ -25,9 +25,9 @@
 #include "ir/queries.h"
 #include "passes/memory/shared_memory.h"
 #include "passes/passes.h"
+#include "passes/schedule/dots/schedule.h"
 #include "passes/schedule/partition_sizes.h"
 #include "passes/schedule/residency.h"
-#include "passes/schedule/schedule.h"
 #include "passes/schedule/stages.h"
 
 namespace kiln::passes {
@@ -210,6 +210,10 @@ void split(Function& function, const std::vector<Role>& roles, const PartitionAt
     });
     for (Op* wait : find_ops(*builder.region(), OpKind::gdc_wait)) slice.add(wait);
     slice.erase_rest(*builder.region());
+    if (!sizes.trades_registers() || !builds_maps(function)) continue;
+    // It has few registers, and what builds a map would leave its loops and take them all.
+    for (Op* loop : find_ops(*builder.region(), OpKind::for_))
+      loop->attr<LoopAttr>().disable_licm = true;
   }
   Slice rest(partitions);
   for (Op* op : originals) {

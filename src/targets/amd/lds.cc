@@ -45,11 +45,19 @@ class Packing {
     return emitter.CreateXor(emitter.apply(threads, emitter.thread()), lane_at(byte_of(position)));
   }
 
-  // Buffers start on such a boundary.
-  Value* start_of_run(Emitter& emitter, Value* destination) const {
-    Value* byte = emitter.CreatePtrToInt(destination, emitter.getInt32Ty());
-    return emitter.CreateIntToPtr(emitter.CreateAnd(byte, ~(run_bytes_ - 1)),
-                                  destination->getType());
+  // From the wave's number alone, so that it stays in scalar registers.
+  Value* start_of_run(Emitter& emitter, Value* wave, uint32_t position) const {
+    const auto atom_of = [&](uint32_t basis) {
+      return buffer_.layout.grid_offset(layout_.cover().coordinates(basis)) * buffer_.place_bytes;
+    };
+    const auto run_of = [&](uint32_t basis) { return byte_of(basis) & ~(run_bytes_ - 1); };
+    Value* byte =
+        emitter.CreateXor(emitter.apply(layout_.warps.then(run_of), wave), run_of(position));
+    for (const auto& [bit, basis] : llvm::enumerate(layout_.warps.bases)) {
+      Value* is_set = emitter.CreateAnd(emitter.CreateLShr(wave, bit), 1);
+      byte = emitter.CreateAdd(byte, emitter.CreateMul(is_set, emitter.getInt32(atom_of(basis))));
+    }
+    return emitter.advance(emitter.CreatePtrAdd(buffer_.address, byte), atom_of(position));
   }
 
  private:
@@ -117,6 +125,7 @@ void lower_copy_in(Emitter& emitter, Uniformity& uniformity, CountedChannels& ch
   const Packing packing(buffer, layout);
   SharedAddresses destinations(emitter, buffer, layout.cover(), layout.threads());
   Value* is_owner = emitter.is_owner(layout);
+  Value* wave = is_packed ? emitter.vendor->uniform(emitter.warp()) : nullptr;
   Value* none = emitter.getInt32(0);  // an offset, and a cache policy
   for_each_vector(layout, op.attr<ir::AccessAttr>(), [&](llvm::ArrayRef<int> slots) {
     const uint32_t position = layout.registers.apply(slots[0]);
@@ -143,7 +152,7 @@ void lower_copy_in(Emitter& emitter, Uniformity& uniformity, CountedChannels& ch
         emitter.CreateIntrinsic(
             llvm::Intrinsic::amdgcn_global_load_lds,
             {uniformity.in_lane(source, packing.source_lane(emitter, position)),
-             packing.start_of_run(emitter, destination), emitter.getInt32(bytes), none, none});
+             packing.start_of_run(emitter, wave, position), emitter.getInt32(bytes), none, none});
       } else {
         emitter.CreateIntrinsic(
             find_intrinsic(absl::StrCat("global.load.async.to.lds.b", bytes * 8)),

@@ -133,7 +133,7 @@ absl::StatusOr<Binary> make_code_object(const std::string& assembly, const Chip&
   const ScratchFolder folder;
   KILN_ASSIGN_OR_RETURN(const std::string input, folder.write("kernel.o", object.str()));
   KILN_ASSIGN_OR_RETURN(std::string bytes, link(input, folder.path_of("kernel.hsaco")));
-  return Binary{std::move(bytes), resource_report(assembly)};
+  return Binary{std::move(bytes), resource_report(assembly), spilled_bytes_of(assembly)};
 }
 
 bool runs_on(const Chip& chip, const std::string& present) { return chip.name == present; }

@@ -14,6 +14,7 @@ namespace kiln::targets::amd {
 extern const Toolchain kToolchain;
 
 std::unique_ptr<Vendor> make_vendor(Emitter& emitter);
+int spilled_bytes_of(const std::string& assembly);
 absl::StatusOr<Usage> measure_usage(const std::string& assembly, const Chip& chip,
                                     const Block& block);
 

@@ -19,11 +19,15 @@ int number_after(llvm::StringRef assembly, llvm::StringRef label) {
 
 }  // namespace
 
+int spilled_bytes_of(const std::string& assembly) {
+  return number_after(assembly, ".vgpr_spill_count:") * kRegisterBytes;
+}
+
 absl::StatusOr<Usage> measure_usage(const std::string& assembly, const Chip& chip,
                                     const Block& block) {
   const int waves = number_after(assembly, "; Occupancy:") * kSimds;
   Usage usage{.registers = number_after(assembly, ".vgpr_count:"),
-              .spilled_bytes = number_after(assembly, ".vgpr_spill_count:") * kRegisterBytes,
+              .spilled_bytes = spilled_bytes_of(assembly),
               .limits = {{"registers and wave slots", waves / (block.threads / chip.wave_size)}}};
   // The back end does not know of the LDS that a launch asks for. In this mode there is that of two
   // compute units.

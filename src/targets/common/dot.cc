@@ -4,6 +4,7 @@
 
 #include "analysis/resources.h"
 #include "ir/hardware/hardware.h"
+#include "targets/common/llvm/sink_reads.h"
 #include "targets/common/lower.h"
 #include "targets/common/memory/shared_access.h"
 
@@ -166,9 +167,12 @@ void lower_mma(Emitter& emitter, const ir::Op& op) {
       if (!sums[first]) continue;
       const ir::Dims corner = c.cover().coordinates(c.registers.apply(first));
       const auto c_slots = fragment_slots(instruction.c, c, corner);
-      const Slots product = emitter.vendor->multiply(
-          instruction, gather_side(emitter, op, instruction, 0, corner, step),
-          gather_side(emitter, op, instruction, 1, corner, step), gather(sums, c_slots));
+      const Slots a = gather_side(emitter, op, instruction, 0, corner, step);
+      const Slots b = gather_side(emitter, op, instruction, 1, corner, step);
+      Slots product;
+      mark_as(DotPart::product, emitter, [&] {
+        product = emitter.vendor->multiply(instruction, a, b, gather(sums, c_slots));
+      });
       for (size_t index = 0; index < c_slots.size(); ++index) sums[c_slots[index]] = product[index];
     }
   }

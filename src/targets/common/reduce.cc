@@ -1,5 +1,6 @@
 // Lowers a reduction: within each thread, then across lanes by shuffles, then across warps through
 // scratch. Every thread that shares a result ends up with it.
+#include <algorithm>
 #include <ranges>
 
 #include "targets/common/combiner.h"
@@ -39,9 +40,12 @@ class Reduction {
  private:
   void reduce_within_warps() {
     const uint32_t axis_bits = layout_.cover().mask(axis_);
-    // From the top, where the padding is, so that the later steps need no masks.
-    const ir::LinearMap in_registers = ir::deposit_map(axis_bits & layout_.registers.output_mask());
-    for (uint32_t bit : std::views::reverse(in_registers.bases)) halve(bit);
+    // From the top, where the padding is, so that the later steps need no masks. But a run that is
+    // too long for the registers must be combined as it arrives.
+    ir::LinearMap in_registers = ir::deposit_map(axis_bits & layout_.registers.output_mask());
+    if (in_registers.inputs() <= emitter_.chip.registers_per_thread)
+      std::ranges::reverse(in_registers.bases);
+    for (uint32_t bit : in_registers.bases) halve(bit);
     const ir::LinearMap in_lanes = ir::deposit_map(axis_bits & layout_.lanes.output_mask());
     for (uint32_t bit : std::views::reverse(in_lanes.bases)) halve(bit);
   }

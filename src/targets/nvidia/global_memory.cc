@@ -208,12 +208,9 @@ void lower_copy_in(Emitter& emitter, const ir::Op& op) {
     std::string operands = ptx.address(destinations.at(position));
     absl::StrAppend(&operands, ", ", ptx.address(emitter.slots(op.pointer())[slots[0]]), ", ",
                     bytes);
-    // With a source size of zero it reads nothing and fills with zeros.
-    if (Value* mask = emitter.slots(op.mask())[slots[0]]; !Emitter::is_true(mask)) {
-      absl::StrAppend(
-          &operands, ", ",
-          ptx.input(emitter.CreateSelect(mask, emitter.getInt32(bytes), emitter.getInt32(0))));
-    }
+    // Told to ignore its source, it fills with zeros.
+    if (Value* mask = emitter.slots(op.mask())[slots[0]]; !Emitter::is_true(mask))
+      absl::StrAppend(&operands, ", ", ptx.input(emitter.CreateNot(mask)));
     // Only the widest form can bypass L1, which has nothing to offer a tile that is read once.
     ptx.run(absl::StrFormat("%scp.async.%s.shared.global %s;",
                             ptx.when(emitter.both(is_owner, emitter.is_present(layout, position))),

@@ -2,6 +2,7 @@
 #include "targets/nvidia/toolchain.h"
 
 #include <cstdlib>
+#include <regex>
 
 #include <absl/strings/match.h>
 #include <absl/strings/numbers.h>
@@ -32,9 +33,21 @@ bool says_it_is_too_old(const std::string& log) {
          absl::StrContains(log, "is not defined for option 'gpu-name'");
 }
 
-// Hopper has all that sm120's code uses but the scaled products, so it can test and time that code.
+// Hopper has all that sm120's code uses but the scaled products and the arithmetic below, so it can
+// test and time that code.
 bool stands_in_for(const Chip& chip, const std::string& present) {
   return present == "sm90" && chip.llvm_cpu.starts_with("sm_12");
+}
+
+// LLVM folds the widening of a 16-bit float into arithmetic, where the chip has that.
+std::string widen_mixed_operands(const std::string& ptx) {
+  static const std::regex kFused(R"(\tfma\.rn\.f32\.(b?f16)\s+(%\w+), (%\w+), (%\w+), )");
+  static const std::regex kSum(R"(\t(add|sub)((?:\.rn)?)\.f32\.(b?f16)\s+(%\w+), (%\w+), )");
+  const std::string fused = std::regex_replace(
+      ptx, kFused, "\tcvt.f32.$1 wide0, $3; cvt.f32.$1 wide1, $4; fma.rn.f32 $2, wide0, wide1, ");
+  return absl::StrReplaceAll(
+      std::regex_replace(fused, kSum, "\tcvt.f32.$3 wide0, $5; $1$2.f32 $4, wide0, "),
+      {{"\n{\n", "\n{\n\t.reg .f32 wide<2>;\n"}});
 }
 
 // Each ptxas is given the kernel until one is new enough. Asking for versions first would cost
@@ -46,7 +59,10 @@ absl::StatusOr<Binary> make_cubin(const std::string& ptx, const Chip& chip,
   for (const std::string& ptxas : toolkit_paths(kPtxas)) {
     if (!fs::can_execute(ptxas)) continue;
     KILN_ASSIGN_OR_RETURN(PtxasOutcome outcome, run_ptxas({ptxas, architecture, level}, ptx));
-    if (outcome.succeeded) return Binary{std::move(outcome.cubin), std::move(outcome.log)};
+    if (outcome.succeeded) {
+      const int spilled_bytes = read_usage(outcome.log).value_or(Usage{}).spilled_bytes;
+      return Binary{std::move(outcome.cubin), std::move(outcome.log), spilled_bytes};
+    }
     if (!says_it_is_too_old(outcome.log))
       return absl::InternalError(absl::StrCat(ptxas, " failed: ", outcome.log));
     absl::StrAppend(&too_old, ptxas, " is too old for ", present, ", and ");
@@ -66,7 +82,7 @@ absl::StatusOr<Binary> assemble_ptx(const std::string& ptx, const Chip& chip,
     hopper.llvm_cpu = "sm_90a";
     const std::string retargeted =
         absl::StrReplaceAll(ptx, {{"\n.target " + chip.llvm_cpu, "\n.target " + hopper.llvm_cpu}});
-    return assemble_ptx(retargeted, hopper, present);
+    return assemble_ptx(widen_mixed_operands(retargeted), hopper, present);
   }
   constexpr int kTolerableSpill = 64;
   absl::StatusOr<Binary> first = make_cubin(ptx, chip, present);

@@ -24,6 +24,7 @@
 
 #include "start_llvm.h"
 #include "status_macros.h"
+#include "targets/common/llvm/sink_reads.h"
 
 namespace kiln::targets {
 namespace {
@@ -94,31 +95,36 @@ const llvm::Function* first_undefined(const llvm::Module& module) {
   return nullptr;
 }
 
-// The back end's own hoisting knows of no loop's wishes. It is left out for a kernel that has a
-// loop with disable_licm; the other loops were hoisted from earlier.
-class HoistingGate : public llvm::OptPassGate {
+// The back end moves code with no regard for registers, so some kernels go without those passes:
+//  - Hoisting, if a loop has disable_licm. The other loops were hoisted from earlier.
+//  - AMD's sinking, which takes products past a branch and leaves the reads of their operands.
+class PassGate : public llvm::OptPassGate {
  public:
-  explicit HoistingGate(llvm::Module& module)
+  explicit PassGate(llvm::Module& module)
       : context_(module.getContext()), previous_(context_.getOptPassGate()) {
     for (const llvm::Function& function : module) {
       for (const llvm::BasicBlock& block : function) {
         llvm::MDNode* loop = block.getTerminator()->getMetadata(llvm::LLVMContext::MD_loop);
-        if (llvm::findOptionMDForLoopID(loop, "llvm.licm.disable")) context_.setOptPassGate(*this);
+        hoists_ &= !llvm::findOptionMDForLoopID(loop, "llvm.licm.disable");
+        sinks_ &= !module.getTargetTriple().isAMDGCN() || llvm::none_of(block, is_product);
       }
     }
+    context_.setOptPassGate(*this);
   }
-  HoistingGate(const HoistingGate&) = delete;
-  HoistingGate& operator=(const HoistingGate&) = delete;
-  ~HoistingGate() override { context_.setOptPassGate(previous_); }
+  PassGate(const PassGate&) = delete;
+  PassGate& operator=(const PassGate&) = delete;
+  ~PassGate() override { context_.setOptPassGate(previous_); }
 
-  bool isEnabled() const override { return true; }
+  bool isEnabled() const override { return !hoists_ || !sinks_; }
   bool shouldRunPass(llvm::StringRef pass, llvm::StringRef /*function*/) const override {
-    return !pass.ends_with("machinelicm");
+    return (hoists_ || !pass.ends_with("machinelicm")) && (sinks_ || pass != "machine-sink");
   }
 
  private:
   llvm::LLVMContext& context_;
   llvm::OptPassGate& previous_;
+  bool hoists_ = true;
+  bool sinks_ = true;
 };
 
 }  // namespace
@@ -155,7 +161,7 @@ absl::StatusOr<std::unique_ptr<llvm::TargetMachine>> make_target_machine(const C
 
 absl::StatusOr<std::string> emit_assembly(llvm::Module& module, llvm::TargetMachine& machine) {
   const ErrorCollector errors(module.getContext());
-  const HoistingGate gate(module);
+  const PassGate gate(module);
   llvm::SmallString<0> text;
   llvm::raw_svector_ostream stream(text);
   {

@@ -4,6 +4,7 @@
 #include <llvm/Target/TargetMachine.h>
 
 #include "targets/common/llvm/llvm_backend.h"
+#include "targets/common/llvm/sink_reads.h"
 
 namespace kiln::targets {
 
@@ -37,6 +38,7 @@ absl::Status optimize(llvm::Module& module, llvm::TargetMachine& machine, const 
   }
   passes.run(module, modules);
   if (chip.toolchain->select_instructions) chip.toolchain->select_instructions(module);
+  sink_reads(module);
   return absl::OkStatus();
 }
 

@@ -5,6 +5,7 @@
 
 #include "ir/hardware/hardware.h"
 #include "ir/queries.h"
+#include "targets/common/llvm/sink_reads.h"
 #include "targets/common/lower.h"
 
 namespace kiln::targets {
@@ -205,9 +206,9 @@ void SharedAccess::store(const Slots& values) {
 void lower_shared_load(Emitter& emitter, const ir::Op& op) {
   const ir::Layout layout = emitter.layout(op.result());
   Slots values(layout.slots(), nullptr);
-  SharedAccess(emitter, Buffer::of(emitter, op.buffer()), layout, op.result()->type.element(),
-               op.attr<ir::OriginAttr>())
-      .load(values);
+  SharedAccess access(emitter, Buffer::of(emitter, op.buffer()), layout,
+                      op.result()->type.element(), op.attr<ir::OriginAttr>());
+  mark_as(DotPart::read, emitter, [&] { access.load(values); });
   emitter.bind(op.result(), std::move(values));
 }
 
@@ -221,7 +222,7 @@ void lower_shared_store(Emitter& emitter, const ir::Op& op) {
 void exchange_through_scratch(Emitter& emitter, const ir::Op& op, const ir::Exchange& exchange,
                               std::span<Slots> tiles) {
   const int place_bytes = ir::widest_result_bytes(op);
-  const ir::ExchangeBuffer plan = ir::plan_buffer(exchange, place_bytes, emitter.chip.banks);
+  const ir::ExchangeBuffer plan = ir::plan_buffer(exchange, place_bytes, emitter.chip);
   const ir::LinearMap rounds = ir::deposit_map(plan.round_mask);
   std::vector<Slots> results(tiles.size(), Slots(exchange.to.slots(), nullptr));
   for (int index = 0; index < rounds.inputs(); ++index) {

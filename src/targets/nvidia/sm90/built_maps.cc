@@ -158,10 +158,14 @@ Value* BuiltMaps::use(const TensorMapRequest& request) {
   ir::Values fields = {request.base};
   fields.insert(fields.end(), request.extents.begin(), request.extents.end());
   fields.insert(fields.end(), request.strides.begin(), request.strides.end());
-  // No extent is zero, so the first use always finds a change.
+  // Only those that can change take registers. The last tells the first use from later ones.
+  Slots present;
+  for (const ir::Value* field : fields) {
+    if (!ir::is_computed_once(field)) present.push_back(emitter_.scalar(field));
+  }
+  present.push_back(emitter_.getTrue());
   Value* is_current = emitter_.getTrue();
-  for (const auto& [index, field] : llvm::enumerate(fields)) {
-    Value* now = emitter_.scalar(field);
+  for (const auto& [index, now] : llvm::enumerate(present)) {
     if (index == map->written.size())
       map->written.push_back(emitter_.zeroed_variable(now->getType()));
     Value* before = emitter_.CreateLoad(now->getType(), map->written[index]);

@@ -18,7 +18,7 @@
 #include "ir/explicit.h"
 #include "ir/queries.h"
 #include "passes/passes.h"
-#include "passes/schedule/schedule.h"
+#include "passes/schedule/dots/schedule.h"
 #include "passes/schedule/stages.h"
 
 namespace kiln::passes {

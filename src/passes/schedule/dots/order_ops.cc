@@ -1,6 +1,6 @@
 // The dots keep their order. Each starts as soon as what it depends on allows, and is waited for
 // only when nothing else can be done, or when registers run out.
-#include "passes/schedule/order_ops.h"
+#include "passes/schedule/dots/order_ops.h"
 
 #include <algorithm>
 

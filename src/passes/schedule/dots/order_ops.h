@@ -4,7 +4,7 @@
 #include <optional>
 
 #include "analysis/dependence_graph.h"
-#include "passes/schedule/schedule.h"
+#include "passes/schedule/dots/schedule.h"
 
 namespace kiln::passes {
 

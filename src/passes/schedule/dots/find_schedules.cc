@@ -8,7 +8,7 @@
 #include "analysis/resources.h"
 #include "ir/core/carry.h"
 #include "ir/queries.h"
-#include "passes/schedule/order_ops.h"
+#include "passes/schedule/dots/order_ops.h"
 #include "passes/schedule/stages.h"
 
 namespace kiln::passes {

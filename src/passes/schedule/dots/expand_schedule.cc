@@ -8,7 +8,7 @@
 #include "ir/core/builder.h"
 #include "ir/core/carry.h"
 #include "ir/queries.h"
-#include "passes/schedule/schedule.h"
+#include "passes/schedule/dots/schedule.h"
 #include "passes/schedule/stages.h"
 
 namespace kiln::passes {
