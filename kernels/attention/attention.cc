@@ -81,27 +81,39 @@ bool is_like_ampere(const Chip& chip) {
   return !chip.specializes() && chip.wave_size == 32 && chip.shared_bytes >= kLeastShared;
 }
 
+// Warps of 32 lanes hold their loads in registers too.
+bool is_short_of_room(const Chip& chip) {
+  return !chip.specializes() && chip.wave_size == 32 && !is_like_ampere(chip);
+}
+
 // On Hopper, the largest blocks whose scores, weights and sums fit the registers together.
 AttentionConfig choose_forward(const Chip& chip, const AttentionShape& shape,
                                const AttentionOptions& options) {
   constexpr int kManyKeys = 2048;
   const int width = padded_width(shape.features);
-  if (is_like_ampere(chip) && width <= 64) return {{4, 2}, 64, 64, width};
+  // With a producer's warp beside them, four have no registers for more queries.
+  if (is_like_ampere(chip) && width <= 64 && !chip.specializes_warps)
+    return {{4, 2}, 128, 64, width};
+  if (is_like_ampere(chip) && width <= 128) return {{4, 2}, 64, 64, width};
+  if (is_short_of_room(chip) && width > 128) return {{4, 1}, 64, 16, width};
   if (!chip.specializes()) return {{4, 2}, 64, width > 128 ? 16 : 32, width};
   if (width > 128) return {{8, 2}, 128, 64, width};
   // Narrow heads are bound by the softmax, whose fixed costs a long block spreads.
   const bool sees_many_keys = !options.causal && !options.query_starts &&
                               !has_window(shape, options) && shape.keys >= kManyKeys;
-  if (width <= 64 && sees_many_keys) return {{8, 2}, 128, 256, width};
-  if (sees_many_keys && !chip.has_tensor_memory) return {{8, 2}, 128, 160, width};
+  if (sees_many_keys && !chip.has_tensor_memory)
+    return {{8, 2}, 128, width <= 64 ? 256 : 160, width};
   return {{8, width > 64 ? 2 : 4}, 128, 128, width};
 }
 
 AttentionConfig choose_backward(const Chip& chip, int features) {
   const int width = padded_width(features);
   if (chip.has_tensor_memory && width <= 128) return {{8, 2}, width > 64 ? 16 : 32, 128, width};
-  if (is_like_ampere(chip) && width > 128) return {{8, 2}, 16, 64, width};
-  if (is_like_ampere(chip)) return {{4, 2}, 32, 64, width};
+  if (is_like_ampere(chip) && width > 128)
+    return {{8, 2}, 16, chip.specializes_warps ? 32 : 64, width};
+  if (is_short_of_room(chip)) return {{8, 1}, width > 128 ? 16 : 32, width > 128 ? 16 : 32, width};
+  if (is_like_ampere(chip))
+    return {{4, 2}, 32, width > 64 || chip.specializes_warps ? 64 : 128, width};
   if (!chip.specializes() || chip.has_tensor_memory)
     return {{4, 1}, 16, width > 128 ? 16 : 32, width};
   if (width > 128) return {{8, 2}, 64, 64, width};
@@ -178,7 +190,7 @@ struct Attention::State {
   }
 
   // `arrays` holds q, the keys and values, out and the log_sums.
-  absl::Status launch_forward(const Stream& stream, const AttentionConfig& config,
+  absl::Status launch_forward(const Stream& stream, AttentionConfig config,
                               const AttentionShape& shape, const AttentionOptions& options,
                               const Arguments& arrays, const ExtraValues& extras,
                               const PagedCache* cache = nullptr) {
@@ -187,8 +199,10 @@ struct Attention::State {
     if (!list.ok()) return list.status();
     const Chip chip = Chip::of(stream);
     const int blocks = shape.heads * list->most();
+    config.is_persistent = chip.specializes();
+    config.is_bound_by_softmax = chip.has_tensor_memory && config.width <= 128;
     const int programs =
-        chip.specializes() ? std::min(blocks, chip.multiprocessors / config.blocks) : blocks;
+        config.is_persistent ? std::min(blocks, chip.multiprocessors / config.blocks) : blocks;
     const int together = options.causal && blocks >= 2 * programs ? 2 : 1;
     Arguments arguments = size_arguments(shape, options, *list, cache);
     arguments.add_extras(arrays.types, arrays.values);

@@ -5,6 +5,9 @@
 namespace kiln::kernels {
 namespace {
 
+// So many reach all rows of tensor memory. Further ones take other columns.
+constexpr int kWarpsForRows = 4;
+
 // Blocks of keys and values, wherever they are stored. It takes the parameters of both.
 class KeySource {
  public:
@@ -80,7 +83,9 @@ void attention_forward_kernel(const AttentionConfig& config, const AttentionVari
     // A lambda's score may be the lowest float, which no factor may enlarge.
     RunningSoftmax softmax(
         bq, visibility.remaining_scale(),
-        variant.score ? RunningSoftmax::Form::subtract_then_scale : RunningSoftmax::Form::fused);
+        variant.score ? RunningSoftmax::Form::subtract_then_scale : RunningSoftmax::Form::fused,
+        {config.is_bound_by_softmax ? config.warps / kWarpsForRows : 1,
+         config.is_bound_by_softmax});
     Tile sum = tl::zeros({bq, config.width}, tl::float32);
     const auto [first, end] = visibility.keys_of(row, bq);
     for (const Tile& at : tl::range(source.first_block(first, end), end, bk)) {
@@ -103,21 +108,32 @@ void attention_forward_kernel(const AttentionConfig& config, const AttentionVari
   };
 
   // A head's blocks go in the order last, first, last but one, second, and so on. Where later
-  // queries see more keys, programs that take two `together` then all get the same work.
+  // queries see more keys, programs that take two `together` then all get the same work. Programs
+  // of one block each go from last to first, so that the shortest end the launch.
   const Tile blocks = sizes.blocks_of_queries(bq);
   const Tile total = sizes.stored_batches() * sizes.heads * blocks;
-  for (const Tile& start :
-       tl::range(tl::program_id(0) * together, total, tl::num_programs(0) * together)) {
-    for (const Tile& item : tl::range(start, tl::minimum(start + together, total))) {
-      const Tile place = item % blocks;
-      const Tile block = tl::where(place % 2 == 0, blocks - 1 - place / 2, place / 2);
-      if (sizes.sequences) {
-        const auto [batch, row] = sizes.sequences->block(block);
-        attend(batch, item / blocks, row);
-      } else {
-        attend(item / blocks / sizes.heads, item / blocks % sizes.heads, block * bq);
-      }
+  const auto attend_to = [&](const Tile& item) {
+    const Tile place = item % blocks;
+    const Tile block = config.is_persistent
+                           ? tl::where(place % 2 == 0, blocks - 1 - place / 2, place / 2)
+                           : blocks - 1 - place;
+    if (sizes.sequences) {
+      const auto [batch, row] = sizes.sequences->block(block);
+      attend(batch, item / blocks, row);
+    } else {
+      attend(item / blocks / sizes.heads, item / blocks % sizes.heads, block * bq);
     }
+  };
+  if (!config.is_persistent) {
+    tl::return_if(tl::program_id(0) >= total);
+    return attend_to(tl::program_id(0));
+  }
+  // These have no registers to spare for what would leave the two loops.
+  const tl::RangeOptions options{.disable_licm = config.width > 128 || config.has_packed_queries()};
+  for (const Tile& start :
+       tl::range(tl::program_id(0) * together, total, tl::num_programs(0) * together, options)) {
+    for (const Tile& item : tl::range(start, tl::minimum(start + together, total), options))
+      attend_to(item);
   }
 }
 

@@ -55,6 +55,8 @@ struct AttentionConfig : Resources {
   bool has_log_sums = false;
   KeyStorage storage = KeyStorage::batches;
   bool gathers_pages = false;  // a block of keys lies in several
+  bool is_persistent = false;  // each program takes many blocks of queries
+  bool is_bound_by_softmax = false;
   bool is_deterministic = false;
   bool replaces_packed_queries = false;  // so that no program may read another sequence's
 
@@ -165,8 +167,17 @@ class RunningSoftmax {
   // How a score becomes an exponent. Subtracting the largest first takes an instruction more.
   enum class Form : uint8_t { subtract_then_scale, fused };
 
+  // For a chip whose matrix unit is so fast that the softmax is the limit.
+  struct Savings {
+    // Each run of columns has a sum of its own until the end, so that its warps wait for no others.
+    int runs;
+    // A quarter of the fused form's powers are polynomials, which spare the special function unit.
+    bool has_polynomials;
+  };
+
   // The scale is positive.
-  RunningSoftmax(int rows, const Tile& scale, Form form = Form::subtract_then_scale);
+  RunningSoftmax(int rows, const Tile& scale, Form form = Form::subtract_then_scale,
+                 Savings savings = {1, false});
 
   struct Step {
     Tile weights;
@@ -178,7 +189,7 @@ class RunningSoftmax {
   Tile log_sum() const;
   // The parts of `log_sum`, which loses the second beside a huge first. Not for the fused form.
   const Tile& largest() const { return largest_; }
-  const Tile& sum() const { return sum_; }
+  Tile sum() const { return tl::sum(sums_, {.axis = 1, .keep_dims = true}); }
 
  private:
   Step add_exactly(const Tile& scores);
@@ -186,11 +197,12 @@ class RunningSoftmax {
   Tile factor_at(const Tile& score) const;
 
   Form form_;
+  Savings savings_;
   Tile scale_;
   Tile factor_;    // for powers of two
   Tile largest_;   // score
   Tile exponent_;  // of that score, in the fused form
-  Tile sum_;
+  Tile sums_;      // of each run
 };
 
 void attention_forward_kernel(const AttentionConfig& config, const AttentionVariant& variant,

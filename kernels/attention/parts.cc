@@ -1,5 +1,6 @@
 // What the attention kernels share.
 #include <cmath>
+#include <span>
 
 #include "attention/kernels.h"
 
@@ -13,6 +14,32 @@ Tile next_power_of_two(const Tile& x) {
   constexpr int kFraction = (1 << 23) - 1;
   const Tile bits = x.to(tl::int32, {.bitcast = true});
   return ((bits + kFraction) & ~kFraction).to(tl::float32, {.bitcast = true});
+}
+
+// For x under 128, within 4e-6 of it. What is too small for a normal float gives 0.
+Tile exp2_by_polynomial(const Tile& x) {
+  constexpr int kFractionBits = 23, kBias = 127;
+  // Adding this rounds to a whole number, and leaves the biased exponent in the lowest bits.
+  constexpr float kRounder = (3 << (kFractionBits - 1)) + kBias;
+  // The least relative error on -1/2 to 1/2, from the fourth power down.
+  constexpr float kCoefficients[] = {0.0095828558F, 0.055906468F, 0.24024099F, 0.69312419F, 1};
+  const Tile clamped = tl::maximum(x, -kBias, {.propagate_nan = tl::PropagateNan::all});
+  const Tile rounded = clamped + kRounder;
+  const Tile fraction = clamped - (rounded - kRounder);
+  Tile value = kCoefficients[0];
+  for (const float coefficient : std::span(kCoefficients).subspan(1))
+    value = tl::fma(value, fraction, coefficient);
+  const Tile power = rounded.to(tl::int32, {.bitcast = true}) << kFractionBits;
+  return value * power.to(tl::float32, {.bitcast = true});
+}
+
+// Of each four neighbours, the last goes to the arithmetic unit.
+Tile exp2_on_both_units(const Tile& x) {
+  const tl::Shape shape = x.shape();
+  const auto [even, odd] = tl::split(tl::reshape(x, {shape[0], shape[1] / 4, 2, 2}));
+  const auto [second, fourth] = tl::split(odd);
+  return tl::reshape(
+      tl::join(tl::exp2(even), tl::join(tl::exp2(second), exp2_by_polynomial(fourth))), shape);
 }
 
 }  // namespace
@@ -200,20 +227,27 @@ Tile Visibility::unless_invalid(const Tile& result) const {
 }
 
 // The largest starts finite, so that a row of nothing but -inf gives weights of 0 and not NaN.
-RunningSoftmax::RunningSoftmax(int rows, const Tile& scale, Form form)
+RunningSoftmax::RunningSoftmax(int rows, const Tile& scale, Form form, Savings savings)
     : form_(form),
+      savings_(savings),
       scale_(scale),
       factor_(scale * kLog2E),
       largest_(tl::full({rows, 1}, std::numeric_limits<float>::lowest(), tl::float32)),
       exponent_(largest_),
-      sum_(tl::zeros({rows, 1}, tl::float32)) {
+      sums_(tl::zeros({rows, savings.runs}, tl::float32)) {
   // Its exponent must be finite too.
   if (form == Form::fused) largest_ /= tl::maximum(next_power_of_two(factor_), 1);
 }
 
 RunningSoftmax::Step RunningSoftmax::add(const Tile& scores) {
   const Step step = form_ == Form::fused ? add_fused(scores) : add_exactly(scores);
-  sum_ = sum_ * step.correction + tl::sum(step.weights, {.axis = 1, .keep_dims = true});
+  const tl::Shape shape = scores.shape();
+  const Tile added =
+      savings_.runs == 1
+          ? tl::sum(step.weights, {.axis = 1, .keep_dims = true})
+          : tl::sum(tl::reshape(step.weights, {shape[0], savings_.runs, shape[1] / savings_.runs}),
+                    {.axis = 2});
+  sums_ = sums_ * step.correction + added;
   return step;
 }
 
@@ -230,7 +264,9 @@ RunningSoftmax::Step RunningSoftmax::add_fused(const Tile& scores) {
   const Tile exponent = larger * factor;
   // The same number, but no product: fused into the correction, that would not be rounded.
   const Tile rounded = tl::maximum(exponent_, exponent);
-  const Step step{tl::exp2(tl::fma(scores, factor, -exponent)), tl::exp2(exponent_ - rounded)};
+  const Tile exponents = tl::fma(scores, factor, -exponent);
+  const Step step{savings_.has_polynomials ? exp2_on_both_units(exponents) : tl::exp2(exponents),
+                  tl::exp2(exponent_ - rounded)};
   largest_ = larger;
   exponent_ = rounded;
   return step;
@@ -247,12 +283,15 @@ Tile RunningSoftmax::factor_at(const Tile& score) const {
   return tl::where(tl::abs(score) < kHugeExponent / factor_, factor_, next_power_of_two(factor_));
 }
 
-Tile RunningSoftmax::reciprocal() const { return tl::where(sum_ == 0, 0, 1 / sum_); }
+Tile RunningSoftmax::reciprocal() const {
+  const Tile total = sum();
+  return tl::where(total == 0, 0, 1 / total);
+}
 
 Tile RunningSoftmax::log_sum() const {
   const Tile scaled =
       form_ == Form::fused ? exponent_ * (scale_ / factor_at(largest_)) : largest_ * scale_;
-  return scaled + tl::log2(sum_) / kLog2E;
+  return scaled + tl::log2(sum()) / kLog2E;
 }
 
 }  // namespace kiln::kernels

@@ -17,18 +17,23 @@ int choose_splits(const Chip& chip, const MatmulProblem& problem, const MatmulCo
   return static_cast<int>(std::bit_floor(uint64_t(std::max<int64_t>(splits, 1))));
 }
 
-MatmulConfig choose_by_fit(const Chip& chip, int element_bytes) {
+int64_t count_large_tiles(const MatmulProblem& problem) {
+  return int64_t{cdiv(problem.m, 128)} * cdiv(problem.n, 128) * problem.count;
+}
+
+// A warp has 64x64 sums where its registers allow, and a block is wide if enough of those are left.
+MatmulConfig choose_by_fit(const Chip& chip, const MatmulProblem& problem) {
   constexpr int kKibibyte = 1024;
+  constexpr int kTilesForWideBlocks = 4;
   const auto tiles = [&](int warps, int stages, int block_n, int depth_bytes) {
-    return MatmulConfig{{warps, stages}, 128, block_n, depth_bytes / element_bytes};
+    return MatmulConfig{{warps, stages}, 128, block_n, depth_bytes / problem.element_bytes};
   };
-  if (chip.registers_per_thread >= 512 && chip.shared_bytes >= 144 * kKibibyte) {
-    return tiles(8, 3, 256, 128);
-  }
   // Two stages fill 64 KiB. Waves of 32 lanes have registers for half as much.
   if (chip.shared_bytes <= 64 * kKibibyte) return tiles(8, 2, 128, chip.wave_size > 32 ? 128 : 64);
-  // ptxas spills on four warps for the chips with less shared memory.
-  if (chip.shared_bytes < 100 * kKibibyte) return tiles(8, 3, 128, 64);
+  const bool is_large = count_large_tiles(problem) >= kTilesForWideBlocks * chip.multiprocessors;
+  if (chip.shared_bytes >= 144 * kKibibyte && (is_large || chip.registers_per_thread >= 512))
+    return tiles(8, 3, 256, 128);
+  if (chip.specializes_warps) return is_large ? tiles(8, 4, 256, 64) : tiles(4, 3, 128, 128);
   return tiles(4, 4, 128, 64);
 }
 
@@ -36,12 +41,10 @@ MatmulConfig choose_by_fit(const Chip& chip, int element_bytes) {
 MatmulConfig choose_for_scales(const Chip& chip, const MatmulProblem& problem) {
   constexpr int kBlock = BlockScales::kBlock;
   if (!chip.specializes()) return {{4, 2}, 64, 64, kBlock};
-  if (problem.m <= 64 && !chip.has_tensor_memory) return {{4, 8}, 64, kBlock, kBlock};
-  return {{8, 6}, 128, kBlock, kBlock};
-}
-
-int64_t count_large_tiles(const MatmulProblem& problem) {
-  return int64_t{cdiv(problem.m, 128)} * cdiv(problem.n, 128) * problem.count;
+  if (problem.m > 64 || chip.has_tensor_memory) return {{8, 4}, 128, kBlock, kBlock};
+  MatmulConfig config{{4, 8}, 64, kBlock, kBlock};
+  config.reads_b_once = problem.form == MatmulForm::single;
+  return config;
 }
 
 // Without the matrix unit, a thread reads the least for each product with a square of 8 x 8 sums.
@@ -61,7 +64,7 @@ MatmulConfig choose_tiles(const Chip& chip, const MatmulProblem& problem) {
   if (problem.arithmetic == Arithmetic::float32) return choose_for_scalars(chip, problem);
   if (problem.arithmetic == Arithmetic::scaled) return choose_for_scales(chip, problem);
   if (!problem.are_factors_aligned) return choose_for_narrow_loads(chip, problem);
-  return choose_by_fit(chip, problem.element_bytes);
+  return choose_by_fit(chip, problem);
 }
 
 MatmulPlan choose_plan(const Chip& chip, const MatmulProblem& problem) {
@@ -91,6 +94,8 @@ MatmulPlan plan_matmul(const Chip& chip, const MatmulProblem& problem) {
   MatmulPlan plan = choose_plan(chip, typical(problem));
   MatmulConfig& config = plan.config;
   config.arithmetic = problem.arithmetic;
+  config.is_persistent = chip.specializes() && problem.arithmetic != Arithmetic::float32 &&
+                         problem.are_factors_aligned;
   config.form = problem.form;
   config.a_transposed = problem.a_transposed;
   config.b_transposed = problem.b_transposed;

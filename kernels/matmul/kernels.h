@@ -27,6 +27,8 @@ struct MatmulConfig : Resources {
   // The matrix unit's rows are c's columns. Its own columns can be fewer, and come in finer steps.
   bool is_swapped = false;
   int group_rows = 8;
+  // A program takes every num_programs-th tile. That gains only if it fills a multiprocessor.
+  bool is_persistent = false;
   // With one tile for each program, a second team of warps would only keep other kernels out.
   bool has_one_team = false;
   Arithmetic arithmetic = Arithmetic::matrix_unit;

@@ -173,9 +173,7 @@ struct Matmul::State {
     if (config.arithmetic == Arithmetic::scaled) {
       launch.more.add_all(Input(call.options.scales.a), Input(call.options.scales.b));
     }
-    // Only where one block fills a multiprocessor does it gain by staying for the next tile.
-    if (chip.specializes() && config.arithmetic != Arithmetic::float32 &&
-        problem.are_factors_aligned) {
+    if (config.is_persistent) {
       launch.programs =
           std::min<int64_t>(launch.programs, cdiv(chip.multiprocessors, config.blocks));
     }

@@ -38,8 +38,10 @@ class Scales {
     const Tile step = at / BlockScales::kBlock;
     const Tile row = place.row + tl::arange(0, block_m)(all, none);
     const Tile column = place.column / BlockScales::kBlock;
-    return tl::load(a + (of_a.to(tl::int64) * rows_ + row) * depth_ + step, {.mask = row < rows_}) *
-           tl::load(b + (of_b.to(tl::int64) * columns_ + column) * depth_ + step);
+    return tl::load(a + (of_a.to(tl::int64) * rows_ + row) * depth_ + step,
+                    {.mask = (row < rows_) & (step < depth_)}) *
+           tl::load(b + (of_b.to(tl::int64) * columns_ + column) * depth_ + step,
+                    {.mask = step < depth_});
   }
 
  private:
@@ -49,12 +51,15 @@ class Scales {
 
 }  // namespace
 
-// Each program takes every num_programs-th tile of c, in bands of rows that share b's blocks in L2.
+// The tiles of c go in bands of rows that share b's blocks in L2.
 void matmul_kernel(const MatmulConfig& config, const Epilogue& epilogue, Parameters& parameters) {
   const auto [a, a_stride, b, b_stride, c, c_stride, m, n, k] = parameters.take<9>();
   const int bm = config.block_m, bn = config.block_n, bk = config.block_k;
   const bool is_batched = config.form == MatmulForm::batched;
-  const Splits splits(config, parameters, m, k, bk);
+  // With two steps in an iteration, one is scaled while the other is multiplied, and their scales
+  // are loaded early enough. A step past k multiplies zeros.
+  const int steps = config.arithmetic == Arithmetic::scaled && config.is_persistent ? 2 : 1;
+  const Splits splits(config, parameters, m, k, steps * bk);
   const Stack a_stack(parameters, is_batched);
   const Stack b_stack(parameters, config.form != MatmulForm::single);
   const Stack c_stack(parameters, is_batched);
@@ -78,13 +83,12 @@ void matmul_kernel(const MatmulConfig& config, const Epilogue& epilogue, Paramet
   };
 
   const Tile tiles = down * across * c_stack.count;
-  for (const Tile& turn : tl::range(tl::program_id(0), tiles * splits.count, tl::num_programs(0),
-                                    {.disallow_acc_multi_buffer = config.has_one_team})) {
+  const auto multiply = [&](const Tile& turn) {
     const Tile split = config.is_split ? turn / tiles : Tile(0);
     const Place place = place_of(turn - split * tiles);
     Tile sum = tl::zeros(config.is_swapped ? tl::Shape{bn, bm} : tl::Shape{bm, bn},
                          is_float(a.dtype()) ? tl::float32 : tl::int32);
-    for (const Tile& at : tl::range(splits.first(split), splits.end(split), bk)) {
+    const auto add_step = [&](const Tile& at) {
       const Tile left = lhs.load(place.row, at, place.matrix);
       const Tile right = rhs.load(at, place.column, place.matrix);
       if (scales) {
@@ -96,6 +100,9 @@ void matmul_kernel(const MatmulConfig& config, const Epilogue& epilogue, Paramet
       } else {
         sum = tl::dot(left, right, dot_options(config.arithmetic, sum));
       }
+    };
+    for (const Tile& at : tl::range(splits.first(split), splits.end(split), steps * bk)) {
+      for (int step = 0; step < steps; ++step) add_step(at + step * bk);
     }
     if (config.is_swapped) sum = tl::trans(sum);
     if (!config.is_split) {
@@ -105,6 +112,15 @@ void matmul_kernel(const MatmulConfig& config, const Epilogue& epilogue, Paramet
     const Blocks out(c, c_stride, place.end, n / joined, bm, bn / joined, config.c_transposed,
                      c_stack);
     out.store(splits.row(split) + place.row, place.column / joined, sum, place.matrix);
+  };
+  if (!config.is_persistent) {
+    // Groups may have fewer blocks than were launched.
+    if (groups) tl::return_if(tl::program_id(0) >= tiles);
+    return multiply(tl::program_id(0));
+  }
+  for (const Tile& turn : tl::range(tl::program_id(0), tiles * splits.count, tl::num_programs(0),
+                                    {.disallow_acc_multi_buffer = config.has_one_team})) {
+    multiply(turn);
   }
 }
 

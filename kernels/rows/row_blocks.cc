@@ -30,19 +30,25 @@ RowsConfig choose_rows_config(const Chip& chip, int columns, DType dtype, bool p
   if (dtype == tl::float64 && columns > kChunk) return {{.warps = 8}, 1, kChunk / 2, false};
   // Each element of other rows is a load of its own, and takes a whole register.
   const bool has_vectors = columns % 8 == 0;
+  // A cluster that holds a row also reads all of it at once, which few rows need to fill the chip.
+  const bool is_worth_holding = passes_again || (has_vectors && chip.specializes());
   int blocks = 1;
-  if (chip.specializes() && columns > (has_vectors ? kWidestAlone : kWidestBlock) && passes_again) {
+  if (chip.specializes() && columns > (has_vectors ? kWidestAlone : kWidestBlock) &&
+      is_worth_holding) {
     blocks = std::min<int>(std::bit_ceil(unsigned(cdiv(columns, kChunk))), kMostBlocks);
   }
-  if (cdiv(columns, blocks) > (passes_again ? kWidestBlock : kWidestAlone))
+  if (cdiv(columns, blocks) > (is_worth_holding ? kWidestBlock : kWidestAlone)) {
+    if (!passes_again && !has_vectors) return {{.warps = 2}, 1, kChunk / 2, false};
     return {{.warps = 8}, 1, kChunk, false};
+  }
   const int width = padded_row_width(columns);
   const int elements =
       has_vectors || width > kShortRow ? kElementsOfNarrowRows : kElementsOfNarrowRows / 2;
   const int rows = std::bit_floor(unsigned(std::max(elements / width, 1)));
   const int for_each_warp = has_vectors || blocks == 1 ? kElementsPerWarp : kElementsPerWarp / 2;
   const int warps = std::bit_ceil(unsigned(rows * width / blocks)) / for_each_warp;
-  return {{.warps = std::clamp(warps, 4, 32), .blocks = blocks}, rows, width};
+  const int fewest = passes_again || has_vectors ? 4 : 1;
+  return {{.warps = std::clamp(warps, fewest, 32), .blocks = blocks}, rows, width};
 }
 
 Rows::Rows(const RowsConfig& config, const Source& source, const Tile& block, float padding)

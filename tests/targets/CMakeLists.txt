@@ -8,11 +8,10 @@ target_link_options(fake_hip PRIVATE LINKER:--exclude-libs=ALL INTERFACE LINKER:
 set_target_properties(fake_hip PROPERTIES OUTPUT_NAME amdhip64 SOVERSION 6
   CXX_VISIBILITY_PRESET default LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/fake_hip)
 
-# The matmul is built in, because the simulator's counts are not in the shared library's interface.
+# The library is built in, because the simulator's counts are not in the shared one's interface.
 set(kernels ${PROJECT_SOURCE_DIR}/kernels)
-add_executable(kiln_target_tests edit_test.cc headers_test.cc hip_test.cc instructions_test.cc
-  matmul_test.cc support.cc ${kernels}/matmul/config.cc ${kernels}/matmul/parts.cc
-  ${kernels}/matmul/model.cc ${kernels}/matmul/tiled.cc ${kernels}/segments.cc
+add_executable(kiln_target_tests attention_test.cc edit_test.cc headers_test.cc hip_test.cc
+  instructions_test.cc matmul_test.cc support.cc $<TARGET_OBJECTS:kiln_kernel_objects>
   ${PROJECT_SOURCE_DIR}/bench/edits.cc)
 target_include_directories(kiln_target_tests PRIVATE
   ${kernels} ${kernels}/include ${PROJECT_SOURCE_DIR}/bench)
