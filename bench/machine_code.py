@@ -6,6 +6,8 @@ import re
 from collections import Counter
 from dataclasses import dataclass
 
+import networkx
+
 # The first pattern that matches an opcode counts. NVIDIA's are in capitals.
 UNITS = {
     "matrix": r"[HIQODB]G?MMA|UTC\w*MMA|v_(mfma|wmma)",
@@ -24,6 +26,9 @@ LABEL = re.compile(r"(\.L\w+):?")
 # As in HMMA.16816, HGMMA.64x256x16 and v_mfma_f32_16x16x32_f16.
 SHAPE = re.compile(r"(\d+)x(\d+)x(\d+)|MMA\.(?:SF\.)?(16|8)(8)(\d+)")
 WARPS_IN_GROUP = 4
+BRANCH = re.compile(r"BRA|s_c?branch")
+# Nothing follows these, unless they have a predicate.
+LEAVES = re.compile(r"BRA$|EXIT|s_branch|s_endpgm")
 
 
 @dataclass(frozen=True)
@@ -67,20 +72,12 @@ def count(opcodes: list[str], is_loop: bool) -> Counts:
     )
 
 
-def ends_a_retry(opcodes: list[str], is_conditional: bool) -> bool:
-    """ptxas puts the spinning of a wait at the kernel's end. Its way back closes no loop."""
-    *before, spin, _ = ["", *opcodes[-5:]]
-    return not is_conditional and spin == "BRA" and any("TRYWAIT" in it for it in before)
-
-
-def hottest_part(assembly: str, is_nvidia: bool) -> Counts:
-    """The innermost loop that multiplies the most, or else moves the most, or else all the code.
-
-    `assembly` is from nvdisasm, or AMD's.
-    """
+def read_flow(assembly: str, is_nvidia: bool) -> tuple[list[str], networkx.DiGraph]:
+    """The opcodes, and for the index of each, those that may run next."""
     opcodes: list[str] = []
     labels: dict[str, int] = {}
-    ends: dict[int, int] = {}
+    jumps: list[tuple[int, str]] = []
+    flow = networkx.DiGraph()
     for line in assembly.splitlines():
         if label := LABEL.match(line):
             labels[label[1]] = len(opcodes)
@@ -89,20 +86,40 @@ def hottest_part(assembly: str, is_nvidia: bool) -> Counts:
             break
         if not found or IGNORED.match(found[1]):
             continue
-        opcodes.append(found[1])
-        target = LABEL.search(found[2])
-        jumps_back = re.match(r"BRA|s_c?branch", found[1]) and target and target[1] in labels
-        if target and jumps_back and not ends_a_retry(opcodes, is_conditional="@" in line):
-            ends[labels[target[1]]] = len(opcodes)
+        index, (opcode, operands) = len(opcodes), found.groups()
+        opcodes.append(opcode)
+        if BRANCH.match(opcode) and (target := LABEL.search(operands)):
+            jumps.append((index, target[1]))
+        if not LEAVES.match(opcode) or (is_nvidia and re.search(r"@|\bU?P\d", line)):
+            flow.add_edge(index, index + 1)
+    flow.add_edges_from((index, labels[label]) for index, label in jumps if label in labels)
+    return opcodes, flow
 
-    loops = {span: count(opcodes[slice(*span)], is_loop=True) for span in ends.items()}
+
+def find_loops(flow: networkx.DiGraph) -> list[set[int]]:
+    """Inner ones too. The order of the text says nothing, since rare paths lie out of line."""
+    loops = []
+    for loop in networkx.strongly_connected_components(flow):
+        if len(loop) == 1:
+            continue
+        entries = (it for it in loop if any(before not in loop for before in flow.pred[it]))
+        header = min(entries, default=min(loop))
+        body = flow.subgraph(loop).copy()
+        body.remove_edges_from(list(body.in_edges(header)))
+        loops += [loop, *find_loops(body)]
+    return loops
+
+
+def hottest_part(assembly: str, is_nvidia: bool) -> Counts:
+    """The innermost loop that multiplies the most, or else moves the most, or else all the code.
+
+    `assembly` is from nvdisasm, or AMD's.
+    """
+    opcodes, flow = read_flow(assembly, is_nvidia)
+    loops = [(it, count([opcodes[at] for at in it], is_loop=True)) for it in find_loops(flow)]
     for work in ("multiply_adds", "lane_bytes"):
-        working = [span for span, counts in loops.items() if getattr(counts, work)]
-        innermost = [
-            loops[start, end]
-            for start, end in working
-            if not any(start < other < end for other, _ in working)
-        ]
+        working = [(loop, counts) for loop, counts in loops if getattr(counts, work)]
+        innermost = [counts for loop, counts in working if not any(it < loop for it, _ in working)]
         if innermost:
             return max(innermost, key=operator.attrgetter(work))
     return count(opcodes, is_loop=False)

@@ -5,6 +5,7 @@ import functools
 import gc
 import statistics
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
@@ -55,6 +56,18 @@ def relative_error(before: torch.Tensor, expected: torch.Tensor, actual: torch.T
         return float("inf")
     error = (found[finite] - wanted[finite]).norm()
     return 0.0 if error == 0 else float(error / wanted[finite].norm())
+
+
+def disagreement(*storages: Sequence[torch.Tensor]) -> tuple[float, str | None]:
+    """Takes a launch's inputs, and the outputs of two runs. Gives the largest error, and a failure."""
+    largest, failure = 0.0, None
+    for before, wanted, found in zip(*storages, strict=True):
+        error = relative_error(before, wanted, found)
+        largest = max(largest, error)
+        # Written so that NaN fails.
+        if not error <= TOLERANCES.get(wanted.dtype, NARROW_TOLERANCE):
+            failure = f"a {wanted.dtype} output differs by {error:.2g}"
+    return largest, failure
 
 
 def timed_compile(launch: Launch) -> tuple[CompiledKernel, float]:
@@ -117,12 +130,9 @@ class Comparison:
         torch.cuda.synchronize()
         if kiln.stats().fallbacks != fallbacks:
             self.row.failure = f"it fell back: {kiln.stats().causes[self.row.kernel]}"
-        for before, wanted, found in zip(launch.inputs, expected, actual, strict=True):
-            error = relative_error(before, wanted, found)
-            self.row.error = max(self.row.error, error)
-            # Written so that NaN fails.
-            if not error <= TOLERANCES.get(wanted.dtype, NARROW_TOLERANCE):
-                self.row.failure = f"a {wanted.dtype} output differs from Triton's by {error:.2g}"
+        error, failure = disagreement(launch.inputs, expected, actual)
+        self.row.error = max(self.row.error, error)
+        self.row.failure = failure or self.row.failure
 
     def measure(self) -> None:
         """Kiln picks its configuration in a round of its own, as Triton's tuner has."""

@@ -20,11 +20,11 @@ import torch._inductor.config
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_map_only
 from triton.compiler import CompiledKernel
-from triton.runtime import Autotuner
 
 import inputs
 import kiln
 import workloads
+from launches import limit_tuners
 
 M_PERTURB = -6  # glibc fills what it allocates with this option's complement
 HEAVY_OPS = [
@@ -115,15 +115,17 @@ def prepare_for(name: str) -> None:
         device.name, device.dispatch_key = "cpu", "CPU"
 
 
-def keep_launches(keep: Callable[[CompiledKernel], None]) -> None:
-    own_prune = Autotuner.prune_configs
+def run_on_host(name: str) -> None:
+    prepare_for(name)
+    with OnTheHost() if name.startswith("gemlite.") else contextlib.nullcontext():
+        workloads.WORKLOADS[name]()()
 
-    def prune(tuner: Autotuner, keywords: dict[str, object]) -> list[Any]:
-        configurations = list(own_prune(tuner, keywords))
-        return [configurations[len(configurations) // 2]]
 
-    Autotuner.prune_configs = prune
-    CompiledKernel.run = property(lambda kernel: lambda *_: keep(kernel))
+def take_one_configuration() -> None:
+    """Each tuner's middle one, and the first of each of Inductor's templates."""
+    limit_tuners(1)
+    torch._inductor.config.force_disable_caches = True
+    torch._inductor.config.test_configs.max_mm_configs = 1
 
 
 def main() -> int:
@@ -137,19 +139,16 @@ def main() -> int:
     pretend_to_have(arguments.target)
     # PyTorch's own ops take what a kernel would have written for indices, so new memory is zeroed.
     ctypes.CDLL(None).mallopt(M_PERTURB, 0xFF)
-    torch._inductor.config.force_disable_caches = True
-    torch._inductor.config.test_configs.max_mm_configs = 1
+    take_one_configuration()
     found: dict[str, CompiledKernel] = {}
-    keep_launches(lambda kernel: found.update({kernel.src.fn.cache_key: kernel}))
+    CompiledKernel.run = property(lambda it: lambda *_: found.update({it.src.fn.cache_key: it}))
 
     written: set[str] = set()
-    for name, workload in workloads.WORKLOADS.items():
+    for name in workloads.WORKLOADS:
         # FlagGems replaces those ops itself.
         stand_ins = None if name.startswith("gems.") else skip_heavy_ops()
         try:
-            prepare_for(name)
-            with OnTheHost() if name.startswith("gemlite.") else contextlib.nullcontext():
-                workload()()
+            run_on_host(name)
         except Exception as error:
             print(f"{name} ended early: {type(error).__name__}: {error!s:.200}", file=sys.stderr)
         del stand_ins

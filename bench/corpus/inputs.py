@@ -1,5 +1,6 @@
 """What the workloads share: random tensors, and a call with its backward pass."""
 
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -10,6 +11,16 @@ Call = Callable[[], object]
 Workload = Callable[[], Call]
 
 DEVICE = "cuda"
+SMALL_VARIABLE = "KILN_CORPUS_SMALL"
+
+
+def are_small() -> bool:
+    """Whether the workloads are for the simulators."""
+    return bool(os.environ.get(SMALL_VARIABLE))
+
+
+def size(usual: int, small: int) -> int:
+    return small if are_small() else usual
 
 
 def normal(*shape: int, dtype: torch.dtype = torch.bfloat16) -> Tensor:

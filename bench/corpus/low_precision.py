@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 import inputs
-from inputs import Call, Workload, integers
+from inputs import Call, Workload, integers, size
 
-SIDE = 4096
+SIDE = size(4096, 512)
 BLOCK = 128  # elements that share a scale
 EXPERTS = 8
 BLOCKWISE = "prototype.blockwise_fp8_training.kernels"
@@ -52,7 +52,8 @@ def cast_groups() -> Call:
 
 def cast_heads(module: str, name: str, *angles: int) -> Call:
     """With `angles` it rotates, and takes the positions before the heads."""
-    shape = (2, SIDE, 16, 128) if angles else (2, 16, SIDE, 128)
+    heads = size(16, 2)
+    shape = (2, SIDE, heads, 128) if angles else (2, heads, SIDE, 128)
     tensors = [normal(*shape) for _ in "qkv"] + [normal(SIDE, width) for width in angles]
     return partial(torchao(f"{ATTENTION}.{module}", name), *tensors)
 

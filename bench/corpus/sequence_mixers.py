@@ -8,11 +8,11 @@ from unittest.mock import Mock
 
 import torch
 
-from inputs import Call, Workload, derived, normal, training
+from inputs import Call, Workload, derived, normal, size, training
 
-BATCH, LENGTH, HEADS, FEATURES = 2, 4096, 8, 128
+BATCH, LENGTH, HEADS, FEATURES = 2, size(4096, 256), size(8, 4), 128
 KEY_HEADS = 2
-DECODED_SEQUENCES = 32
+DECODED_SEQUENCES = size(32, 2)
 
 
 def mlstm(name: str) -> Call:

@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 
 import inputs
-from inputs import Call, Workload, integers
+from inputs import Call, Workload, integers, size
 
-TOKENS, WIDTH = 4096, 4096
-HEADS, KEY_HEADS, FEATURES = 32, 8, 128
+TOKENS, WIDTH = size(4096, 32), size(4096, 512)
+HEADS, KEY_HEADS, FEATURES = size(32, 8), size(8, 2), 128
 PAGE_SIZE = 16
 GROUP = 128  # weights that share a scale
 
@@ -48,19 +48,19 @@ class PagedBatch:
 
 
 def paged_attention() -> Call:
-    batch = PagedBatch(sequences=32, longest=2048, queries_each=1)
+    batch = PagedBatch(sequences=size(32, 2), longest=size(2048, 512), queries_each=1)
     attend = conch("ops.attention.paged_attention.paged_attention")
     return partial(attend, *batch.tensors, batch.table, batch.lengths)
 
 
 def varlen_attention(sequences: int, queries_each: int) -> Call:
-    batch = PagedBatch(sequences, 4096, queries_each)
+    batch = PagedBatch(size(sequences, 2), 4096, queries_each)
     attend = conch("ops.attention.varlen_attention.varlen_attention")
     return partial(attend, *batch.tensors, *batch.extents, batch.table, causal=True)
 
 
 def unified_attention() -> Call:
-    batch = PagedBatch(sequences=8, longest=1024, queries_each=128)
+    batch = PagedBatch(sequences=size(8, 2), longest=size(1024, 256), queries_each=size(128, 32))
     return partial(
         conch("third_party.vllm.unified_attention.unified_attention"),
         *batch.tensors,
@@ -125,8 +125,8 @@ CONCH: dict[str, Any] = {
     "vllm.reshape_and_cache.reshape_and_cache": lambda: [
         heads(KEY_HEADS),
         heads(KEY_HEADS),
-        *(normal(512, PAGE_SIZE, KEY_HEADS, FEATURES) for _ in "kv"),
-        permutation(512 * PAGE_SIZE)[:TOKENS],
+        *(normal(TOKENS // 8, PAGE_SIZE, KEY_HEADS, FEATURES) for _ in "kv"),
+        permutation(TOKENS // 8 * PAGE_SIZE)[:TOKENS],
     ],
 }
 
@@ -148,7 +148,7 @@ def gemlite_layer(form: str) -> Any:
 
 
 def gemlite(form: str, tokens: int) -> Call:
-    return partial(gemlite_layer(form), normal(tokens, WIDTH))
+    return partial(gemlite_layer(form), normal(size(tokens, min(tokens, 256)), WIDTH))
 
 
 # Between them these reach each of GemLite's kernels for a chip without block-scaled instructions.
@@ -165,7 +165,7 @@ GEMLITE = [
 
 WORKLOADS: dict[str, Workload] = {
     "conch.paged_attention": paged_attention,
-    "conch.prefill_attention": partial(varlen_attention, 4, 512),
+    "conch.prefill_attention": partial(varlen_attention, 4, size(512, 16)),
     "conch.decode_attention": partial(varlen_attention, 16, 1),
     "conch.unified_attention": unified_attention,
     "conch.four_bit_round_trip": four_bit_round_trip,

@@ -19,10 +19,13 @@ import low_precision
 import models
 import sequence_mixers
 import serving
-from inputs import Call, Workload, derived, integers, normal, training
+from inputs import Call, Workload, derived, integers, normal, size, training
 
-ROWS, WIDTH, VOCABULARY = 4096, 2048, 16384
-BATCH, LENGTH, HEADS, FEATURES = 2, 2048, 8, 64
+ROWS, WIDTH, VOCABULARY = size(4096, 512), size(2048, 256), size(16384, 512)
+BATCH, LENGTH, HEADS, FEATURES = 2, size(2048, 256), size(8, 2), 64
+# A matrix of ROWS by WIDTH also serves as so many square matrices, or images of 64 channels.
+MATRICES, SIDE = size(32, 2), size(512, 256)
+IMAGES, IMAGE_SIDE = size(32, 2), size(64, 32)
 # Roughly the seconds that a workload takes, nearly all of them compiling. The first match counts.
 COSTS = {
     "inductor.flex_attention": 15.0,
@@ -53,14 +56,15 @@ def cost_of(name: str) -> float:
 
 
 def transformer() -> Call:
-    model = models.Transformer(VOCABULARY, width=1024, heads=16, layers=2)
+    model = models.Transformer(VOCABULARY, width=size(1024, 128), heads=size(16, 2), layers=2)
     model.to(inputs.DEVICE, torch.bfloat16)
-    return training(torch.compile(model), integers(VOCABULARY, 4, 1025))
+    return training(torch.compile(model), integers(VOCABULARY, 4, size(1025, 65)))
 
 
 def convolutional_net() -> Call:
     model = models.convolutional_net(channels=64, classes=1000).to(inputs.DEVICE, torch.bfloat16)
-    return training(torch.compile(model), normal(32, 3, 224, 224).detach())
+    side = size(224, 56)
+    return training(torch.compile(model), normal(IMAGES, 3, side, side).detach())
 
 
 def causal_attention() -> Call:
@@ -84,13 +88,13 @@ def matmuls() -> Call:
         linear = functional.gelu(functional.linear(x, weights, bias))
         return [
             linear,
-            x[:3000] @ weights.t()[:, :1000],
+            x[: size(3000, 300)] @ weights.t()[:, : size(1000, 200)],
             batch @ batch.mT,
             x[:16] @ weights[:WIDTH],
         ]
 
     options = {"max_autotune_gemm": True, "max_autotune_gemm_backends": "TRITON"}
-    tensors = rows(), normal(4096, WIDTH), normal(4096), normal(32, 512, 512)
+    tensors = rows(), rows(), normal(ROWS), normal(MATRICES, SIDE, SIDE)
     return functools.partial(
         torch.compile(products, options=options), *(it.detach() for it in tensors)
     )
@@ -124,13 +128,13 @@ LIGER: dict[str, Callable[[], list[object]]] = {
     "cross_entropy": lambda: [normal(ROWS, VOCABULARY), integers(VOCABULARY, ROWS)],
     "dyt": lambda: [rows(), normal(1), vector(), vector()],
     "fused_add_rms_norm": lambda: [rows(), rows(), vector(), 1e-6],
-    "fused_neighborhood_attention": lambda: [normal(BATCH, HEADS, 512, FEATURES) for _ in "qkv"],
+    "fused_neighborhood_attention": lambda: [normal(BATCH, HEADS, SIDE, FEATURES) for _ in "qkv"],
     "geglu": lambda: [rows(), rows()],
-    "group_norm": lambda: [normal(32, 64, 1024), normal(64), normal(64), 64, 8, 1e-6],
+    "group_norm": lambda: [normal(IMAGES, 64, 1024), normal(64), normal(64), 64, 8, 1e-6],
     "jsd": lambda: [distributions(True), distributions(True).detach()],
     "kl_div": lambda: [distributions(True), distributions(False).detach()],
     "layer_norm": lambda: [rows(), vector(), vector(), 1e-6],
-    "multi_token_attention": lambda: [normal(2, 4, 512, 512), normal(4, 4, 3, 3), None, 1, 1],
+    "multi_token_attention": lambda: [normal(2, 4, SIDE, SIDE), normal(4, 4, 3, 3), None, 1, 1],
     "poly_norm": lambda: [rows(), normal(3), normal()],
     "qwen2vl_mrope": lambda: [heads_first(), heads_first(), *angles(3, BATCH), [8, 12, 12]],
     "relu_squared": lambda: [rows()],
@@ -224,7 +228,12 @@ def unary(function: Callable[..., Any], *arguments: object) -> Callable[[Tensor,
 
 
 def images(x: Tensor) -> Tensor:
-    return x.view(32, 64, 64, 64)
+    return x.view(IMAGES, 64, IMAGE_SIDE, IMAGE_SIDE)
+
+
+def one_block(x: Tensor) -> Tensor:
+    """`cpu` reports a race among the programs of FlagGems' nll_loss, so it gets only one."""
+    return x[:128] if inputs.are_small() else x
 
 
 GEMS: dict[str, Callable[[Tensor, Tensor], object]] = {
@@ -237,7 +246,7 @@ GEMS: dict[str, Callable[[Tensor, Tensor], object]] = {
     "batch_norm": lambda x, y: functional.batch_norm(
         images(x), y[2, :64].detach(), y[3, :64].detach().abs(), y[0, :64], y[1, :64], True
     ),
-    "bmm": lambda x, y: torch.bmm(x.view(32, 512, 512), y.view(32, 512, 512)),
+    "bmm": lambda x, y: torch.bmm(x.view(-1, SIDE, SIDE), y.view(-1, SIDE, SIDE)),
     "cat": lambda x, y: torch.cat([x, y], 1),
     "clamp": lambda x, y: torch.clamp(x, -1, 1),
     "dot": lambda x, y: torch.dot(x.flatten(), y.flatten()),
@@ -252,7 +261,7 @@ GEMS: dict[str, Callable[[Tensor, Tensor], object]] = {
     "mm": lambda x, y: torch.mm(x, y[:WIDTH]),
     "mse_loss": functional.mse_loss,
     "mv": lambda x, y: torch.mv(x, y[0]),
-    "nll_loss": lambda x, y: functional.nll_loss(x, y.argmax(1)),
+    "nll_loss": lambda x, y: functional.nll_loss(one_block(x), one_block(y).argmax(1)),
     "pad": lambda x, y: functional.pad(x, [3, 5]),
     "topk": lambda x, y: torch.topk(x.detach(), 8),
     "triu": lambda x, y: torch.triu(x),
@@ -283,7 +292,9 @@ def gems(name: str) -> Call:
 
 def sage_attention(is_causal: bool) -> Call:
     attend = importlib.import_module("sageattention").sageattn
-    tensors = (normal(4, 16, LENGTH, 128, dtype=torch.float16).detach() for _ in "qkv")
+    tensors = (
+        normal(size(4, 1), size(16, 2), LENGTH, 128, dtype=torch.float16).detach() for _ in "qkv"
+    )
     return functools.partial(attend, *tensors, is_causal=is_causal)
 
 
