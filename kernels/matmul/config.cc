@@ -41,7 +41,7 @@ MatmulConfig choose_by_fit(const Chip& chip, const MatmulProblem& problem) {
 MatmulConfig choose_for_scales(const Chip& chip, const MatmulProblem& problem) {
   constexpr int kBlock = BlockScales::kBlock;
   if (!chip.specializes()) return {{4, 2}, 64, 64, kBlock};
-  if (problem.m > 64 || chip.has_tensor_memory) return {{8, 4}, 128, kBlock, kBlock};
+  if (problem.m > 64 || chip.has_tensor_memory) return {{8, 3}, 128, kBlock, kBlock};
   MatmulConfig config{{4, 8}, 64, kBlock, kBlock};
   config.reads_b_once = problem.form == MatmulForm::single;
   return config;

@@ -30,14 +30,11 @@ RowsConfig choose_rows_config(const Chip& chip, int columns, DType dtype, bool p
   if (dtype == tl::float64 && columns > kChunk) return {{.warps = 8}, 1, kChunk / 2, false};
   // Each element of other rows is a load of its own, and takes a whole register.
   const bool has_vectors = columns % 8 == 0;
-  // A cluster that holds a row also reads all of it at once, which few rows need to fill the chip.
-  const bool is_worth_holding = passes_again || (has_vectors && chip.specializes());
   int blocks = 1;
-  if (chip.specializes() && columns > (has_vectors ? kWidestAlone : kWidestBlock) &&
-      is_worth_holding) {
+  if (chip.specializes() && columns > (has_vectors ? kWidestAlone : kWidestBlock) && passes_again) {
     blocks = std::min<int>(std::bit_ceil(unsigned(cdiv(columns, kChunk))), kMostBlocks);
   }
-  if (cdiv(columns, blocks) > (is_worth_holding ? kWidestBlock : kWidestAlone)) {
+  if (cdiv(columns, blocks) > (passes_again ? kWidestBlock : kWidestAlone)) {
     if (!passes_again && !has_vectors) return {{.warps = 2}, 1, kChunk / 2, false};
     return {{.warps = 8}, 1, kChunk, false};
   }

@@ -21,7 +21,7 @@ struct RowsConfig : Resources {
 };
 
 // It does not depend on the number of rows, and so nor does any row's result. A kernel that passes
-// over its rows only once gains little by holding them.
+// over its rows only once gains nothing by holding them.
 RowsConfig choose_rows_config(const Chip& chip, int columns, DType dtype, bool passes_again);
 
 // Four tile widths an octave bound both the padding and the number of kernels.
