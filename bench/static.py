@@ -2,6 +2,7 @@
 
 import argparse
 import math
+import multiprocessing
 import os
 import re
 import statistics
@@ -150,12 +151,13 @@ def by_triton(target: str, ttir: Path, scratch: Path) -> Code:
     return read_code(target, scratch, kernel.metadata.shared, kernel.metadata.num_warps)
 
 
-def compile_both(target: str, ttir: Path) -> list[Code | str]:
+def compile_both(target: str, patience: float, ttir: Path) -> list[Code | str]:
     results: list[Code | str] = []
-    for compiler in by_kiln, by_triton:
+    for compiler, seconds in (by_kiln, None), (by_triton, patience):
         try:
-            with tempfile.TemporaryDirectory() as folder:
-                results.append(compiler(target, ttir, Path(folder, "code")))
+            with tempfile.TemporaryDirectory() as folder, multiprocessing.Pool(1) as process:
+                code = process.apply_async(compiler, (target, ttir, Path(folder, "code")))
+                results.append(code.get(seconds))
         except Exception as error:
             results.append(f"{type(error).__name__}: {error!s:.200}")
     return results
@@ -202,6 +204,13 @@ def main() -> int:
         help="by default build/corpus/TARGET, which is filled if it does not exist",
     )
     parser.add_argument("--kernel", default="*", metavar="PATTERN", help="such as 'fla.*'")
+    parser.add_argument(
+        "--patience",
+        type=float,
+        default=60,
+        metavar="SECONDS",
+        help="after which Triton gives up a kernel; default: 60",
+    )
     arguments = parser.parse_args()
     folder = arguments.ttir or ROOT / "build/corpus" / arguments.target
     if not arguments.ttir and not folder.exists():
@@ -215,9 +224,8 @@ def main() -> int:
     print(f"Kiln, then Triton: registers, spilled bytes, KiB shared, warps | {', '.join(UNITS)}")
     pairs, failed = [], False
     with ProcessPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        for file, (ours, theirs) in zip(
-            files, pool.map(partial(compile_both, arguments.target), files), strict=True
-        ):
+        results = pool.map(partial(compile_both, arguments.target, arguments.patience), files)
+        for file, (ours, theirs) in zip(files, results, strict=True):
             failed |= isinstance(ours, str)
             ratio = None
             if isinstance(ours, Code) and isinstance(theirs, Code):

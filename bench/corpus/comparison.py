@@ -59,7 +59,7 @@ def relative_error(before: torch.Tensor, expected: torch.Tensor, actual: torch.T
 
 
 def disagreement(*storages: Sequence[torch.Tensor]) -> tuple[float, str | None]:
-    """Takes a launch's inputs, and the outputs of two runs. Gives the largest error, and a failure."""
+    """Takes a launch's inputs and two runs' outputs. Gives the largest error, and a failure."""
     largest, failure = 0.0, None
     for before, wanted, found in zip(*storages, strict=True):
         error = relative_error(before, wanted, found)
