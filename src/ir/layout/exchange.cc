@@ -52,7 +52,9 @@ ExchangeBuffer plan_buffer(const Exchange& exchange, int element_bytes, const Ta
   const uint32_t common = from.registers.output_mask() & to.registers.output_mask();
   uint32_t stored = from.registers.output_mask() | from.thread_mask();
   // Rounds can only take bits that are registers on both sides, which the vector wants too.
-  const int needed = std::popcount(stored) - ceil_log2(2 * largest / element_bytes);
+  // It is worth twice the room, where that is not scarce.
+  const int tolerated = largest == kLargestBuffer ? 2 * largest : largest;
+  const int needed = std::popcount(stored) - ceil_log2(tolerated / element_bytes);
   const int spare = std::max(std::popcount(common) - std::max(needed, 0), 0);
   const uint32_t vector =
       lowest_bits(common, std::min(ceil_log2(kWidestAccess / element_bytes), spare));
