@@ -10,6 +10,8 @@
 #include <llvm/IR/IntrinsicsAMDGPU.h>
 #include <llvm/IR/Module.h>
 
+#include "targets/common/emitter.h"
+
 namespace kiln::targets {
 namespace {
 
@@ -18,7 +20,6 @@ using llvm::Instruction;
 // So many take well over the time of a read.
 constexpr int kMostProductsAhead = 32;
 constexpr int kMostRegistersAhead = 64;
-constexpr int kSharedSpace = 3;
 
 const char* mark_of(DotPart part) { return part == DotPart::read ? "kiln.read" : "kiln.product"; }
 
