@@ -56,10 +56,14 @@ Value* stretch_of(Builder& builder, Value* tile, int dim, int start, int length)
   return builder.value(OpKind::window, {tile}, tile->type.with_shape(shape), OriginAttr{origin});
 }
 
-bool is_read_from_ring(const Value* tile) {
-  while (only_rearranges(tile)) tile = tile->op->source();
-  const Op* load = tile->defined_by(OpKind::shared_load);
-  return load && channel_of(load->buffer());
+std::vector<Op*> read_of(const Value* operand) {
+  std::vector<Op*> ops;
+  for (; only_rearranges(operand); operand = operand->op->source())
+    ops.insert(ops.begin(), operand->op);
+  Op* load = operand->defined_by(OpKind::shared_load);
+  if (!load || !channel_of(load->buffer())) return {};
+  ops.insert(ops.begin(), load);
+  return ops;
 }
 
 Value* view_behind(Builder& builder, const Value* tile) {

@@ -2,6 +2,8 @@
 // there.
 #pragma once
 
+#include <vector>
+
 #include "ir/core/builder.h"
 #include "ir/hardware/matrix.h"
 
@@ -11,8 +13,8 @@ namespace kiln::passes {
 ir::Value* resized(ir::Builder& builder, ir::Value* tile, int rows, int columns);
 ir::Value* stretch_of(ir::Builder& builder, ir::Value* tile, int dim, int start, int length);
 
-// Whether it is a slot of a channel, at most rearranged.
-bool is_read_from_ring(const ir::Value* tile);
+// The ops from a read of a channel's slot to `operand`, if they only rearrange it. Otherwise none.
+std::vector<ir::Op*> read_of(const ir::Value* operand);
 // The view that `tile` is a plain copy of, if there is one.
 ir::Value* view_behind(ir::Builder& builder, const ir::Value* tile);
 // The same, if the instruction can read it.

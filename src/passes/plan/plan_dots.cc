@@ -172,7 +172,7 @@ void read_once_for_each_way(Function& function) {
 // registers a part at a time.
 int count_parts(const Value* a, const Value* b, const MatrixInstruction& instruction,
                 const std::array<Layout, 3>& layouts, int available_registers) {
-  if (is_read_from_ring(a) || is_read_from_ring(b)) return 1;
+  if (!read_of(a).empty() || !read_of(b).empty()) return 1;
   constexpr int kRegisterBytes = 4, kMostParts = 8;
   const int registers = (layouts[0].live_slots() + layouts[1].live_slots()) *
                         a->type.element().bytes() / kRegisterBytes;

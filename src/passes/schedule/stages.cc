@@ -62,18 +62,6 @@ Stages find_stages(Op* channel) {
   return stages;
 }
 
-std::vector<Op*> read_of(const Value* operand) {
-  std::vector<Op*> ops;
-  while (operand->op) {
-    Op* op = operand->op;
-    ops.insert(ops.begin(), op);
-    if (op->kind == OpKind::shared_load && channel_of(op->buffer())) return ops;
-    if (op->kind != OpKind::permute && op->kind != OpKind::reshape) break;
-    operand = op->source();
-  }
-  return {};
-}
-
 int stages_of(const Op* loop, const Function& function) {
   const int own = loop->attr<LoopAttr>().num_stages;
   return own > 0 ? own : function.attr.num_stages;

@@ -23,9 +23,6 @@ struct Stages {
 // Of a channel that has not been expanded, and so has one acquire and one wait.
 Stages find_stages(ir::Op* channel);
 
-// The ops from a read of a channel's slot to `operand`, if they only rearrange it. Otherwise none.
-std::vector<ir::Op*> read_of(const ir::Value* operand);
-
 // The loop's own num_stages, or else the kernel's.
 int stages_of(const ir::Op* loop, const ir::Function& function);
 // The shared memory of one slot of each ring that the loop reads.

@@ -22,6 +22,7 @@
 #include "ir/queries.h"
 #include "ir/rules/layout_rules.h"
 #include "passes/passes.h"
+#include "passes/plan/dot_operands.h"
 #include "passes/schedule/stages.h"
 
 namespace kiln::passes {

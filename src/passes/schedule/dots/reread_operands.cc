@@ -15,6 +15,7 @@
 #include "ir/queries.h"
 #include "passes/memory/shared_memory.h"
 #include "passes/passes.h"
+#include "passes/plan/dot_operands.h"
 #include "passes/plan/plan.h"
 #include "passes/schedule/stages.h"
 #include "passes/slice.h"
