@@ -117,9 +117,8 @@ def by_kiln(target: str, ttir: Path, scratch: Path) -> Code:
     options = [f"--{name.replace('_', '-')}={value}" for name, value in options_of(ttir).items()]
     if "tt.pointer_range = 32" in ttir.read_text():
         options.append("--near")
-    command = (KILN, "compile", ttir, "--target", target, *options)
-    run(*command, "--emit", "binary" if target.startswith("sm") else "asm", "-o", scratch)
-    ir = run(*command, "--emit", "ir")
+    options += ["--emit", "binary" if target.startswith("sm") else "asm"]
+    ir = run(KILN, "compile", ttir, "--target", target, *options, "-o", scratch, "--ir", "-")
     attributes = dict(re.findall(r"(\w+)=(\d+)", re.findall(r"\) <(.*)>", ir)[0]))
     programs = int(attributes.get("programs_per_block", 1))
     warps = int(attributes.get("num_warps", 4))

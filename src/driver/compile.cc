@@ -191,7 +191,7 @@ absl::StatusOr<Compilation> compile(std::shared_ptr<const ir::Function> source,
     result.cluster_size = function->attr.blocks_per_program();
     result.recipe = make_recipe(*function, code.tensor_maps);
     result.recipe.reports = report_sites(*result.source);
-    if (keeps_stages) result.lowered = function;
+    if (keeps_stages || options.keep_lowered) result.lowered = function;
     return absl::OkStatus();
   };
   absl::Status status = blame_assembly(*result.source, run());

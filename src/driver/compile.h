@@ -21,7 +21,8 @@ namespace kiln::driver {
 struct CompileOptions {
   bool use_copy_engine = true;
   bool keep_bitcode = false;
-  bool keep_stages = false;
+  bool keep_lowered = false;
+  bool keep_stages = false;  // and the lowered function
   passes::RunOptions passes;
 };
 

@@ -42,6 +42,7 @@ struct Request {
   std::string output = "-";
   std::string target = "sm90";
   std::string emit = "asm";
+  std::optional<std::string> ir_output;
   std::vector<std::string> passes;
   bool hide_locations = false;
   bool time_passes = false;
@@ -116,6 +117,7 @@ absl::Status optimise(const Request& request) {
 
 absl::StatusOr<std::string> emitted_text(const driver::Compilation& compilation,
                                          const std::string& emit) {
+  if (emit == "ir") return ir::print(*compilation.lowered);
   if (emit == "asm") return compilation.assembly;
   if (emit == "binary") {
     KILN_ASSIGN_OR_RETURN(const targets::Binary binary,
@@ -123,7 +125,7 @@ absl::StatusOr<std::string> emitted_text(const driver::Compilation& compilation,
     return binary.bytes;
   }
   const auto llvm = std::ranges::find(compilation.stages, "llvm", &CompiledKernel::Stage::name);
-  return emit == "ir" ? std::prev(llvm)->text : std::next(llvm)->text;
+  return std::next(llvm)->text;
 }
 
 absl::StatusOr<driver::Compilation> compile_input(const Request& request, bool keeps_stages) {
@@ -133,15 +135,18 @@ absl::StatusOr<driver::Compilation> compile_input(const Request& request, bool k
   if (function->attr.level != ir::Level::traced)
     function->location = ir::Location::at(request.input, 1);
   return driver::compile(std::move(function), *target,
-                         {.keep_stages = keeps_stages, .passes = request.run});
+                         {.keep_lowered = true, .keep_stages = keeps_stages, .passes = request.run});
 }
 
 absl::Status compile(const Request& request) {
-  const bool keeps_stages = request.time_passes || request.emit == "ir" || request.emit == "llvm";
+  const bool keeps_stages = request.time_passes || request.emit == "llvm";
   KILN_ASSIGN_OR_RETURN(const driver::Compilation compilation,
                         compile_input(request, keeps_stages));
   for (const std::string& remark : compilation.remarks) std::cerr << "remark: " << remark << "\n";
   if (request.time_passes) std::cerr << driver::to_text(driver::tabulate_passes(compilation));
+  if (request.ir_output) {
+    KILN_RETURN_IF_ERROR(driver::write_file(*request.ir_output, ir::print(*compilation.lowered)));
+  }
   KILN_ASSIGN_OR_RETURN(const std::string text, emitted_text(compilation, request.emit));
   return driver::write_file(request.output, text);
 }
@@ -250,6 +255,7 @@ int run_command(int argc, char** argv, SelfTest* self_test) {
     command->add_option("--bisect", request.run.optional_limit,
                         "Run only the first N optional passes");
   }
+  build->add_option("--ir", request.ir_output, "Where to write the last tile IR as well");
   build->add_flag("--time", request.time_passes, "Print how long each pass took");
   report->add_flag("--html", request.as_html, "Write the page, as an output named *.html does");
   layout->add_option("numbers", request.layouts, "Such as 2 for #2; by default all");

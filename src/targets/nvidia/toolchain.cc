@@ -84,14 +84,15 @@ absl::StatusOr<Binary> assemble_ptx(const std::string& ptx, const Chip& chip,
         absl::StrReplaceAll(ptx, {{"\n.target " + chip.llvm_cpu, "\n.target " + hopper.llvm_cpu}});
     return assemble_ptx(widen_mixed_operands(retargeted), hopper, present);
   }
-  constexpr int kTolerableSpill = 64;
+  // A second block that the passes counted on is worth more than this.
+  const int tolerable_spill = absl::StrContains(ptx, "\n.minnctapersm 2") ? 64 : 0;
   absl::StatusOr<Binary> first = make_cubin(ptx, chip, present);
   // Its scheduler can leave a kernel that has to spill with no allocation at all.
   if (absl::StrContains(first.status().message(), "Register allocation failed"))
     return make_cubin(ptx, chip, present, "-O1");
   KILN_RETURN_IF_ERROR(first.status());
   const std::optional<Usage> usage = read_usage(first->report);
-  if (!usage || usage->spilled_bytes <= kTolerableSpill ||
+  if (!usage || usage->spilled_bytes <= tolerable_spill ||
       usage->registers == chip.registers_per_thread || absl::StrContains(ptx, "\n.maxnreg")) {
     return first;
   }
