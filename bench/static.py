@@ -182,9 +182,9 @@ def summarise(chip: Multiprocessor, pairs: list[tuple[Code, Code]]) -> None:
     resident = [tuple(map(chip.resident_warps, pair)) for pair in pairs]
     mean = statistics.geometric_mean(ours / theirs for ours, theirs in resident if ours and theirs)
     print(f"resident warps, Kiln's over Triton's: {mean:.3f}")
-    for title, has_dot in ("with a dot", True), ("without", False):
+    for title, kinds in ("with a dot", {True}), ("without", {False}), ("in all", {True, False}):
         ratios = [
-            issue_ratio(*pair) for pair in pairs if bool(pair[1].hottest.multiply_adds) == has_dot
+            issue_ratio(*pair) for pair in pairs if bool(pair[1].hottest.multiply_adds) in kinds
         ]
         if known := [ratio for ratio in ratios if ratio]:
             mean = statistics.geometric_mean(known)

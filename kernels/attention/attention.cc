@@ -91,12 +91,17 @@ AttentionConfig choose_forward(const Chip& chip, const AttentionShape& shape,
                                const AttentionOptions& options) {
   constexpr int kManyKeys = 2048;
   const int width = padded_width(shape.features);
-  // With a producer's warp beside them, four have no registers for more queries.
-  if (is_like_ampere(chip) && width <= 64 && !chip.specializes_warps)
-    return {{4, 2}, 128, 64, width};
+  // With a producer's warp beside them, each has registers for only 16 queries.
+  if (is_like_ampere(chip) && chip.specializes_warps) {
+    if (width <= 64) return {{4, 2}, 64, 128, width};
+    if (width <= 128) return {{8, 2}, 128, 64, width};
+  }
+  if (is_like_ampere(chip) && width <= 64) return {{4, 2}, 128, 64, width};
   if (is_like_ampere(chip) && width <= 128) return {{4, 2}, 64, 64, width};
-  if (is_short_of_room(chip) && width > 128) return {{4, 1}, 64, 16, width};
+  if (is_short_of_room(chip) && width > 128) return {{8, 1}, 64, 16, width};
   if (!chip.specializes()) return {{4, 2}, 64, width > 128 ? 16 : 32, width};
+  // For packed keys the producer builds descriptors, with registers that the others then lack.
+  if (width > 192 && options.key_starts && !chip.has_tensor_memory) return {{8, 3}, 128, 48, width};
   if (width > 128) return {{8, 2}, 128, 64, width};
   // Narrow heads are bound by the softmax, whose fixed costs a long block spreads.
   const bool sees_many_keys = !options.causal && !options.query_starts &&
@@ -106,18 +111,27 @@ AttentionConfig choose_forward(const Chip& chip, const AttentionShape& shape,
   return {{8, width > 64 ? 2 : 4}, 128, 128, width};
 }
 
-AttentionConfig choose_backward(const Chip& chip, int features) {
+AttentionConfig choose_backward_like_ampere(const Chip& chip, int width) {
+  constexpr int kRoomForTwoBlocks = 160 * 1024;
+  const bool has_room = chip.shared_bytes >= kRoomForTwoBlocks;
+  if (width > 128) return {{8, 2}, 16, has_room ? 64 : 32, width};
+  if (chip.specializes_warps) return {{4, 2}, 32, 64, width};
+  // A block that is alone can have the warps of two.
+  if (width > 64) return {{has_room ? 4 : 8, 2}, 32, 64, width};
+  return {{4, 2}, 32, 128, width};
+}
+
+AttentionConfig choose_backward(const Chip& chip, int features, const AttentionOptions& options) {
   const int width = padded_width(features);
   if (chip.has_tensor_memory && width <= 128) return {{8, 2}, width > 64 ? 16 : 32, 128, width};
-  if (is_like_ampere(chip) && width > 128)
-    return {{8, 2}, 16, chip.specializes_warps ? 32 : 64, width};
+  if (is_like_ampere(chip)) return choose_backward_like_ampere(chip, width);
   if (is_short_of_room(chip)) return {{8, 1}, width > 128 ? 16 : 32, width > 128 ? 16 : 32, width};
-  if (is_like_ampere(chip))
-    return {{4, 2}, 32, width > 64 || chip.specializes_warps ? 64 : 128, width};
   if (!chip.specializes() || chip.has_tensor_memory)
     return {{4, 1}, 16, width > 128 ? 16 : 32, width};
-  if (width > 128) return {{8, 2}, 64, 64, width};
-  return {{8, 3}, width > 64 ? 64 : 128, 128, width};
+  // Packed sequences leave fewer registers here too. Heads of 128 have enough.
+  const int queries = (width > 64 ? 64 : 128) / (options.query_starts && width != 128 ? 2 : 1);
+  if (width > 128) return {{8, 2}, queries, 64, width};
+  return {{8, 3}, queries, 128, width};
 }
 
 // Some positions in blocks, for each head: those of each batch, or of packed sequences.
@@ -314,7 +328,7 @@ absl::Status Attention::backward(const Stream& stream, const AttentionShape& sha
   if (absl::Status status = check_views(kName, inputs, outputs); !status.ok()) return status;
 
   AttentionConfig config =
-      with_options(choose_backward(Chip::of(stream), shape.features), shape, options);
+      with_options(choose_backward(Chip::of(stream), shape.features, options), shape, options);
   config.is_deterministic = options.deterministic;
   const absl::StatusOr<BlockList> queries = BlockList::make(
       stream, options.query_starts, shape.batch, shape.queries, config.block_queries);

@@ -108,15 +108,17 @@ void attention_forward_kernel(const AttentionConfig& config, const AttentionVari
   };
 
   // A head's blocks go in the order last, first, last but one, second, and so on. Where later
-  // queries see more keys, programs that take two `together` then all get the same work. Programs
-  // of one block each go from last to first, so that the shortest end the launch.
+  // queries see more keys, programs that take two `together` then all get the same work. Every
+  // other head goes backwards, so that of an odd number the middle ones make a pair. Programs of
+  // one block each go from last to first, so that the shortest end the launch.
   const Tile blocks = sizes.blocks_of_queries(bq);
   const Tile total = sizes.stored_batches() * sizes.heads * blocks;
   const auto attend_to = [&](const Tile& item) {
-    const Tile place = item % blocks;
-    const Tile block = config.is_persistent
-                           ? tl::where(place % 2 == 0, blocks - 1 - place / 2, place / 2)
-                           : blocks - 1 - place;
+    Tile block = blocks - 1 - item % blocks;
+    if (config.is_persistent) {
+      const Tile place = tl::where(item / blocks % 2 == 0, item % blocks, block);
+      block = tl::where(place % 2 == 0, blocks - 1 - place / 2, place / 2);
+    }
     if (sizes.sequences) {
       const auto [batch, row] = sizes.sequences->block(block);
       attend(batch, item / blocks, row);
@@ -128,13 +130,13 @@ void attention_forward_kernel(const AttentionConfig& config, const AttentionVari
     tl::return_if(tl::program_id(0) >= total);
     return attend_to(tl::program_id(0));
   }
-  // These have no registers to spare for what would leave the two loops.
+  // These have no registers to spare for what would leave the loop.
   const tl::RangeOptions options{.disable_licm = config.width > 128 || config.has_packed_queries()};
-  for (const Tile& start :
-       tl::range(tl::program_id(0) * together, total, tl::num_programs(0) * together, options)) {
-    for (const Tile& item : tl::range(start, tl::minimum(start + together, total), options))
-      attend_to(item);
-  }
+  const Tile first = tl::program_id(0) * together, stride = tl::num_programs(0) * together;
+  const Tile left = tl::maximum(total - first, 0);
+  const Tile turns = left / stride * together + tl::minimum(left % stride, together);
+  for (const Tile& turn : tl::range(0, turns, 1, options))
+    attend_to(first + turn / together * stride + turn % together);
 }
 
 }  // namespace kiln::kernels

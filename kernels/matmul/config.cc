@@ -25,11 +25,22 @@ int64_t count_large_tiles(const MatmulProblem& problem) {
 MatmulConfig choose_by_fit(const Chip& chip, const MatmulProblem& problem) {
   constexpr int kKibibyte = 1024;
   constexpr int kTilesForWideBlocks = 4;
+  constexpr int kFewRows = 64;
   const auto tiles = [&](int warps, int stages, int block_n, int depth_bytes) {
     return MatmulConfig{{warps, stages}, 128, block_n, depth_bytes / problem.element_bytes};
   };
   // Two stages fill 64 KiB. Waves of 32 lanes have registers for half as much.
   if (chip.shared_bytes <= 64 * kKibibyte) return tiles(8, 2, 128, chip.wave_size > 32 ? 128 : 64);
+  // Few rows only stream b, which takes whole lines.
+  if (problem.m <= kFewRows) {
+    const int rows = std::max<int>(std::bit_ceil(unsigned(problem.m)), 16);
+    return {{4, 4}, rows, 64, (rows < kFewRows ? 256 : 128) / problem.element_bytes};
+  }
+  // Few tiles are halved, unless their depth can be shared out.
+  if (count_large_tiles(problem) < chip.multiprocessors) {
+    const MatmulConfig whole = tiles(4, 4, 128, 128);
+    return choose_splits(chip, problem, whole) > 1 ? whole : tiles(4, 4, 64, 128);
+  }
   const bool is_large = count_large_tiles(problem) >= kTilesForWideBlocks * chip.multiprocessors;
   if (chip.shared_bytes >= 144 * kKibibyte && (is_large || chip.registers_per_thread >= 512))
     return tiles(8, 3, 256, 128);

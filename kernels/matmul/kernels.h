@@ -52,6 +52,8 @@ inline int64_t count_tiles(const MatmulConfig& config, int m, int n) {
 struct MatmulPlan {
   MatmulConfig config;
   int splits = 1;
+  // For a persistent kernel. If it is 0, there is one program for each place on the chip.
+  int tiles_each = 0;
 };
 
 struct MatmulProblem {

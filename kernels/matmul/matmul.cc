@@ -88,7 +88,8 @@ struct Matmul::State {
 
   absl::Status run(const Stream& stream, const MatmulCall& call, Launch launch,
                    const ExtraValues& extras) {
-    auto& [config, splits] = launch.plan;
+    MatmulConfig& config = launch.plan.config;
+    const int splits = launch.plan.splits;
     config.is_split = splits > 1 && launch.programs > 0;
     config.joined_columns = config.is_split ? 1 : joined_columns;
     // How far an epilogue reads from a pointer is for the compiler to prove.
@@ -173,7 +174,9 @@ struct Matmul::State {
     if (config.arithmetic == Arithmetic::scaled) {
       launch.more.add_all(Input(call.options.scales.a), Input(call.options.scales.b));
     }
-    if (config.is_persistent) {
+    if (plan.tiles_each > 0) {
+      launch.programs = cdiv(launch.programs, plan.tiles_each);
+    } else if (config.is_persistent) {
       launch.programs =
           std::min<int64_t>(launch.programs, cdiv(chip.multiprocessors, config.blocks));
     }

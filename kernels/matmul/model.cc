@@ -81,7 +81,8 @@ double cycles_of_a_step(const MatmulProblem& problem, const MatmulConfig& config
 }
 
 double cycles_of(const Chip& chip, const MatmulProblem& problem, const MatmulPlan& plan) {
-  const auto& [config, splits] = plan;
+  const MatmulConfig& config = plan.config;
+  const int splits = plan.splits;
   const double filled =
       1.0 * count_all_tiles(problem, config) * splits / programs_at_once(chip, config);
   const double waves = std::max(std::ceil(filled), 1.0);
@@ -178,6 +179,15 @@ struct ShapeOfWarps {
 constexpr ShapeOfWarps kShapesOfWarps[] = {{64, 1},        {128, 1},       {128, 2},      {256, 2},
                                            {128, 1, true}, {192, 1, true}, {256, 1, true}};
 
+// A product of one step does little but write c, and so goes along its rows. Some multiprocessors
+// write faster than others, and get more of the tiles if the chip hands those out a few at a time.
+void adapt_to_writing(const Chip& chip, const MatmulProblem& problem, MatmulPlan& plan) {
+  constexpr int kTilesEach = 4, kManyWaves = 32;
+  plan.config.group_rows = 1;
+  if (count_all_tiles(problem, plan.config) >= kManyWaves * programs_at_once(chip, plan.config))
+    plan.tiles_each = kTilesEach;
+}
+
 MatmulPlan search(const Chip& chip, const MatmulProblem& problem) {
   MatmulPlan best{};
   // Of equals the first is kept, since one wide product is faster than two narrow ones.
@@ -204,6 +214,7 @@ MatmulPlan search(const Chip& chip, const MatmulProblem& problem) {
       is_one_wave && best.config.warps == kGroupWarps && !chip.has_tensor_memory;
   best.config.reads_b_once = problem.form == MatmulForm::single && problem.n >= problem.m &&
                              (is_one_wave || problem.m <= best.config.block_m);
+  if (problem.k * problem.element_bytes <= kLineBytes) adapt_to_writing(chip, problem, best);
   return best;
 }
 

@@ -105,9 +105,9 @@ NormConfig choose_config(const Chip& chip, int columns, DType dtype, bool is_cen
   const int width = is_whole ? padded_row_width(std::max(columns, 1)) : widest / 2;
   const int elements_in_warp = chip.wave_size * elements_each;
   const int warps = std::max<int>(std::bit_ceil(unsigned(width)) / elements_in_warp, kFewestWarps);
-  const int rows =
-      is_whole ? warps * elements_in_warp / static_cast<int>(std::bit_ceil(unsigned(width))) : 1;
-  return {{{.warps = warps}, rows, width, is_whole}, is_centred};
+  if (!is_whole) return {rows_in_chunks(chip, columns, dtype, warps, width), is_centred};
+  const int rows = warps * elements_in_warp / static_cast<int>(std::bit_ceil(unsigned(width)));
+  return {{{.warps = warps}, rows, width}, is_centred};
 }
 
 absl::Status norm_backward(const char* name, const Stream& stream, Input x, Input weight,

@@ -11,6 +11,14 @@ Rows::Source take_source(Parameters& parameters) {
   return {x, rows, columns};
 }
 
+// Over each thread's elements, of what Rows::by_thread gives.
+Tile sum_in_threads(const Tile& x) {
+  return tl::sum(tl::sum(x, {.axis = 0, .keep_dims = true}), {.axis = 2, .keep_dims = true});
+}
+Tile max_in_threads(const Tile& x) {
+  return tl::max(tl::max(x, {.axis = 0, .keep_dims = true}), {.axis = 2, .keep_dims = true});
+}
+
 }  // namespace
 
 int padded_row_width(int columns) {
@@ -18,7 +26,19 @@ int padded_row_width(int columns) {
   return cdiv(columns, step) * step;
 }
 
-RowsConfig choose_rows_config(const Chip& chip, int columns, DType dtype, bool passes_again) {
+RowsConfig rows_in_chunks(const Chip& chip, int columns, DType dtype, int warps, int width) {
+  constexpr int kWidestAccess = 16;
+  constexpr int kLongestRun = 8;
+  return {{.warps = warps},
+          1,
+          width,
+          /*is_whole=*/false,
+          /*writes_rows=*/true,
+          chip.wave_size,
+          std::min({columns & -columns, kWidestAccess / bytes_of(dtype), kLongestRun})};
+}
+
+RowsConfig choose_rows_config(const Chip& chip, int columns, DType dtype, RowsWork work) {
   constexpr int kWidestBlock = 32768;
   constexpr int kWidestAlone = 16384;
   constexpr int kChunk = 8192;
@@ -26,25 +46,29 @@ RowsConfig choose_rows_config(const Chip& chip, int columns, DType dtype, bool p
   constexpr int kElementsPerWarp = 2048;
   constexpr int kElementsOfNarrowRows = 4096;
   constexpr int kShortRow = 384;
+  const auto in_chunks = std::bind_front(rows_in_chunks, chip, columns, dtype);
   // Each takes two registers.
-  if (dtype == tl::float64 && columns > kChunk) return {{.warps = 8}, 1, kChunk / 2, false};
+  if (dtype == tl::float64 && columns > kChunk) return in_chunks(8, kChunk / 2);
   // Each element of other rows is a load of its own, and takes a whole register.
   const bool has_vectors = columns % 8 == 0;
+  if (work == RowsWork::reduces && columns > kWidestAlone) {
+    if (!has_vectors && columns <= kWidestBlock) return in_chunks(2, kChunk / 2);
+    // There may be too few rows to fill the chip, so each has many loads in flight.
+    return in_chunks(16, columns > 2 * kWidestBlock ? 2 * kChunk : kChunk);
+  }
   int blocks = 1;
-  if (chip.specializes() && columns > (has_vectors ? kWidestAlone : kWidestBlock) && passes_again) {
+  if (chip.specializes() && columns > (columns % 2 == 0 ? kWidestAlone : kWidestBlock))
     blocks = std::min<int>(std::bit_ceil(unsigned(cdiv(columns, kChunk))), kMostBlocks);
-  }
-  if (cdiv(columns, blocks) > (passes_again ? kWidestBlock : kWidestAlone)) {
-    if (!passes_again && !has_vectors) return {{.warps = 2}, 1, kChunk / 2, false};
-    return {{.warps = 8}, 1, kChunk, false};
-  }
+  if (cdiv(columns, blocks) > kWidestBlock) return in_chunks(8, kChunk);
+
   const int width = padded_row_width(columns);
   const int elements =
       has_vectors || width > kShortRow ? kElementsOfNarrowRows : kElementsOfNarrowRows / 2;
   const int rows = std::bit_floor(unsigned(std::max(elements / width, 1)));
-  const int for_each_warp = has_vectors || blocks == 1 ? kElementsPerWarp : kElementsPerWarp / 2;
+  const bool is_crowded = !has_vectors && blocks > 1 && work == RowsWork::weighs;
+  const int for_each_warp = is_crowded ? kElementsPerWarp / 2 : kElementsPerWarp;
   const int warps = std::bit_ceil(unsigned(rows * width / blocks)) / for_each_warp;
-  const int fewest = passes_again || has_vectors ? 4 : 1;
+  const int fewest = work != RowsWork::reduces || has_vectors ? 4 : 1;
   return {{.warps = std::clamp(warps, fewest, 32), .blocks = blocks}, rows, width};
 }
 
@@ -65,26 +89,38 @@ Rows::Rows(const RowsConfig& config, const Source& source, const Tile& block, fl
 Rows::Rows(const RowsConfig& config, Parameters& parameters, float padding)
     : Rows(config, take_source(parameters), tl::program_id(0), padding) {}
 
+// In a loop each thread keeps results of its own, so that the warps meet only at its end.
+Tile Rows::by_thread(const Tile& chunk) const {
+  const int run = std::min(config_.run, config_.width / threads());
+  return tl::reshape(chunk, {config_.width / threads() / run, threads(), run});
+}
+
 Tile Rows::sum(const Map& map) const {
-  Tile total = tl::zeros({config_.rows, 1}, dtype_);
-  for_each(
-      [&](const Chunk& chunk) { total += tl::sum(map(chunk), {.axis = 1, .keep_dims = true}); });
-  return total;
+  if (config_.is_whole) return tl::sum(map(whole_), {.axis = 1, .keep_dims = true});
+  Tile totals = tl::zeros({1, threads(), 1}, dtype_);
+  for_each([&](const Chunk& chunk) { totals += sum_in_threads(by_thread(map(chunk))); });
+  return tl::sum(totals, {.axis = 1});
 }
 
 std::array<Tile, 2> Rows::largest_and_total() const {
   // Finite, so that a chunk of nothing but -inf gives 0 and not NaN.
   const double lowest = dtype_ == tl::float64 ? std::numeric_limits<double>::lowest()
                                               : std::numeric_limits<float>::lowest();
-  Tile largest = tl::full({config_.rows, 1}, lowest, dtype_);
-  Tile total = tl::zeros_like(largest);
+  if (config_.is_whole) {
+    const Tile largest = tl::maximum(tl::full({config_.rows, 1}, lowest, dtype_),
+                                     tl::max(whole_.x, {.axis = 1, .keep_dims = true}));
+    return {largest, sum([&](const Chunk& chunk) { return shifted_exp(chunk.x, largest); })};
+  }
+  Tile tops = tl::full({1, threads(), 1}, lowest, dtype_);
+  Tile totals = tl::zeros_like(tops);
   for_each([&](const Chunk& chunk) {
-    const Tile larger = tl::maximum(largest, tl::max(chunk.x, {.axis = 1, .keep_dims = true}));
-    const Tile added = tl::sum(shifted_exp(chunk.x, larger), {.axis = 1, .keep_dims = true});
-    total = total * shifted_exp(largest, larger) + added;
-    largest = larger;
+    const Tile x = by_thread(chunk.x);
+    const Tile larger = tl::maximum(tops, max_in_threads(x));
+    totals = totals * shifted_exp(tops, larger) + sum_in_threads(shifted_exp(x, larger));
+    tops = larger;
   });
-  return {largest, total};
+  const Tile largest = tl::max(tops, {.axis = 1});
+  return {largest, tl::sum(totals * shifted_exp(tops, largest), {.axis = 1})};
 }
 
 Tile Rows::column_of_largest(const Map& map) const {

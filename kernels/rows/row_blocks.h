@@ -17,12 +17,21 @@ struct RowsConfig : Resources {
   int width;
   bool is_whole = true;  // `width` covers a row
   bool writes_rows = true;
+  // For rows in chunks: a warp's lanes, and how many neighbouring elements each loads at once.
+  int lanes = 0, run = 0;
   auto operator<=>(const RowsConfig&) const = default;
 };
 
-// It does not depend on the number of rows, and so nor does any row's result. A kernel that passes
-// over its rows only once gains nothing by holding them.
-RowsConfig choose_rows_config(const Chip& chip, int columns, DType dtype, bool passes_again);
+enum class RowsWork : uint8_t {
+  reduces,  // and so passes over its rows only once, and gains nothing by holding them
+  maps,     // each element, by what it has reduced
+  weighs,   // the same, with a weight for each column
+};
+
+// It does not depend on the number of rows, and so nor does any row's result.
+RowsConfig choose_rows_config(const Chip& chip, int columns, DType dtype, RowsWork work);
+// One row for each program, `width` columns at a time.
+RowsConfig rows_in_chunks(const Chip& chip, int columns, DType dtype, int warps, int width);
 
 // Four tile widths an octave bound both the padding and the number of kernels.
 int padded_row_width(int columns);
@@ -76,6 +85,8 @@ class Rows {
   void for_each(const std::function<void(const Chunk&)>& visit) const;
 
  private:
+  int threads() const { return config_.warps * config_.lanes; }
+  Tile by_thread(const Tile& chunk) const;
   Chunk load(const Tile& first) const;
   Tile load(const Tile& matrix, const Tile& column, const Tile& inside) const;
 

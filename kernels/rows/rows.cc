@@ -60,7 +60,7 @@ struct RowsCall {
   const char* name;
   int rows, columns;
   Views inputs, outputs;
-  bool writes_rows = true;
+  RowsWork work = RowsWork::maps;
 };
 
 // `values` are the kernel's parameters after the matrix and its sizes.
@@ -73,9 +73,8 @@ absl::Status launch(const Stream& stream, const RowsCall& call, const Values&...
   static KernelSet<RowsConfig> kernels(call.name, Kernel);
   const Input x = call.inputs.front().data;
   const Chip chip = Chip::of(stream);
-  RowsConfig config =
-      choose_rows_config(chip, std::max(call.columns, 1), x.dtype, call.writes_rows);
-  config.writes_rows = call.writes_rows;
+  RowsConfig config = choose_rows_config(chip, std::max(call.columns, 1), x.dtype, call.work);
+  config.writes_rows = call.work != RowsWork::reduces;
   config.starts_early = chip.starts_early(call.rows);
   return kernels.launch(stream, config, {cdiv(call.rows, config.rows)},
                         Arguments(x, AnySize{call.rows}, call.columns, values...));
@@ -103,7 +102,8 @@ absl::Status rms_norm(const Stream& stream, Input x, Input weight, Output out, i
       rows,
       columns,
       {view_of_rows("x", x, rows, columns), view_of_rows("weight", weight, 1, columns)},
-      {view_of_rows("out", out, rows, columns)}};
+      {view_of_rows("out", out, rows, columns)},
+      RowsWork::weighs};
   return launch<rms_norm_kernel>(stream, call, weight, out, epsilon);
 }
 
@@ -118,7 +118,8 @@ absl::Status layer_norm(const Stream& stream, Input x, Input weight, Input bias,
       columns,
       {view_of_rows("x", x, rows, columns), view_of_rows("weight", weight, 1, columns),
        view_of_rows("bias", bias, 1, columns)},
-      {view_of_rows("out", out, rows, columns)}};
+      {view_of_rows("out", out, rows, columns)},
+      RowsWork::weighs};
   return launch<layer_norm_kernel>(stream, call, weight, bias, out, epsilon);
 }
 
@@ -134,8 +135,8 @@ absl::Status cross_entropy(const Stream& stream, Input logits, Input targets, Ou
       columns,
       {view_of_rows("logits", logits, rows, columns), view_of_rows("targets", targets, rows, 1)},
       {view_of_rows("loss", loss, rows, 1)}};
-  call.writes_rows = gradient.address != nullptr;
-  if (call.writes_rows) call.outputs.push_back(view_of_rows("gradient", gradient, rows, columns));
+  call.work = gradient.address ? RowsWork::maps : RowsWork::reduces;
+  if (gradient.address) call.outputs.push_back(view_of_rows("gradient", gradient, rows, columns));
   return launch<cross_entropy_kernel>(stream, call, targets, loss, gradient, ignore_index);
 }
 

@@ -108,7 +108,7 @@ absl::Status sample(const Stream& stream, Input logits, int32_t* tokens, int row
   constexpr int kMostThreads = 1024;
   const Chip chip = Chip::of(stream);
   const bool draws = options.temperature > 0;
-  SamplingConfig config{choose_rows_config(chip, columns, logits.dtype, true), !draws,
+  SamplingConfig config{choose_rows_config(chip, columns, logits.dtype, RowsWork::maps), !draws,
                         draws && options.top_k > 0 && options.top_k < columns,
                         draws && options.top_p < 1, draws && options.steps != nullptr};
   config.starts_early = chip.starts_early(rows);

@@ -6,6 +6,7 @@
 #include <span>
 
 #include "ir/core/carry.h"
+#include "ir/hardware/hardware.h"
 #include "ir/queries.h"
 
 namespace kiln::analysis {
@@ -14,7 +15,6 @@ using namespace ir;
 
 namespace {
 
-constexpr int kRegisterBytes = 4;
 constexpr int kStreamedRegisters = 32;
 
 // These only rename other registers, or are recomputed from the thread's number.

@@ -32,6 +32,11 @@ double multiply_adds(const Op& dot) {
          dot.left()->type.shape().back();
 }
 
+// In units of one of 16-bit floats.
+double products_of(const Op& dot) {
+  return multiply_adds(dot) * dot.left()->type.element().bytes() / 2;
+}
+
 void add_to(Timing& total, const Timing& part) {
   std::ranges::transform(total.busy, part.busy, total.busy.begin(), std::plus());
 }
@@ -52,7 +57,7 @@ bool joins(const Op& select) {
 class Work {
  public:
   Work(int warps, const Target& target)
-      : threads_(warps * target.wave_size), model_(target.model) {}
+      : lanes_(target.wave_size), threads_(warps * lanes_), model_(target.model) {}
 
   Timing of(const Op& op) const {
     Timing work;
@@ -67,6 +72,18 @@ class Work {
     return layout ? static_cast<double>(layout->live_slots()) * threads_ : threads_;
   }
 
+  // Each group reads its own operands. These are the bytes that its products do not outlast.
+  double bytes_that_starve(const Op& dot) const {
+    constexpr int kRowsOfAGroup = 64;
+    const int groups = std::max(threads_ / lanes_ / model_.warp_schedulers, 1);
+    const int strips = std::max(dot.accumulator()->type.shape()[0] / kRowsOfAGroup, 1);
+    double bytes = bytes_of(dot.right()->type) * strips;
+    if (dot.left()->type.is_shared())
+      bytes += bytes_of(dot.left()->type) * std::max(groups / strips, 1);
+    const double cycles = products_of(dot) / model_.matrix_multiply_adds;
+    return std::max(bytes - cycles * model_.shared_bytes, 0.0);
+  }
+
   void add(const Op& op, double share, Timing& work) const {
     const auto use = [&](Unit unit, double amount, int rate) {
       work.busy_on(unit) += share * amount / rate;
@@ -74,10 +91,17 @@ class Work {
     switch (op.kind) {
       case OpKind::mma:
       case OpKind::mma_scaled:
+      case OpKind::tmem_mma: return use(Unit::matrix, products_of(op), model_.matrix_multiply_adds);
       case OpKind::mma_async:
-      case OpKind::tmem_mma:
-        return use(Unit::matrix, multiply_adds(op) * op.left()->type.element().bytes() / 2,
-                   model_.matrix_multiply_adds);
+        use(Unit::matrix, products_of(op), model_.matrix_multiply_adds);
+        return use(Unit::shared_memory, bytes_that_starve(op), model_.shared_bytes);
+      // What the buffer has no room for waits until earlier boxes have left.
+      case OpKind::warp_copy_out: {
+        const double bytes = bytes_of(op.block_of_warps()->type);
+        const double room = bytes_of(op.block()->type) * op.block()->op->attr<AllocAttr>().slots;
+        use(Unit::shared_memory, bytes, model_.shared_bytes);
+        return use(Unit::shared_memory, std::max(bytes - room, 0.0), model_.global_bytes);
+      }
       case OpKind::fma_dot:
         return use(Unit::arithmetic, multiply_adds(op), model_.arithmetic_lanes);
       case OpKind::shared_load:
@@ -86,9 +110,12 @@ class Work {
                    model_.shared_bytes);
       case OpKind::shared_store:
         return use(Unit::shared_memory, bytes_of(op.stored_tile()->type), model_.shared_bytes);
+      // The threads that make it are held up until the cache has read and written it.
+      case OpKind::atomic:
+        use(Unit::shared_memory, 2 * bytes_of(op.stored_value()->type), model_.global_bytes);
+        [[fallthrough]];
       case OpKind::load:
       case OpKind::store:
-      case OpKind::atomic:
         return use(Unit::global_memory, bytes_of(op.stored_value()->type), model_.global_bytes);
       // Copies are counted where they arrive, since they may be made in another partition.
       case OpKind::wait:
@@ -119,6 +146,7 @@ class Work {
     }
   }
 
+  int lanes_;
   int threads_;
   const MachineModel& model_;
 };
@@ -219,6 +247,29 @@ double play_together(std::span<const Step> steps, std::span<const Timing> work, 
   return clock - start;
 }
 
+// A tile that one group stores for all to read makes them meet in each iteration.
+bool makes_groups_meet(const Op* op) { return op->kind == OpKind::shared_store || op->scratch(); }
+
+// Of an iteration with asynchronous dots whose sums are in registers, whatever its order.
+struct Overlap {
+  double longer;    // of the time for the dots, and that for all other instructions
+  double unhidden;  // of the shorter one
+};
+
+// Groups are staggered, so the units that serve their own instructions work one after another.
+Overlap overlap_of(std::span<const Step> steps, const Timing& timing, int groups) {
+  // Both are fitted to an H100's times for attention, where dots and arithmetic compete for the
+  // registers.
+  constexpr double kUnhiddenIfStaggered = 0.3, kUnhiddenIfInStep = 0.9;
+  const double multiplying = timing.busy_on(Unit::matrix);
+  const double computing = timing.busy_on(Unit::arithmetic) +
+                           timing.busy_on(Unit::special_function) +
+                           timing.busy_on(Unit::shared_memory);
+  const bool are_in_step = groups > 1 && std::ranges::any_of(steps, makes_groups_meet, &Step::op);
+  const double share = are_in_step ? kUnhiddenIfInStep : kUnhiddenIfStaggered;
+  return {std::max(multiplying, computing), share * std::min(multiplying, computing)};
+}
+
 }  // namespace
 
 double Timing::cycles() const { return std::max(computing, busy_on(Unit::global_memory)); }
@@ -243,8 +294,12 @@ Timing estimate_timing(std::span<const Step> given, int warps, const Target& tar
     timing.computing = std::max(play_together(steps, work, groups, model) + latency, busiest);
     return timing;
   }
-  const double idle = std::max(play(steps, work, groups, model) + latency - busiest / groups, 0.0);
-  timing.computing = busiest + idle / groups;
+  const auto is_asynchronous = [](const Op* op) { return op->kind == OpKind::mma_async; };
+  const auto [longer, unhidden] = std::ranges::any_of(steps, is_asynchronous, &Step::op)
+                                      ? overlap_of(steps, timing, groups)
+                                      : Overlap{busiest, 0};
+  const double idle = std::max(play(steps, work, groups, model) + latency - longer / groups, 0.0);
+  timing.computing = longer + unhidden + idle / groups;
   return timing;
 }
 

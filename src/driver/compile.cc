@@ -104,7 +104,8 @@ struct Attempts {
   // `keeper` may be null.
   absl::StatusOr<Attempt> make(const Economy& economy, StageKeeper* keeper) const {
     passes::RunOptions run_options = options.passes;
-    targets::CodeOptions code_options{.keep_bitcode = options.keep_bitcode};
+    targets::CodeOptions code_options{.keep_bitcode = options.keep_bitcode,
+                                      .orders_by_demand = economy.orders_by_demand};
     if (keeper) {
       keeper->start(source);
       run_options.verify_each = true;

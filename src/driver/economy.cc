@@ -47,6 +47,7 @@ std::string Economy::text() const {
   if (warps != 0) savings.push_back(absl::StrCat("num_warps is ", warps));
   if (!hoists) savings.emplace_back("nothing is computed or loaded early");
   if (!pipelines) savings.emplace_back("no loop is pipelined");
+  if (orders_by_demand) savings.emplace_back("each element is loaded where it is used");
   return absl::StrJoin(savings, ", and ");
 }
 
@@ -62,11 +63,14 @@ std::vector<Economy> economies_for(const ir::Function& source, const ir::Functio
                                    const ir::Target& target) {
   if (ir::find_authored(source)) return {};
   const int warps = gains_by_more_warps(source, lowered, target) ? 2 * lowered.attr.num_warps : 0;
+  // The reads of a dot's operands have an order of their own.
+  const bool orders = ir::find_ops(lowered.body(), ir::OpKind::mma).empty();
   std::vector<Economy> economies = {{.hoists = false},
                                     {.warps = warps},
                                     {.warps = warps, .hoists = false},
                                     {.warps = warps, .hoists = false, .pipelines = false}};
   if (warps == 0) economies.erase(economies.begin() + 1, economies.begin() + 3);
+  if (orders) economies.insert(economies.begin() + 1, {.hoists = false, .orders_by_demand = true});
   return economies;
 }
 

@@ -18,6 +18,7 @@ struct Economy {
   int warps = 0;  // if they are to be more than the passes chose
   bool hoists = true;
   bool pipelines = true;  // which takes registers, or shared memory that operands could stay in
+  bool orders_by_demand = false;
 
   // The kernel that makes these savings, given `options` too.
   std::unique_ptr<ir::Function> apply(const ir::Function& source,

@@ -16,6 +16,7 @@
 #include "status_macros.h"
 #include "targets/amd/architecture.h"
 #include "targets/common/llvm/llvm_backend.h"
+#include "targets/common/llvm/order_by_demand.h"
 #include "targets/common/lower.h"
 #include "targets/nvidia/chips.h"
 #include "targets/nvidia/nvshmem.h"
@@ -98,6 +99,7 @@ absl::StatusOr<Code> generate_code(const ir::Function& function, const ir::Targe
   }
 
   KILN_RETURN_IF_ERROR(optimize(module, *machine, chip));
+  if (options.orders_by_demand) order_by_demand(module);
   if (options.observe) options.observe("llvm-optimized", text_of(module));
   if (options.keep_bitcode) {
     llvm::raw_string_ostream stream(code.bitcode);

@@ -39,6 +39,7 @@ struct Code {
 
 struct CodeOptions {
   bool keep_bitcode = false;
+  bool orders_by_demand = false;  // for the fewest registers, and not for speed
   std::function<void(const std::string& stage, const std::string& text)> observe;
 };
 

@@ -185,21 +185,23 @@ TEST(LibraryMatmulRows, CanHaveTheSameBitsInAnyBatch) {
 }
 
 template <class T>
-void check_batches(int m, int n, int k, bool shares_b) {
-  constexpr int kCount = 3;
-  const Array a = random_integers({kCount, m, k}, 0);
-  const Array b = random_integers({shares_b ? 1 : kCount, n, k}, 1);
-  const auto c = sentinels<float>(kCount * m * n + 1);
+void check_batches(int m, int n, int k, bool shares_b, int count = 3) {
+  const Array a = random_integers({count, m, k}, 0);
+  const Array b = random_integers({shares_b ? 1 : count, n, k}, 1);
+  const auto c = sentinels<float>(count * m * n + 1);
   ASSERT_OK(kernels::batched_matmul(device(), {upload<T>(a), k, false, m * k},
                                     {upload<T>(b), k, true, shares_b ? 0 : n * k},
-                                    {c, n, false, m * n}, kCount, m, n, k));
-  const Array each = tabulate({kCount, n, k}, [&](const Index& at) { return b.at(at); });
+                                    {c, n, false, m * n}, count, m, n, k));
+  const Array each = tabulate({count, n, k}, [&](const Index& at) { return b.at(at); });
   EXPECT_TRUE(holds(c, joined({product(a, transposed(each)), {kSentinel}})));
 }
 
 TEST(LibraryMatmulOfBatches, MultipliesEachPair) { check_batches<Float16>(150, 40, 80, false); }
 TEST(LibraryMatmulOfBatches, SharesAMatrixWithNoBatchStride) {
   check_batches<BFloat16>(7, 13, 33, true);
+}
+TEST(LibraryMatmulOfBatches, HandsOutManyShallowProductsAFewAtATime) {
+  check_batches<BFloat16>(3, 8, 16, false, 32 * device().multiprocessors() + 1);
 }
 TEST(LibraryMatmulOfBatches, CopiesEachMatrixOfFloat32) { check_batches<float>(20, 24, 18, false); }
 

@@ -162,6 +162,23 @@ TEST(LibraryRows, CrossEntropyIgnoresATargetOfMinus100) {
   }
 }
 
+TEST(LibraryRows, CrossEntropyAloneTakesWideRowsInChunks) {
+  for (const int columns : {17'001, 40'002, 70'000}) {
+    // The second row's largest comes last, and most of its threads see nothing but -inf before.
+    const Array xs = tabulate(2, columns, [&](int row, int column) -> double {
+      if (row == 0) return column % 7;
+      return column < columns - 3 ? -INFINITY : column - columns;
+    });
+    const Array shares = row_softmax(xs);
+    const auto loss = sentinels<float>(2);
+    ASSERT_OK(kernels::cross_entropy(device(), upload<BFloat16>(xs),
+                                     upload<int>({5, columns - 2.0}), loss, {}, 2, columns));
+    EXPECT_TRUE(holds(loss, {-std::log(shares.at({0, 5})), -std::log(shares.at({1, columns - 2}))},
+                      {.absolute = 1e-4}))
+        << columns;
+  }
+}
+
 TEST(LibraryRows, CrossEntropyIgnoresARowThatIsNotFinite) {
   const auto x = upload<float>({kNan, kInfinity, 0, 0});
   const auto loss = sentinels<float>(2);

@@ -69,6 +69,37 @@ TEST(HintedWarps, AreOneGroupForAProductThatTwoWouldCutIntoSlivers) {
   EXPECT_EQ(threads(128), 256);
 }
 
+TEST(Reductions, OfTilesLargerThanTheRegistersTakeThemAFewElementsAtATime) {
+  constexpr int kElements = 8192, kCount = kElements - 16;
+  const auto sums =
+      kernel("sums", {.num_warps = 1}, [](Floats x, Floats y, tl::Ptr<float> out, tl::I32 count) {
+        const Tile at = tl::arange(0, kElements);
+        const Tile left = tl::load(x + at, {.mask = at < count});
+        const Tile right = tl::load(y + at, {.mask = at < count});
+        const Tile centred = left - tl::sum(tl::load(x + tl::arange(0, 32)));
+        const Tile products = tl::sum(centred * right), total = tl::sum(right);
+        tl::store(out, products);
+        tl::store(out + 1, total);
+      });
+  const Array x = tabulate(kCount, [](int at) { return at < 32 ? 0 : at % 5; });
+  const Array y = tabulate(kCount, [](int at) { return at % 3; });
+  double products = 0, total = 0;
+  for (int at = 0; at < kCount; ++at) {
+    products += (at < 32 ? 0 : at % 5) * (at % 3);
+    total += at % 3;
+  }
+  const auto out = sentinels<float>(2);
+  ASSERT_OK(sums.launch(device(), {1}, upload<float>(x), upload<float>(y), out, kCount));
+  EXPECT_TRUE(holds(out, {products, total}));
+
+  const CompiledKernel code = must(sums.compile("sm80", nullptr, nullptr, nullptr, kCount));
+  const absl::StatusOr<CompiledKernel::Binary> binary = code.assemble();
+  if (absl::IsNotFound(binary.status())) GTEST_SKIP() << "there is no ptxas";
+  EXPECT_TRUE(has(must(binary).report, " 0 bytes spill stores"));
+  EXPECT_TRUE(std::ranges::any_of(
+      code.remarks(), [](const std::string& remark) { return has(remark, "where it is used"); }));
+}
+
 TEST(RowReductions, GiveEachWarpWholeRowsAndSoNeedNoBarrier) {
   constexpr int kRows = 8, kWidth = 512;
   const auto sums = kernel("sums", [](Floats x, tl::Ptr<float> out) {

@@ -36,19 +36,19 @@ set_tests_properties(targets PROPERTIES
 add_executable(rehearse_library rehearse_library.cc)
 target_link_libraries(rehearse_library PRIVATE Kiln::kernels)
 
-# The bytes that the library may spill, which is about what it does. Lower them as they fall.
+# The bytes that the library may spill. On gfx1100 those are outside the main loops.
 function(check_library_code target bytes)
   add_test(NAME library.code.${target} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/check_library_code.sh
     $<TARGET_FILE:rehearse_library> ${target} ${bytes})
   set_tests_properties(library.code.${target} PROPERTIES SKIP_RETURN_CODE 77 LABELS "${ARGN}")
 endfunction()
-check_library_code(sm80 50)
-check_library_code(sm90 50)
-check_library_code(sm100 50)
+check_library_code(sm80 0)
+check_library_code(sm90 0)
+check_library_code(sm100 0)
 check_library_code(gfx942 0)
-check_library_code(sm75 50 exhaustive)
-check_library_code(sm89 100 exhaustive)
-check_library_code(sm120 100 exhaustive)
+foreach(target sm75 sm86 sm87 sm89 sm103 sm110 sm120 sm121)
+  check_library_code(${target} 0 exhaustive)
+endforeach()
 check_library_code(gfx950 0 exhaustive)
 check_library_code(gfx1100 50 exhaustive)
 check_library_code(gfx1250 0 exhaustive)

@@ -180,7 +180,7 @@ kernels::MatmulPlan plan_on_hopper(int m, int n, int k) {
 }
 
 TEST(MatmulPlans, ShareLargeTilesInAClusterAndKeepBInL2) {
-  const auto [config, splits] = plan_on_hopper(8192, 8192, 8192);
+  const auto [config, splits, tiles_each] = plan_on_hopper(8192, 8192, 8192);
   EXPECT_EQ(std::tuple(config.block_m, config.block_n, config.blocks, splits),
             std::tuple(256, 256, 2, 1));
   EXPECT_FALSE(config.reads_b_once);
@@ -192,8 +192,14 @@ TEST(MatmulPlans, GiveFewRowsToTheMatrixUnitsColumns) {
   EXPECT_EQ(config.block_m, 16);
 }
 
+TEST(MatmulPlans, HandOutTheTilesOfALargeShallowProductAFewAtATime) {
+  EXPECT_GT(plan_on_hopper(16384, 16384, 64).tiles_each, 0);
+  EXPECT_EQ(plan_on_hopper(4096, 4096, 64).tiles_each, 0);
+  EXPECT_EQ(plan_on_hopper(16384, 16384, 512).tiles_each, 0);
+}
+
 TEST(MatmulPlans, SplitADeepProductUntilItFillsTheChip) {
-  const auto [config, splits] = plan_on_hopper(256, 256, 65536);
+  const auto [config, splits, tiles_each] = plan_on_hopper(256, 256, 65536);
   const int blocks = cdiv(256, config.block_m) * cdiv(256, config.block_n) * config.blocks * splits;
   EXPECT_GT(blocks, kMultiprocessors * 3 / 4);
   EXPECT_LE(blocks, kMultiprocessors);

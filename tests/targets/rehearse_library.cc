@@ -112,6 +112,8 @@ absl::Status reduce_rows(const Stream& stream) {
 absl::Status rehearse(const Stream& stream) {
   absl::Status status = multiply(stream);
   status.Update(attend(stream, 64, {}));
+  status.Update(attend(stream, 96, {.causal = true, .window = 1024}));
+  status.Update(attend(stream, 128, {}));
   status.Update(attend(stream, 128, {.causal = true}));
   status.Update(attend(stream, 256, {.causal = true}));
   status.Update(attend(stream, 128,
@@ -119,6 +121,10 @@ absl::Status rehearse(const Stream& stream) {
                         .query_starts = integers(),
                         .key_starts = integers(),
                         .deterministic = true}));
+  for (const int features : {64, 256}) {
+    status.Update(attend(stream, features,
+                         {.causal = true, .query_starts = integers(), .key_starts = integers()}));
+  }
   status.Update(use_cache(stream, 16, tl::bfloat16));
   status.Update(use_cache(stream, 128, tl::bfloat16));
   status.Update(use_cache(stream, 128, tl::float8e4nv));

@@ -134,8 +134,9 @@ absl::StatusOr<driver::Compilation> compile_input(const Request& request, bool k
   // Its own location would name the file that it was compiled from.
   if (function->attr.level != ir::Level::traced)
     function->location = ir::Location::at(request.input, 1);
-  return driver::compile(std::move(function), *target,
-                         {.keep_lowered = true, .keep_stages = keeps_stages, .passes = request.run});
+  return driver::compile(
+      std::move(function), *target,
+      {.keep_lowered = true, .keep_stages = keeps_stages, .passes = request.run});
 }
 
 absl::Status compile(const Request& request) {

@@ -3,6 +3,7 @@
 
 namespace kiln::ir {
 
+inline constexpr int kRegisterBytes = 4;
 // The most bytes that one thread loads or stores at once.
 inline constexpr int kWidestAccess = 16;
 // The most columns of one instruction of an asynchronous matrix unit.

@@ -10,6 +10,7 @@
 
 #include "analysis/resources.h"
 #include "ir/explicit.h"
+#include "ir/hardware/hardware.h"
 #include "ir/queries.h"
 #include "ir/scaled_dot.h"
 #include "passes/plan/dot_operands.h"
@@ -173,7 +174,7 @@ void read_once_for_each_way(Function& function) {
 int count_parts(const Value* a, const Value* b, const MatrixInstruction& instruction,
                 const std::array<Layout, 3>& layouts, int available_registers) {
   if (!read_of(a).empty() || !read_of(b).empty()) return 1;
-  constexpr int kRegisterBytes = 4, kMostParts = 8;
+  constexpr int kMostParts = 8;
   const int registers = (layouts[0].live_slots() + layouts[1].live_slots()) *
                         a->type.element().bytes() / kRegisterBytes;
   if (registers <= available_registers) return 1;

@@ -7,6 +7,7 @@
 // Any depth is legal: a channel means the same with one slot as with many.
 #include <algorithm>
 
+#include "analysis/resources.h"
 #include "ir/core/limits.h"
 #include "ir/hardware/occupancy.h"
 #include "ir/layout/warp_boxes.h"
@@ -63,10 +64,14 @@ int ample_depth(const Op* loop) {
   return static_cast<int>(std::clamp<int64_t>(filling, kAmpleDepth, kDeepestRing));
 }
 
-// What the kernel can grow to with as many blocks resident as now.
+// What the kernel can grow to with as many blocks resident as now. Where loads wait in registers,
+// more slots gain too little to rest that on an estimate of the registers, which may be too high.
 int64_t free_of_cost(const Function& function, const Target& target) {
-  return shared_bytes_for(resident_blocks(function, place_buffers(function).total_size, target),
-                          target);
+  const int64_t bytes = place_buffers(function).total_size;
+  if (!function.attr.warps_are_hint || target.async_copy_bytes > 0)
+    return shared_bytes_for(resident_blocks(function, bytes, target), target);
+  const BlockNeeds least = estimate_needs(function, Liveness(function).peak() / 2, bytes, target);
+  return shared_bytes_for(occupancy_of(least, target).blocks(), target);
 }
 
 // Gives all rings as many more slots as fit, up to what each would take for free.

@@ -1,6 +1,7 @@
 // Reads registers, spills and resident waves from what LLVM's back end writes into the assembly.
 #include <llvm/ADT/StringRef.h>
 
+#include "ir/hardware/hardware.h"
 #include "targets/amd/toolchain.h"
 
 namespace kiln::targets::amd {
@@ -8,7 +9,6 @@ namespace {
 
 // In a compute unit of CDNA, and in a workgroup processor of the later chips.
 constexpr int kSimds = 4;
-constexpr int kRegisterBytes = 4;
 
 // The last number that follows `label`, or 0.
 int number_after(llvm::StringRef assembly, llvm::StringRef label) {
@@ -20,7 +20,7 @@ int number_after(llvm::StringRef assembly, llvm::StringRef label) {
 }  // namespace
 
 int spilled_bytes_of(const std::string& assembly) {
-  return number_after(assembly, ".vgpr_spill_count:") * kRegisterBytes;
+  return number_after(assembly, ".vgpr_spill_count:") * ir::kRegisterBytes;
 }
 
 absl::StatusOr<Usage> measure_usage(const std::string& assembly, const Chip& chip,

@@ -142,10 +142,9 @@ Value* load_global(Emitter& emitter, Value* address, Value* mask, Value* other,
   const std::string results = ptx.updates(to_registers(emitter, other));
   const std::string source = ptx.address(address);
   const CacheHints hints = cache_hints(emitter, ptx, policy);
-  return emitter.from_words(
-      ptx.run(absl::StrFormat("%sld%s.%s %s, %s%s;", ptx.when(mask), hints.modifiers,
-                              access_type(other), results, source, hints.operand)),
-      other->getType());
+  const std::string text = absl::StrFormat("%sld%s.%s %s, %s%s;", ptx.when(mask), hints.modifiers,
+                                           access_type(other), results, source, hints.operand);
+  return emitter.from_words(policy.is_volatile ? ptx.run(text) : ptx.load(text), other->getType());
 }
 
 void store_global(Emitter& emitter, Value* address, Value* mask, Value* value,

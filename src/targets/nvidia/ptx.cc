@@ -6,6 +6,8 @@
 #include <llvm/IR/InlineAsm.h>
 #include <llvm/IR/IntrinsicsNVPTX.h>
 
+#include "targets/common/llvm/order_by_demand.h"
+
 namespace kiln::targets::nvidia {
 namespace {
 
@@ -60,7 +62,8 @@ std::string Ptx::when(llvm::Value* predicate) {
   return Emitter::is_true(predicate) ? "" : absl::StrCat("@", input(predicate), " ");
 }
 
-Slots Ptx::call(const std::string& text, bool has_effects) {
+Slots Ptx::call(const std::string& text, Effects effects) {
+  const bool has_effects = effects != Effects::none;
   std::vector<std::string> constraints;
   std::vector<llvm::Value*> arguments = inputs_;
   for (llvm::Type* type : outputs_) constraints.push_back("=" + constraint_for(type));
@@ -82,6 +85,7 @@ Slots Ptx::call(const std::string& text, bool has_effects) {
                           arguments);
   call->setConvergent();
   call->setDoesNotThrow();
+  if (effects == Effects::plain_load) mark_as_plain_load(*call);
   if (!has_effects) {
     call->setDoesNotAccessMemory();
     call->addFnAttr(llvm::Attribute::WillReturn);

@@ -26,12 +26,16 @@ class Ptx {
   // "@$3 ", or nothing if `predicate` is true.
   std::string when(llvm::Value* predicate);
 
-  // These give the outputs. The first keeps its place among all other effects.
-  Slots run(const std::string& text) { return call(text, true); }
-  Slots compute(const std::string& text) { return call(text, false); }
+  // These give the outputs. The first keeps its place among all other effects. So does the second,
+  // unless the kernel is ordered by demand.
+  Slots run(const std::string& text) { return call(text, Effects::any); }
+  Slots load(const std::string& text) { return call(text, Effects::plain_load); }
+  Slots compute(const std::string& text) { return call(text, Effects::none); }
 
  private:
-  Slots call(const std::string& text, bool has_effects);
+  enum class Effects : uint8_t { none, plain_load, any };
+
+  Slots call(const std::string& text, Effects effects);
 
   Emitter& emitter_;
   std::vector<llvm::Type*> outputs_;

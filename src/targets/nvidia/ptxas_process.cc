@@ -97,7 +97,7 @@ class Process {
     for (char** variable = environ; *variable; ++variable) variables.emplace_back(*variable);
     child_ = llvm::sys::ExecuteNoWait(
         command_.program,
-        {command_.program, "--gpu-name", command_.architecture, command_.level, "--verbose",
+        {command_.program, "--gpu-name", command_.architecture, command_.option, "--verbose",
          "--generate-line-info", input, "-o", output},
         variables, {llvm::StringRef(), llvm::StringRef(log), llvm::StringRef(log)}, 0, &failure_);
   }

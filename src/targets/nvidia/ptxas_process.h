@@ -11,7 +11,7 @@ namespace kiln::targets::nvidia {
 struct PtxasCommand {
   std::string program;
   std::string architecture;
-  std::string level = "-O3";
+  std::string option = "-O3";
 
   bool operator==(const PtxasCommand&) const = default;
 };

@@ -53,12 +53,12 @@ std::string widen_mixed_operands(const std::string& ptx) {
 // Each ptxas is given the kernel until one is new enough. Asking for versions first would cost
 // every compilation a second process, whereas an old one gives up at the first line.
 absl::StatusOr<Binary> make_cubin(const std::string& ptx, const Chip& chip,
-                                  const std::string& present, const char* level = "-O3") {
+                                  const std::string& present, const char* option = "-O3") {
   const std::string architecture = present == chip.name ? chip.llvm_cpu : "sm_" + present.substr(2);
   std::string too_old;
   for (const std::string& ptxas : toolkit_paths(kPtxas)) {
     if (!fs::can_execute(ptxas)) continue;
-    KILN_ASSIGN_OR_RETURN(PtxasOutcome outcome, run_ptxas({ptxas, architecture, level}, ptx));
+    KILN_ASSIGN_OR_RETURN(PtxasOutcome outcome, run_ptxas({ptxas, architecture, option}, ptx));
     if (outcome.succeeded) {
       const int spilled_bytes = read_usage(outcome.log).value_or(Usage{}).spilled_bytes;
       return Binary{std::move(outcome.cubin), std::move(outcome.log), spilled_bytes};
@@ -74,6 +74,24 @@ absl::StatusOr<Binary> make_cubin(const std::string& ptx, const Chip& chip,
 
 // ptxas picks a number of registers for the sake of occupancy, and keeps to it even if that means
 // spilling kilobytes. Told that one resident block is enough, it takes all that it needs.
+std::string for_one_block(const std::string& ptx) {
+  if (absl::StrContains(ptx, "\n.maxnreg")) return ptx;
+  return absl::StrReplaceAll(
+      ptx, {{"\n.minnctapersm 2", ""}, {"\n.reqntid", "\n.minnctapersm 1\n.reqntid"}});
+}
+
+// A spill of a few words is an accident of its heuristics, which other settings often avoid.
+Binary without_stray_spills(Binary binary, const std::string& ptx, const Chip& chip,
+                            const std::string& present) {
+  constexpr int kStrayBytes = 16;
+  for (const char* option : {"--register-usage-level=10", "--register-usage-level=3"}) {
+    if (binary.spilled_bytes == 0 || binary.spilled_bytes > kStrayBytes) break;
+    absl::StatusOr<Binary> other = make_cubin(ptx, chip, present, option);
+    if (other.ok() && other->spilled_bytes == 0) return *std::move(other);
+  }
+  return binary;
+}
+
 absl::StatusOr<Binary> assemble_ptx(const std::string& ptx, const Chip& chip,
                                     const std::string& present) {
   if (stands_in_for(chip, present)) {
@@ -92,13 +110,11 @@ absl::StatusOr<Binary> assemble_ptx(const std::string& ptx, const Chip& chip,
     return make_cubin(ptx, chip, present, "-O1");
   KILN_RETURN_IF_ERROR(first.status());
   const std::optional<Usage> usage = read_usage(first->report);
-  if (!usage || usage->spilled_bytes <= tolerable_spill ||
-      usage->registers == chip.registers_per_thread || absl::StrContains(ptx, "\n.maxnreg")) {
-    return first;
-  }
-  const std::string alone = absl::StrReplaceAll(
-      ptx, {{"\n.minnctapersm 2", ""}, {"\n.reqntid", "\n.minnctapersm 1\n.reqntid"}});
-  return make_cubin(alone, chip, present);
+  if (!usage || usage->spilled_bytes <= tolerable_spill) return first;
+  const std::string alone = usage->registers < chip.registers_per_thread ? for_one_block(ptx) : ptx;
+  if (alone != ptx) first = make_cubin(alone, chip, present);
+  KILN_RETURN_IF_ERROR(first.status());
+  return without_stray_spills(*std::move(first), alone, chip, present);
 }
 
 std::shared_ptr<void> start_assembler(const Chip& chip) {

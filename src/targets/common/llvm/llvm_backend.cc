@@ -98,6 +98,8 @@ const llvm::Function* first_undefined(const llvm::Module& module) {
 // The back end moves code with no regard for registers, so some kernels go without those passes:
 //  - Hoisting, if a loop has disable_licm. The other loops were hoisted from earlier.
 //  - AMD's sinking, which takes products past a branch and leaves the reads of their operands.
+//  - Merging, if it has disable_licm and its partitions trade registers. That would compute what
+//    they have in common before they part, and ptxas spills what lives across the trade.
 class PassGate : public llvm::OptPassGate {
  public:
   explicit PassGate(llvm::Module& module)
@@ -109,6 +111,7 @@ class PassGate : public llvm::OptPassGate {
         sinks_ &= !module.getTargetTriple().isAMDGCN() || llvm::none_of(block, is_product);
       }
     }
+    merges_ = hoists_ || !module.getFunction("llvm.nvvm.setmaxnreg.dec.sync.aligned.u32");
     context_.setOptPassGate(*this);
   }
   PassGate(const PassGate&) = delete;
@@ -117,7 +120,8 @@ class PassGate : public llvm::OptPassGate {
 
   bool isEnabled() const override { return !hoists_ || !sinks_; }
   bool shouldRunPass(llvm::StringRef pass, llvm::StringRef /*function*/) const override {
-    return (hoists_ || !pass.ends_with("machinelicm")) && (sinks_ || pass != "machine-sink");
+    return (hoists_ || !pass.ends_with("machinelicm")) && (sinks_ || pass != "machine-sink") &&
+           (merges_ || pass != "machine-cse");
   }
 
  private:
@@ -125,6 +129,7 @@ class PassGate : public llvm::OptPassGate {
   llvm::OptPassGate& previous_;
   bool hoists_ = true;
   bool sinks_ = true;
+  bool merges_ = true;
 };
 
 }  // namespace
