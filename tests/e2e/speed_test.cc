@@ -283,7 +283,7 @@ TEST(EarlyLoads, PassNoStoreThatTheyMayRead) {
 }
 
 template <class T>
-void expect_vector_additions(const char* instruction) {
+void expect_vector_additions(const char* instruction, const char* target = "sm90") {
   const auto add = kernel("add", [](tl::Ptr<T> sums, tl::Ptr<T> olds, tl::I32 count) {
     const Tile at = tl::arange(0, 2048);
     const Tile old = tl::atomic_add(sums + at, (at % 16).to(sums.dtype()), {.mask = at < count});
@@ -298,7 +298,7 @@ void expect_vector_additions(const char* instruction) {
   EXPECT_TRUE(holds(sums, tabulate(2048, [&](int at) {
                       return before.values[at] + (at < kCount ? at % 16 : 0);
                     })));
-  const std::string ptx = must(add.compile("sm90", sums, olds, kCount)).assembly();
+  const std::string ptx = must(add.compile(target, sums, olds, kCount)).assembly();
   EXPECT_TRUE(has(ptx, instruction) && has(ptx, "fence.acq_rel.gpu")) << ptx;
 }
 
@@ -306,6 +306,11 @@ TEST(VectorAtomics, AddEachElementAndShareTheirFences) {
   expect_vector_additions<float>("atom.relaxed.gpu.global.add.v4.f32");
   expect_vector_additions<Float16>("atom.relaxed.gpu.global.add.noftz.v4.f16x2");
   expect_vector_additions<BFloat16>("atom.relaxed.gpu.global.add.noftz.v4.bf16x2");
+}
+
+TEST(VectorAtomics, PairHalvesBeforeHopper) {
+  for (const char* target : {"sm75", "sm80", "sm89"})
+    expect_vector_additions<Float16>("atom.relaxed.gpu.global.add.noftz.f16x2", target);
 }
 
 }  // namespace

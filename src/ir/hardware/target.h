@@ -74,6 +74,8 @@ struct Target {
   bool has_warp_barriers = false;
   // Whether one instruction adds up to 16 bytes of floats to global memory, each atomically.
   bool has_vector_atomics = false;
+  // Whether one adds a pair of float16. A single one takes a loop of compare-and-swap.
+  bool has_paired_atomics = false;
   // If this is not 0, asynchronous matrix instructions accumulate in tensor memory.
   int tensor_memory_columns = 0;
   // The most blocks that can run together, reach each other's shared memory and share copies.

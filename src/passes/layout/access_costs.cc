@@ -42,7 +42,7 @@ bool accesses_global(const Op& op) {
 
 AccessCosts::AccessCosts(const Function& function, const IndexAnalysis& indices,
                          const Target& target)
-    : indices_(indices), has_vector_atomics_(target.has_vector_atomics) {
+    : indices_(indices), target_(target) {
   walk(function.body(), [&](const Op* op) {
     if (!accesses_global(*op) || !op->pointer()->type.is_distributed()) return;
     find_divisions(op);
@@ -80,7 +80,9 @@ AccessAttr AccessCosts::widest(const Op& op) const {
   const DType dtype = op.pointer()->type.dtype();
   const bool adds_floats =
       atomic->kind == AtomicKind::add && is_float(dtype) && dtype != DType::float64;
-  if (!has_vector_atomics_ || !adds_floats) access.vector = 1;
+  if (adds_floats && target_.has_vector_atomics) return access;
+  const bool adds_pairs = adds_floats && dtype == DType::float16 && target_.has_paired_atomics;
+  access.vector = std::min(access.vector, adds_pairs ? 2 : 1);
   return access;
 }
 

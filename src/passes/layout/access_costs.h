@@ -43,7 +43,7 @@ class AccessCosts {
   uint32_t constant_bits_of(const ir::Value* tile) const;
 
   const analysis::IndexAnalysis& indices_;
-  bool has_vector_atomics_;
+  const ir::Target& target_;
   absl::flat_hash_map<const ir::Op*, analysis::AddressSteps> steps_;
   absl::flat_hash_map<const ir::Op*, std::vector<const ir::Op*>> divisions_;  // of each access
   absl::flat_hash_map<const ir::Op*, int> sharers_;                           // of each division

@@ -73,7 +73,7 @@ class Vendor {
   virtual void store_global(llvm::Value* address, llvm::Value* mask, llvm::Value* value,
                             const GlobalAccess& access) = 0;
   // Gives the old value, or zero where masked. Float minima and maxima never get here, and vectors
-  // only with Target::has_vector_atomics.
+  // only with Target::has_vector_atomics or has_paired_atomics.
   virtual llvm::Value* atomic(const ir::AtomicAttr& attr, DType dtype, llvm::Value* address,
                               llvm::Value* mask, llvm::Value* value, llvm::Value* expected) = 0;
   // The same for a vector whose old value is not wanted.

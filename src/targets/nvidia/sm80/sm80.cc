@@ -104,6 +104,7 @@ Chip make_sm80_chip(const ChipRow& chip_row) {
   chip.has_named_barriers = true;
   chip.has_warp_barriers = true;
   chip.has_vector_atomics = version >= 90;
+  chip.has_paired_atomics = true;
   chip.async_copy_bytes = version >= 80 ? 4 : 0;
   chip.reserved_shared_bytes = version >= 80 ? 1024 : 0;
   chip.overlaps_launches = version >= 90;
