@@ -128,13 +128,11 @@ struct Attempts {
   }
 
   absl::StatusOr<Attempt> spilling_least(StageKeeper* keeper) const {
-    // Less costs less than any economy does.
-    constexpr int kTolerableSpill = 32;
     KILN_ASSIGN_OR_RETURN(Attempt best, make({}, keeper));
     const int at_first = best.spilled_bytes();
     std::optional<Economy> chosen;
     for (const Economy& economy : economies_for(source, *best.function, target)) {
-      if (best.spilled_bytes() <= kTolerableSpill) break;
+      if (best.spilled_bytes() <= economy.tolerable_spill) break;
       absl::StatusOr<Attempt> other = make(economy, nullptr);
       // Each gives up more than the one before, which a slight gain is not worth.
       if (!other.ok() || 4 * other->spilled_bytes() > 3 * best.spilled_bytes()) continue;

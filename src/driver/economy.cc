@@ -21,6 +21,14 @@ bool gains_by_more_warps(const ir::Function& source, const ir::Function& lowered
          threads * target.registers_per_thread <= target.registers_per_block;
 }
 
+bool is_short_of_registers(const ir::Function& source) {
+  bool is_short = false;
+  ir::walk(source.body(), [&](const ir::Op* op) {
+    is_short |= op->is_loop() && op->attr<ir::LoopAttr>().disable_licm;
+  });
+  return is_short;
+}
+
 }  // namespace
 
 std::unique_ptr<ir::Function> Economy::apply(const ir::Function& source,
@@ -71,6 +79,8 @@ std::vector<Economy> economies_for(const ir::Function& source, const ir::Functio
                                     {.warps = warps, .hoists = false, .pipelines = false}};
   if (warps == 0) economies.erase(economies.begin() + 1, economies.begin() + 3);
   if (orders) economies.insert(economies.begin() + 1, {.hoists = false, .orders_by_demand = true});
+  // Its author has already given up part of this.
+  if (is_short_of_registers(source)) economies.front().tolerable_spill = 0;
   return economies;
 }
 

@@ -19,6 +19,7 @@ struct Economy {
   bool hoists = true;
   bool pipelines = true;  // which takes registers, or shared memory that operands could stay in
   bool orders_by_demand = false;
+  int tolerable_spill = 32;  // so many bytes cost less than it does
 
   // The kernel that makes these savings, given `options` too.
   std::unique_ptr<ir::Function> apply(const ir::Function& source,
