@@ -15,6 +15,7 @@
 #include "ir/core/scalar.h"
 #include "ir/explicit.h"
 #include "ir/queries.h"
+#include "passes/canonical/leap.h"
 #include "passes/canonical/loop_control.h"
 #include "passes/passes.h"
 
@@ -50,14 +51,6 @@ std::optional<uint64_t> fold(const Value* value, const Value* known, uint64_t kn
   if (operands.size() < op->operands().size()) return std::nullopt;
   return evaluate_scalar(*op, operands);
 }
-
-// A branch of which one arm ends the loop.
-struct Exit {
-  Op* branch;
-  int staying_arm;
-
-  Region* rest() const { return branch->regions[staying_arm]; }
-};
 
 // Those that come before all of the dots, each in the rest of the one before.
 std::vector<Exit> find_exits(Op* loop, size_t dots) {
@@ -105,6 +98,7 @@ Values without_condition(const Values& yielded) { return {yielded.begin() + 1, y
 
 void count(Function& function, Op* loop, const std::vector<Exit>& exits) {
   Value* iterations = count_first(function, add_counter(function, loop, exits));
+  leap_ahead(function, iterations->op, find_exits(iterations->op, /*dots=*/0));
   Builder before = Builder::before(function, loop);
   Op* counted = before.for_loop(iterations, loop->operands(), loop->attr<LoopAttr>());
   Builder inside = Builder::before(function, counted->regions[0]->last);

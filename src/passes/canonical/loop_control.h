@@ -7,6 +7,14 @@
 
 namespace kiln::passes {
 
+// A branch of which one arm ends the loop.
+struct Exit {
+  ir::Op* branch;
+  int staying_arm;
+
+  ir::Region* rest() const { return branch->regions[staying_arm]; }
+};
+
 // The dots in `region`, if it holds no loop.
 std::vector<ir::Op*> dots_of_innermost(const ir::Region& region);
 
