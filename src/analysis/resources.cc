@@ -31,11 +31,10 @@ bool is_only_multiplied(const Value* tile) {
   });
 }
 
-// Of all threads together. A load that only a dot reads will go straight to shared memory.
+// Of all threads together.
 int registers_before_layouts(const Value* value) {
   if (!value->type.is_distributed() || only_renames(value->op)) return 0;
-  const bool is_loaded = value->defined_by(OpKind::load) || value->defined_by(OpKind::tensor_load);
-  if (is_loaded && is_only_multiplied(value)) return 0;
+  if (value->op && is_loaded_for_dots(*value->op)) return 0;
   const int64_t bytes = element_count(value->type.shape()) * value->type.element().bytes();
   // A thread keeps one pointer for each vector.
   constexpr int kUsualVector = 8;
@@ -63,6 +62,11 @@ bool is_streamed(const Value* tile) {
 }
 
 }  // namespace
+
+bool is_loaded_for_dots(const Op& op) {
+  return (op.kind == OpKind::load || op.kind == OpKind::tensor_load) &&
+         is_only_multiplied(op.result());
+}
 
 bool is_kept_apart(const Op* read, const Op* dot) {
   if (read->parent != dot->parent) return true;

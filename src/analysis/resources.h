@@ -17,6 +17,8 @@ inline constexpr int kSpareRegisters = 24;
 int registers_of(const ir::Value* value);
 // What a load holds until it is used. Each instruction takes a whole register, however narrow.
 int registers_in_flight(const ir::Op& load);
+// Whether it is a load that only dots read, which will go straight to shared memory.
+bool is_loaded_for_dots(const ir::Op& op);
 // Whether a dot's operand is in registers whole. If not, its read is spread among the products.
 bool is_kept_apart(const ir::Op* read, const ir::Op* dot);
 // What a thread that computes tiles may have.

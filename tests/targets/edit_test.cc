@@ -22,7 +22,7 @@ CompiledKernel compile_attention(Edit edit, const char* target) {
                                                         nullptr, kSize));
 }
 
-// Three stages of two operands. An unrolled loop has twice the rings, with fewer slots each.
+// Three stages of two operands. An unrolled loop may have twice the rings, with fewer slots each.
 constexpr int kSlots = 6;
 
 // Those of the buffers of 16-bit tiles that have more than one.
@@ -52,6 +52,11 @@ TEST_P(Edits, KeepAMatmulsStagesTmaAndOverlap) {
   if (edit_ != Edit::scaled_operand) {
     EXPECT_GT(count_matches(lines, kOverlappedDot), 0);
   }
+}
+
+TEST(EditedMatmuls, AreNotUnrolledAtTheCostOfASecondBlock) {
+  EXPECT_EQ(compile_matmul(Edit::unrolled, "sm90").shared_bytes(),
+            compile_matmul(Edit::none, "sm90").shared_bytes());
 }
 
 TEST(EditedMatmuls, HaveNoProducerThatWouldKeepASecondBlockOut) {

@@ -8,15 +8,39 @@
 
 #include <ranges>
 
+#include "analysis/resources.h"
 #include "ir/core/builder.h"
 #include "ir/core/carry.h"
 #include "ir/core/limits.h"
 #include "ir/queries.h"
 #include "passes/passes.h"
+#include "passes/schedule/stages.h"
 
 namespace kiln::passes {
 
 using namespace ir;
+
+namespace {
+
+Verdict objection_to_unrolling(const Op* loop, int factor, const Function& function,
+                               const Target& target) {
+  int64_t ops = function.op_count();
+  int64_t staged_bytes = 0;
+  walk(*loop->regions[0], [&](const Op* op) {
+    ops += factor;
+    if (analysis::is_loaded_for_dots(*op))
+      staged_bytes +=
+          element_count(op->result()->type.shape()) * op->result()->type.element().bytes();
+  });
+  if (ops > kMaxOps) return Objection{absl::StrCat("the kernel would have over ", kMaxOps, " ops")};
+  // Each copy of a load gets a ring of its own.
+  if (factor * stages_of(loop, function) * staged_bytes > target.shared_bytes / 2) {
+    return Objection{"more rings would cost stages or a resident block", "use smaller tiles"};
+  }
+  return {};
+}
+
+}  // namespace
 
 Op* unroll(Function& function, Op* loop, int factor) {
   LoopAttr& attribute = loop->attr<LoopAttr>();
@@ -54,21 +78,18 @@ Op* unroll(Function& function, Op* loop, int factor) {
   return unrolled;
 }
 
-absl::Status unroll_loops(Function& function, const Target& /*target*/) {
+absl::Status unroll_loops(Function& function, const Target& target) {
   // Inner loops first, so that their copies are unrolled already.
   const std::vector<Op*> loops = find_ops(function.body(), OpKind::for_);
   for (Op* loop : std::views::reverse(loops)) {
     int& factor = loop->attr<LoopAttr>().unroll;
     if (factor == 1) continue;
-    int64_t ops = function.op_count();
-    walk(loop, [&](const Op* /*op*/) { ops += factor; });
-    if (ops <= kMaxOps) {
+    if (function.remarks.declines(loop->location, "the loop is not unrolled",
+                                  objection_to_unrolling(loop, factor, function, target))) {
+      factor = 1;
+    } else {
       unroll(function, loop, factor);
-      continue;
     }
-    factor = 1;
-    function.remarks.declined(loop->location, "the loop is not unrolled",
-                              {absl::StrCat("the kernel would have over ", kMaxOps, " ops")});
   }
   return absl::OkStatus();
 }
