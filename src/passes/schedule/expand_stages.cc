@@ -13,6 +13,7 @@
 #include "ir/core/builder.h"
 #include "ir/queries.h"
 #include "passes/passes.h"
+#include "passes/schedule/dots/schedule.h"
 #include "passes/schedule/early_iteration.h"
 #include "passes/schedule/stages.h"
 
@@ -21,11 +22,24 @@ namespace {
 
 using namespace ir;
 
+// A refill waits until every warp has released the slot. Where that is the last thing in an
+// iteration, the matrix unit would idle meanwhile, so it goes behind the start of the next one's
+// dot.
+bool refills_behind_dot(const Stages& ring) {
+  const std::vector<Op*> dots = dots_of(ring.loop);
+  const auto is_within_use = [&](const Op* dot) {
+    return comes_before(ring.wait, dot) && comes_before(dot, ring.release);
+  };
+  return ring.transport == Transport::engine && !ring.release_lags && !dots.empty() &&
+         std::ranges::all_of(dots, is_within_use);
+}
+
 int distance_for(const Stages& ring) {
   const int held = ring.release_lags || ring.channel->attr<ChannelAttr>().released_by_unit ? 1 : 0;
   switch (ring.transport) {
-    // It refills a slot as soon as that is released.
-    case Transport::engine: return channel_depth(ring.channel) - held;
+    // Otherwise it refills a slot as soon as that is released.
+    case Transport::engine:
+      return channel_depth(ring.channel) - (refills_behind_dot(ring) ? 1 : held);
     // They refill at the start of the next iteration, behind the barrier that the wait needs
     // anyway.
     case Transport::async_copy: return channel_depth(ring.channel) - held - 1;
@@ -164,7 +178,10 @@ class Expander {
       Builder builder = after_waits ? Builder::before(function_, after_waits)
                                     : Builder::after(function_, ring.wait);
       if (rings_.size() == 1) builder = place_for_copies(ring);
-      if (transport == Transport::engine) builder = Builder::after(function_, ring.release);
+      if (transport == Transport::engine) {
+        builder =
+            Builder::after(function_, refills_behind_dot(ring) ? dots_of(loop_)[0] : ring.release);
+      }
       if (transport == Transport::registers) builder = at_the_end(ring);
       fill(builder, iteration, ring);
     }
