@@ -35,6 +35,18 @@ TEST(HintedWarps, SmallProgramsShareBlocksOnAnyGrid) {
   EXPECT_EQ(must(centre.compile("sm90", nullptr, nullptr, nullptr)).threads(), 128);
 }
 
+// The tutorials' order of tiles divides by a group's size, which is negative on too large a grid.
+TEST(WrappedColumns, AreLoadedAsVectorsInAGroupedOrderOfTiles) {
+  const auto copy = kernel("copy", [](Floats x, tl::Ptr<float> out, tl::I32 rows, tl::I32 width) {
+    const Tile in_group = 8 * tl::cdiv(width, 512);
+    const Tile group_rows = tl::minimum(rows - tl::program_id(0) / in_group * 8, 8);
+    const Tile columns = tl::program_id(0) % in_group / group_rows * 512 + tl::arange(0, 512);
+    store_dense(out + tl::program_id(0) * 512, tl::load(x + columns % width));
+  });
+  EXPECT_TRUE(
+      has(must(copy.compile("sm80", nullptr, nullptr, 16, 1024)).assembly(), "ld.global.v4"));
+}
+
 TEST(HintedWarps, FollowTheTilesOnlyIfAllowed) {
   const auto threads = [](int width, KernelOptions options) {
     return must(centred_rows(width, options).compile("sm90", nullptr, nullptr, nullptr)).threads();
@@ -219,10 +231,10 @@ TEST(SharedMemory, LoadsStayInRegistersWhereTheirBuffersWouldNotFit) {
   const auto out = sentinels<float>(x.size());
   ASSERT_OK(cyclic.launch(device(), {1}, upload<Float16>(x), upload<Float16>(y), upload<Float16>(z),
                           out));
-  EXPECT_TRUE(holds(out, tabulate(kSize, kSize, [&](int row, int at) {
-                      return products[0].at({row, at}) + products[1].at({row, at}) +
-                             products[2].at({row, at});
-                    })));
+  EXPECT_TRUE(holds(
+      out, tabulate(kSize, kSize, [&](int row, int at) {
+        return products[0].at({row, at}) + products[1].at({row, at}) + products[2].at({row, at});
+      })));
   const auto remarks = must(cyclic.compile("gfx942", nullptr, nullptr, nullptr, nullptr)).remarks();
   EXPECT_TRUE(std::ranges::any_of(
       remarks, [](const std::string& remark) { return has(remark, "loads stay in registers"); }));

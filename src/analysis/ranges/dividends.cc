@@ -10,8 +10,11 @@ namespace {
 
 using namespace ir;
 
-// Of each argument and each axis of the grid. A product of several still fits int32.
+// Of each argument. A product of several still fits int32.
 constexpr Interval kSmall = {1, 16};
+// A real grid fits the arguments. A larger one than this may not, and then a matmul's last group of
+// rows, for one, would have a negative size.
+constexpr Interval kOneProgram = {1, 1};
 
 bool divides_signed_tile(const Op& op) {
   if (op.kind != OpKind::div && op.kind != OpKind::rem) return false;
@@ -31,7 +34,7 @@ std::vector<Dividend> find_provable_dividends(const Function& function, RangeFor
   const RangeAnalysis ranges(function, formula);
   std::vector<Dividend> dividends;
   for (Op* division : divisions) dividends.push_back({division, ranges[division->left()]});
-  const std::vector<Interval> on_small_launch = formula.evaluate(kSmall);
+  const std::vector<Interval> on_small_launch = formula.evaluate(kSmall, kOneProgram);
   std::erase_if(dividends,
                 [&](const Dividend& dividend) { return on_small_launch[dividend.range].low < 0; });
   return dividends;

@@ -44,13 +44,15 @@ RangeId RangeFormula::apply(Kind kind, RangeId left, RangeId right, DType dtype)
   return intern(step);
 }
 
-std::vector<Interval> RangeFormula::evaluate(Interval inputs) const {
+std::vector<Interval> RangeFormula::evaluate(Interval arguments, Interval programs) const {
   std::vector<Interval> results;
   for (const RangeStep& step : steps_) {
     if (step.has_operands()) {
       results.push_back(step.apply(results[step.left], results[step.right]));
+    } else if (step.kind == Kind::constant) {
+      results.push_back(step.constant);
     } else {
-      results.push_back(step.kind == Kind::constant ? step.constant : inputs);
+      results.push_back(step.kind == Kind::argument ? arguments : programs);
     }
   }
   return results;

@@ -31,8 +31,8 @@ class RangeFormula {
     return apply(RangeStep::Kind::count_to, count, count, dtype);
   }
 
-  // The result of every step, if each argument and each axis of the grid is within `inputs`.
-  std::vector<Interval> evaluate(Interval inputs) const;
+  // The result of every step, given the bounds of all arguments and of all axes of the grid.
+  std::vector<Interval> evaluate(Interval arguments, Interval programs) const;
   // Only the steps that `results` need, which are changed to their places in that list.
   std::vector<RangeStep> extract(std::span<RangeId* const> results) const;
 
