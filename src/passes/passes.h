@@ -15,6 +15,8 @@ Pass assume_signs;
 Pass simplify;
 Pass guard_long_loops;
 Pass merge_branches;
+Pass nest_loops;
+Pass merge_loads;
 Pass count_loops;
 Pass sink_loads;
 Pass merge_counters;

@@ -35,6 +35,7 @@ constexpr Step kSteps[] = {
     {"simplify", simplify, traced},
     // Before any pass changes a loop's count.
     {"guard-long-loops", guard_long_loops, traced},
+    {"nest-loops", nest_loops, traced, kOptional},
     {"merge-branches", merge_branches, traced, kOptional},
     // All that follows knows a loop's iterations by their numbers.
     {"count-loops", count_loops, traced, kOptional},
@@ -42,6 +43,7 @@ constexpr Step kSteps[] = {
     {"merge-counters", merge_counters, traced, kOptional},
     {"decode-scaled-dots", decode_scaled_dots, traced},
     {"unroll-short-loops", unroll_short_loops, traced, kOptional},
+    {"merge-loads", merge_loads, traced, kOptional},
     // A carried tile of pointers would pin a layout and fill registers; a carried scalar does
     // neither.
     {"split-pointers", split_pointers, traced, kOptional},
