@@ -104,7 +104,8 @@ bool serves(const Variant& loaded, const Variant& wanted) {
       (loaded.overlapping != 0 || loaded.signs_unproved != wanted.signs_unproved ||
        (wanted.far_reaching == 0 && loaded.far_reaching != 0));
   return loaded.assumes_no_more_than(wanted) && !loses_speed &&
-         loaded.use_copy_engine == wanted.use_copy_engine && loaded.facts == wanted.facts;
+         loaded.use_copy_engine == wanted.use_copy_engine && loaded.facts == wanted.facts &&
+         loaded.loop_counts == wanted.loop_counts;
 }
 
 }  // namespace
@@ -183,6 +184,7 @@ absl::StatusOr<Variant> Launcher::variant_without_device(
   Variant variant;
   KILN_RETURN_IF_ERROR(
       find_variant(target, arguments, Launch().grid, {given_arrays, find_nothing}, variant));
+  variant.loop_counts = {};
   if (!has_real_pointers(arguments)) {
     variant.overlapping = 0;
     if (has_use_for_nearness(target)) variant.far_reaching = 0;
@@ -197,7 +199,9 @@ absl::Status Launcher::preload(Backend& backend, std::span<const uint64_t> argum
   const GridRanges any_grid = {{{1, kMaxGrid[0]}, {1, kMaxGrid[1]}, {1, kMaxGrid[2]}}};
   const auto find = [&](int, uint64_t address) { return backend.find_reservation(address); };
   for (const GridRanges& grid : {one_program, any_grid}) {
-    Variant variant{.facts = facts, .signs_unproved = !signature_.signs.holds(arguments, grid)};
+    Variant variant{.facts = facts,
+                    .signs_unproved = !signature_.signs.holds(arguments, grid),
+                    .loop_counts = count_loops(arguments)};
     if (has_real_pointers(arguments)) {
       variant.overlapping =
           find_overlaps(signature_.footprints, arguments, grid, {given_arrays, find});
@@ -216,6 +220,7 @@ absl::Status Launcher::find_variant(std::string_view target, std::span<const uin
                                     std::span<const uint32_t, 3> grid, const Arrays& arrays,
                                     Variant& variant) const {
   KILN_ASSIGN_OR_RETURN(variant.facts, signature_.facts_of(arguments));
+  variant.loop_counts = count_loops(arguments);
   const GridRanges programs = ranges_of(grid);
   variant.signs_unproved = !signature_.signs.holds(arguments, programs);
   if (worst_overlap_ != 0) {

@@ -43,7 +43,7 @@ class Launcher {
                                   std::span<const uint64_t> arguments,
                                   std::span<const uint32_t> grid);
   // What a launch of one program would ask for. Pointers that are not real count as disjoint,
-  // and as near to their accesses.
+  // and as near to their accesses. No loop counts as short.
   absl::StatusOr<Variant> variant_without_device(std::string_view target,
                                                  std::span<const uint64_t> arguments,
                                                  std::span<const Allocation> given_arrays) const;
@@ -57,6 +57,7 @@ class Launcher {
 
   // Gives a program that `backend` owns and that is right for `variant`.
   virtual absl::StatusOr<const Program*> load(Backend& backend, const Variant& variant) const = 0;
+  virtual LoopCounts count_loops(std::span<const uint64_t> /*arguments*/) const { return {}; }
 
   absl::StatusOr<const Program*> find_or_load(Backend& backend, const Variant& variant);
   bool has_real_pointers(std::span<const uint64_t> arguments) const;

@@ -1,7 +1,9 @@
 // What a launch must know of a kernel's parameters, and what it learns from its arguments.
 #pragma once
 
+#include <array>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -25,6 +27,10 @@ using Facts = absl::InlinedVector<uint8_t, kInlineArguments>;
 inline constexpr uint8_t kEqualsOne = 0;
 // No access or copy needs more than 16 bytes' alignment, so no larger divisor is worth a variant.
 inline constexpr uint8_t kMaxDivisor = 16;
+
+// The iterations of each of driver/launching/short_loops.h's loops, if they are few.
+inline constexpr size_t kMostCountedLoops = 8;
+using LoopCounts = std::array<std::optional<uint8_t>, kMostCountedLoops>;
 
 struct Parameter {
   enum class Kind : uint8_t { pointer, integer, other };
@@ -60,8 +66,10 @@ struct Variant {
   bool signs_unproved = false;
   // Its code takes accesses through any other argument to lie within kNearBytes of it.
   ArgumentSet far_reaching = kAllArguments;
+  LoopCounts loop_counts{};
 
-  // Whether its code is right for a launch that wants `other`, given the facts and the engine.
+  // Whether its code is right for a launch that wants `other`, given the facts, the counts and the
+  // engine.
   bool assumes_no_more_than(const Variant& other) const {
     return (other.overlapping & ~overlapping) == 0 && (other.far_reaching & ~far_reaching) == 0 &&
            (signs_unproved || !other.signs_unproved);

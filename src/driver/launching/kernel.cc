@@ -74,7 +74,9 @@ KernelState::KernelState(std::unique_ptr<ir::Function> function)
 
 KernelState::KernelState(Traces traces)
     : Launcher(signature_of_all(traces)), traces_(std::move(traces)) {
-  if (traces_.size() == 1) status_ = traces_.at(nullptr).status;
+  if (traces_.size() > 1) return;
+  status_ = traces_.at(nullptr).status;
+  if (status_.ok()) short_loops_ = ShortLoops(function());
 }
 
 absl::StatusOr<const ir::Function*> KernelState::function_for(const ir::Target* target) const {

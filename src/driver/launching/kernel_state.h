@@ -7,6 +7,7 @@
 #include <memory>
 #include <span>
 
+#include "driver/launching/short_loops.h"
 #include "driver/launching/signature.h"
 #include "frontend/trace.h"
 #include "ir/core/ir.h"
@@ -61,9 +62,13 @@ class KernelState : public runtime::Launcher {
   explicit KernelState(Traces traces);
   absl::StatusOr<const runtime::Program*> load(runtime::Backend& backend,
                                                const runtime::Variant& variant) const override;
+  runtime::LoopCounts count_loops(std::span<const uint64_t> arguments) const override {
+    return short_loops_.count(arguments);
+  }
 
   Traces traces_;
   absl::Status status_;
+  ShortLoops short_loops_;
 };
 
 }  // namespace kiln::driver

@@ -6,6 +6,7 @@
 
 #include "analysis/ranges/dividends.h"
 #include "analysis/ranges/footprints.h"
+#include "driver/launching/short_loops.h"
 #include "ir/core/builder.h"
 
 namespace kiln::driver {
@@ -99,6 +100,7 @@ std::shared_ptr<const ir::Function> specialise(const ir::Function& traced,
     facts.is_near = (variant.far_reaching & runtime::only_argument(position)) == 0 &&
                     copy->parameters()[position]->type.is_pointer();
   }
+  assume_counts(*copy, variant.loop_counts);
   return copy;
 }
 

@@ -103,8 +103,8 @@ void fields(Is<Signature> auto& signature, auto& visit) {
 }
 
 void fields(Is<Variant> auto& variant, auto& visit) {
-  // An export takes no argument to be near its accesses, which is the default.
-  auto& [facts, use_copy_engine, overlapping, signs_unproved, far_reaching] = variant;
+  // An export takes no argument to be near its accesses and no loop to be short, as by default.
+  auto& [facts, use_copy_engine, overlapping, signs_unproved, far_reaching, loop_counts] = variant;
   visit(facts, use_copy_engine);
   if (visit.version >= kVersionWithRanges) visit(overlapping, signs_unproved);
 }
@@ -130,7 +130,9 @@ void fields(Is<SavedKernels> auto& saved, auto& visit) {
 }
 
 template <class T>
-concept List = requires(T list) { list.data(); };
+concept List = requires(T list) {
+  list.data();
+};
 
 template <class T>
 concept ListOfScalars = List<T> && std::is_scalar_v<typename T::value_type>;
