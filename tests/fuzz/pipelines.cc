@@ -229,7 +229,9 @@ void Generator::attention() {
   const Axis d = axis_of_blocks(draft_, head, 1);
   const Place corner{{owner_->tile * rows, 0}};
 
-  const Value query = Tensor(draft_, Tensor::Use::read, dtype, {m, d}).load(corner);
+  Value query = Tensor(draft_, Tensor::Use::read, dtype, {m, d}).load(corner);
+  // As queries are that are scaled first.
+  if (choices_.chance(25)) query.tile = tl::where(index_mask({rows, head}), query.tile, 0);
   Stream key(draft_, dtype, {d, n}, 1, 0);
   Stream value(draft_, dtype, {n, d}, 0, 0);
   Variable& sum = declare({tl::zeros({rows, head}, tl::float32)}, ceiling_of_sums(dtype));

@@ -116,10 +116,36 @@ std::optional<SharedLayout> layout_for_right_operand(const Value* b,
   return panel_layout(b->type, may_transpose ? natural_dim(b) : 0);
 }
 
-Value* multiply_asynchronously(Builder& builder, Value* a, Value* b, Value* sum,
+// An operand that is computed before its dot's loop, as scaled queries are, is stored just once.
+// Null if it is not such a one.
+Value* store_before_loop(Builder& builder, const Op& dot, Value* operand,
+                         const std::optional<SharedLayout>& layout) {
+  Op* outermost = nullptr;
+  const Op* permute = operand->defined_by(OpKind::permute);
+  Value* source = permute ? permute->source() : operand;
+  for (Op* loop = enclosing_loop(&dot); loop && !is_defined_inside(source, loop);
+       loop = enclosing_loop(loop)) {
+    outermost = loop;
+  }
+  if (!outermost || !layout || !builder.function().stages_loads) return nullptr;
+  Builder before = Builder::before(builder.function(), outermost);
+  before.location = dot.location;
+  if (permute) operand = before.value(OpKind::permute, {source}, permute->attribute);
+  return store_in_shared(before, operand, layout);
+}
+
+Value* multiply_asynchronously(Builder& builder, const Op& dot, const Values& operands,
                                const MatrixInstruction& instruction, const MmaAttr& attribute) {
-  if (Value* view = view_for_instruction(builder, a, 1, instruction)) a = view;
+  auto [a, b, sum] = std::tuple(operands[0], operands[1], operands[2]);
+  Value* a_view = view_for_instruction(builder, a, 1, instruction);
+  const std::optional<Panels> along_k =
+      widest_panels(a->type.shape(), a->type.element().bytes(), 1);
+  if (!a_view && along_k && along_k->swizzled)
+    a_view = store_before_loop(builder, dot, a, panel_layout(a->type, 1));
+  if (a_view) a = a_view;
   Value* b_view = view_for_instruction(builder, b, 0, instruction);
+  if (!b_view)
+    b_view = store_before_loop(builder, dot, b, layout_for_right_operand(b, instruction));
   if (!b_view) b_view = store_in_shared(builder, b, layout_for_right_operand(b, instruction));
   Value* adds = builder.boolean(constant_bits(sum) != 0);
   Value* pending = builder.value(OpKind::mma_async, {a, b_view, sum, adds}, sum->type, attribute);
@@ -233,7 +259,7 @@ Value* lower_dot(Function& function, const Target& target, Op* dot, bool is_chai
   } else if (target.tensor_memory_columns != 0) {
     sum = multiply_in_tensor_memory(builder, {a, b, sum}, *instruction);
   } else {
-    sum = multiply_asynchronously(builder, a, b, sum, *instruction, attribute);
+    sum = multiply_asynchronously(builder, *dot, {a, b, sum}, *instruction, attribute);
   }
   const Dims& shape = dot->result()->type.shape();
   return resized(builder, sum, shape[shape.size() - 2], shape.back());
