@@ -58,6 +58,12 @@ class Caster {
   }
 
   Value* decode_float8(Value* byte, DType dtype) {
+    // This one is the upper byte of a float16.
+    if (dtype == DType::float8e5) {
+      Value* half = emitter_.CreateShl(emitter_.CreateZExt(byte, emitter_.getInt16Ty()), 8);
+      return cast(emitter_.CreateBitCast(half, emitter_.getHalfTy()), DType::float16,
+                  DType::float32);
+    }
     const ir::DTypeInfo& format = ir::info(dtype);
     Value* bits = emitter_.CreateZExt(byte, emitter_.getInt32Ty());
     Value* magnitude = emitter_.CreateAnd(bits, 0x7F);
@@ -115,8 +121,8 @@ class Caster {
 
   Value* to_integer(Value* value, DType to) {
     using namespace llvm::Intrinsic;
-    const bool is_narrow = value->getType()->isFloatTy() && ir::bit_width(to) <= 32;
-    if (Value* integer = is_narrow ? emitter_.vendor->to_integer(value, to) : nullptr)
+    const bool is_float32 = value->getType()->isFloatTy();
+    if (Value* integer = is_float32 ? emitter_.vendor->to_integer(value, to) : nullptr)
       return integer;
     return emitter_.CreateIntrinsic(emitter_.type_of({to}),
                                     ir::is_signed(to) ? fptosi_sat : fptoui_sat, {value});

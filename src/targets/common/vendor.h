@@ -91,9 +91,7 @@ class Vendor {
   virtual llvm::Value* approximate(ir::MathFunction function, llvm::Value* x) = 0;
   virtual llvm::Value* divide(llvm::Value* x, llvm::Value* y) = 0;
   // Rounds towards zero, saturates, and takes NaN to 0. Null if LLVM's own way is as short.
-  virtual llvm::Value* to_integer(llvm::Value* /*x*/, DType /*of_up_to_32_bits*/) {
-    return nullptr;
-  }
+  virtual llvm::Value* to_integer(llvm::Value* /*float32*/, DType /*dtype*/) { return nullptr; }
   virtual std::string library_symbol(const std::string& function, DType dtype) const = 0;
   // The type that a constraint of inline assembly gives a value of `bits`, or null if it has none.
   virtual llvm::Type* register_type(char constraint, int bits) = 0;

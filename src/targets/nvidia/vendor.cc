@@ -201,6 +201,12 @@ class Nvidia : public Vendor {
   Value* to_integer(Value* x, DType dtype) override {
     const int bits = ir::bit_width(dtype);
     if (bits == 32) return word(ir::is_signed(dtype) ? nvvm_f2i_rz : nvvm_f2ui_rz, {x});
+    if (bits == 64) {
+      // Only this width takes NaN to a number other than zero.
+      Value* integer =
+          emitter_.CreateIntrinsic(ir::is_signed(dtype) ? nvvm_f2ll_rz : nvvm_f2ull_rz, {x});
+      return emitter_.CreateSelect(emitter_.CreateFCmpUNO(x, x), emitter_.getInt64(0), integer);
+    }
     Ptx ptx(emitter_);
     ptx.output(emitter_.getInt32Ty());
     ptx.input(x);

@@ -109,15 +109,9 @@ double limit_of(DType integer) {
 
 // PTX ISA 9.7.9.21: NaN gives zero between float32 and 32 bits, and otherwise the top bit alone.
 Tile saturated(const Tile& whole, DType dtype) {
+  if (whole.dtype() == DType::float32 && ir::bit_width(dtype) == 32) return whole.to(dtype);
   const Tile top_bit = lang::cast(1, dtype) << (ir::bit_width(dtype) - 1);
-  const Tile zero = lang::cast(0, dtype);
-  const Tile lowest = ir::is_signed(dtype) ? top_bit : zero;
-  const bool is_narrow = whole.dtype() == DType::float32 && ir::bit_width(dtype) == 32;
-  const Tile outside =
-      where(whole > 0, ~lowest, where(whole < 0, lowest, is_narrow ? zero : top_bit));
-  const Tile fits =
-      (whole >= (ir::is_signed(dtype) ? -limit_of(dtype) : 0.0)) & (whole < limit_of(dtype));
-  return where(fits, where(fits, whole, 0).to(dtype), outside);
+  return where(libdevice::isnan(whole), top_bit, whole.to(dtype));
 }
 
 }  // namespace
