@@ -62,9 +62,12 @@ std::string Economy::text() const {
 bool may_gain_by_economy(const ir::Function& lowered, const ir::Target& target) {
   // The most by which the estimate has been seen to fall short.
   constexpr int kMargin = 3;
-  if (!ir::find_ops(lowered.body(), ir::OpKind::mma_async).empty()) return false;
   const int registers = analysis::Liveness(lowered).peak() + analysis::kSpareRegisters;
-  return kMargin * registers > analysis::available_registers(lowered, target);
+  const int available = analysis::available_registers(lowered, target);
+  // Asynchronous dots gain more by their overlap than spills cost, unless their tiles are so small
+  // that only hoisted addresses can have filled the registers.
+  const bool overlaps = !ir::find_ops(lowered.body(), ir::OpKind::mma_async).empty();
+  return kMargin * registers > available && (!overlaps || 2 * registers <= available);
 }
 
 std::vector<Economy> economies_for(const ir::Function& source, const ir::Function& lowered,

@@ -57,15 +57,24 @@ RingMemory memory_with_producer(const std::vector<Stages>& rings) {
   return has_two_loops ? RingMemory::is_kept : RingMemory::is_reused;
 }
 
+// The blocks on a multiprocessor, without a producer and with one.
+struct Residents {
+  int alone;
+  int together;
+
+  bool loses_second() const { return alone >= 2 && together < 2; }
+  bool loses_a_third() const { return together <= kAmpleBlocks && 3 * together <= 2 * alone; }
+};
+
 // With the producer's memory, and with `extra_warps` that take as many registers as the others.
-bool loses_second_block(const std::vector<Stages>& rings, int extra_warps, const Function& function,
-                        const Target& target) {
+Residents count_residents(const std::vector<Stages>& rings, int extra_warps,
+                          const Function& function, const Target& target) {
   const BlockNeeds alone =
       estimate_needs(function, Liveness(function).peak(),
                      shared_bytes_wanted(function, rings, RingMemory::is_reused), target);
   const BlockNeeds together{alone.warps + extra_warps, alone.registers,
                             shared_bytes_wanted(function, rings, memory_with_producer(rings))};
-  return occupancy_of(alone, target).blocks() >= 2 && occupancy_of(together, target).blocks() < 2;
+  return {occupancy_of(alone, target).blocks(), occupancy_of(together, target).blocks()};
 }
 
 int registers_of_one_instruction(const Op& dot) {
@@ -140,16 +149,16 @@ PartitionAttr trading_registers(const Function& function, int resident, int team
   return sizes;
 }
 
-bool producer_costs_second_block(const std::vector<Stages>& rings, const Function& function,
-                                 const Target& target) {
+bool producer_costs_residency(const std::vector<Stages>& rings, const Function& function,
+                              const Target& target) {
   const Op* loop = rings.back().loop;
   // Only warps whose dots run asynchronously gain enough by a producer to trade registers with it.
   const bool has_blocking_dots = !find_ops(*loop->regions[0], OpKind::mma).empty() &&
                                  find_ops(function.body(), OpKind::mma_async).empty();
   if (has_blocking_dots && function.attr.warps_are_hint)
-    return loses_second_block(rings, /*extra_warps=*/1, function, target);
+    return count_residents(rings, /*extra_warps=*/1, function, target).loses_a_third();
   if (is_one_multiplying_group(function, target) &&
-      loses_second_block(rings, /*extra_warps=*/0, function, target))
+      count_residents(rings, /*extra_warps=*/0, function, target).loses_second())
     return true;
   if (may_lose_second_block(loop, function, target))
     return !fits_two_blocks(loop, function, target);

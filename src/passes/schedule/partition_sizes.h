@@ -13,9 +13,10 @@ bool builds_maps(const ir::Function& function);
 // These are asked before the kernel is split, about the rings or the loop that a producer would
 // fill.
 
-// Two blocks that load for themselves are faster than one with a producer.
-bool producer_costs_second_block(const std::vector<Stages>& rings, const ir::Function& function,
-                                 const ir::Target& target);
+// Two blocks that load for themselves are faster than one with a producer, and where dots block
+// their warps, three are faster than two.
+bool producer_costs_residency(const std::vector<Stages>& rings, const ir::Function& function,
+                              const ir::Target& target);
 ir::PartitionAttr partition_sizes(const ir::Op* loop, const ir::Function& function,
                                   const ir::Target& target);
 

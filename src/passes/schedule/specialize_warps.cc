@@ -278,8 +278,8 @@ void specialize_engine(Function& function, const Target& target, const std::vect
     return remark_on_wishes(function, "no load in the loop goes through the copy engine");
   Verdict verdict = objection_to_producer(rings, function, target);
   if (!verdict && wish_for(rings[0].loop) == Wish::none &&
-      producer_costs_second_block(rings, function, target)) {
-    verdict = Objection{"one more warp would keep a second block out"};
+      producer_costs_residency(rings, function, target)) {
+    verdict = Objection{"one more warp would keep other blocks out"};
   }
   const Location place = rings[0].loop->location;
   if (function.remarks.declines(place, kDeclined, verdict)) return;
