@@ -170,7 +170,7 @@ TEST(ShortLoops, GiveTheSameAtEveryWidth) {
       const auto out = sentinels<float>(size);
       ASSERT_OK(subtract.launch(device(), 1, row, factor == 2 ? row : other, out, width));
       const auto expected = [&](int at) {
-        return at < width ? factor * at - width * (width - 1) / 2 : kSentinel;
+        return at < width ? factor * at - width * (width - 1) / 2.0 : kSentinel;
       };
       EXPECT_TRUE(holds(out, tabulate(size, expected))) << width << " " << factor;
     }

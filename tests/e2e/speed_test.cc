@@ -231,10 +231,10 @@ TEST(SharedMemory, LoadsStayInRegistersWhereTheirBuffersWouldNotFit) {
   const auto out = sentinels<float>(x.size());
   ASSERT_OK(cyclic.launch(device(), {1}, upload<Float16>(x), upload<Float16>(y), upload<Float16>(z),
                           out));
-  EXPECT_TRUE(holds(
-      out, tabulate(kSize, kSize, [&](int row, int at) {
-        return products[0].at({row, at}) + products[1].at({row, at}) + products[2].at({row, at});
-      })));
+  EXPECT_TRUE(holds(out, tabulate(kSize, kSize, [&](int row, int at) {
+                      return products[0].at({row, at}) + products[1].at({row, at}) +
+                             products[2].at({row, at});
+                    })));
   const auto remarks = must(cyclic.compile("gfx942", nullptr, nullptr, nullptr, nullptr)).remarks();
   EXPECT_TRUE(std::ranges::any_of(
       remarks, [](const std::string& remark) { return has(remark, "loads stay in registers"); }));

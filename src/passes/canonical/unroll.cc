@@ -28,9 +28,9 @@ Verdict objection_to_unrolling(const Op* loop, int factor, const Function& funct
   int64_t staged_bytes = 0;
   walk(*loop->regions[0], [&](const Op* op) {
     ops += factor;
-    if (analysis::is_loaded_for_dots(*op))
-      staged_bytes +=
-          element_count(op->result()->type.shape()) * op->result()->type.element().bytes();
+    if (!analysis::is_loaded_for_dots(*op)) return;
+    const Type tile = op->result()->type;
+    staged_bytes += element_count(tile.shape()) * tile.element().bytes();
   });
   if (ops > kMaxOps) return Objection{absl::StrCat("the kernel would have over ", kMaxOps, " ops")};
   // Each copy of a load gets a ring of its own.

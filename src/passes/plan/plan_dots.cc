@@ -134,21 +134,28 @@ Value* store_before_loop(Builder& builder, const Op& dot, Value* operand,
   return store_in_shared(before, operand, layout);
 }
 
-Value* multiply_asynchronously(Builder& builder, const Op& dot, const Values& operands,
-                               const MatrixInstruction& instruction, const MmaAttr& attribute) {
-  auto [a, b, sum] = std::tuple(operands[0], operands[1], operands[2]);
-  Value* a_view = view_for_instruction(builder, a, 1, instruction);
-  const std::optional<Panels> along_k =
-      widest_panels(a->type.shape(), a->type.element().bytes(), 1);
-  if (!a_view && along_k && along_k->swizzled)
-    a_view = store_before_loop(builder, dot, a, panel_layout(a->type, 1));
-  if (a_view) a = a_view;
-  Value* b_view = view_for_instruction(builder, b, 0, instruction);
-  if (!b_view)
-    b_view = store_before_loop(builder, dot, b, layout_for_right_operand(b, instruction));
-  if (!b_view) b_view = store_in_shared(builder, b, layout_for_right_operand(b, instruction));
+// This one may stay in registers.
+Value* place_left_operand(Builder& builder, const Op& dot, Value* a,
+                          const MatrixInstruction& instruction) {
+  if (Value* view = view_for_instruction(builder, a, 1, instruction)) return view;
+  const std::optional<Panels> panels = widest_panels(a->type.shape(), a->type.element().bytes(), 1);
+  if (!panels || !panels->swizzled) return a;
+  Value* buffer = store_before_loop(builder, dot, a, panel_layout(a->type, 1));
+  return buffer ? buffer : a;
+}
+
+Value* place_right_operand(Builder& builder, const Op& dot, Value* b,
+                           const MatrixInstruction& instruction) {
+  if (Value* view = view_for_instruction(builder, b, 0, instruction)) return view;
+  const std::optional<SharedLayout> layout = layout_for_right_operand(b, instruction);
+  Value* buffer = store_before_loop(builder, dot, b, layout);
+  return buffer ? buffer : store_in_shared(builder, b, layout);
+}
+
+Value* multiply_asynchronously(Builder& builder, Value* a, Value* b, Value* sum,
+                               const MmaAttr& attribute) {
   Value* adds = builder.boolean(constant_bits(sum) != 0);
-  Value* pending = builder.value(OpKind::mma_async, {a, b_view, sum, adds}, sum->type, attribute);
+  Value* pending = builder.value(OpKind::mma_async, {a, b, sum, adds}, sum->type, attribute);
   return builder.value(OpKind::mma_wait, {pending});
 }
 
@@ -259,7 +266,9 @@ Value* lower_dot(Function& function, const Target& target, Op* dot, bool is_chai
   } else if (target.tensor_memory_columns != 0) {
     sum = multiply_in_tensor_memory(builder, {a, b, sum}, *instruction);
   } else {
-    sum = multiply_asynchronously(builder, *dot, {a, b, sum}, *instruction, attribute);
+    a = place_left_operand(builder, *dot, a, *instruction);
+    b = place_right_operand(builder, *dot, b, *instruction);
+    sum = multiply_asynchronously(builder, a, b, sum, attribute);
   }
   const Dims& shape = dot->result()->type.shape();
   return resized(builder, sum, shape[shape.size() - 2], shape.back());

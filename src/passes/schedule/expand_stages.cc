@@ -22,9 +22,8 @@ namespace {
 
 using namespace ir;
 
-// A refill waits until every warp has released the slot. Where that is the last thing in an
-// iteration, the matrix unit would idle meanwhile, so it goes behind the start of the next one's
-// dot.
+// A refill waits until every warp has released the slot. If that follows all of an iteration's
+// dots, the matrix unit would idle meanwhile, so the refill goes behind the start of the next dot.
 bool refills_behind_dot(const Stages& ring) {
   const std::vector<Op*> dots = dots_of(ring.loop);
   const auto is_within_use = [&](const Op* dot) {

@@ -63,7 +63,9 @@ struct Residents {
   int together;
 
   bool loses_second() const { return alone >= 2 && together < 2; }
-  bool loses_a_third() const { return together <= kAmpleBlocks && 3 * together <= 2 * alone; }
+  bool loses_a_third() const {
+    return alone >= 2 && together <= kAmpleBlocks && 3 * together <= 2 * alone;
+  }
 };
 
 // With the producer's memory, and with `extra_warps` that take as many registers as the others.

@@ -130,9 +130,7 @@ void fields(Is<SavedKernels> auto& saved, auto& visit) {
 }
 
 template <class T>
-concept List = requires(T list) {
-  list.data();
-};
+concept List = requires(T list) { list.data(); };
 
 template <class T>
 concept ListOfScalars = List<T> && std::is_scalar_v<typename T::value_type>;

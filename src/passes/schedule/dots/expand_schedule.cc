@@ -31,7 +31,7 @@ void chain_dots(const Schedule& schedule) {
   for (Op* dot : dots) {
     Op* wait = dot->next;
     const bool is_carried = wait->result()->uses[0].user->kind == OpKind::yield;
-    if (is_carried && (dots.size() == 1 || !schedule.late.contains(wait))) continue;
+    if (is_carried && (dot == dots.front() || !schedule.late.contains(wait))) continue;
     wait->result()->replace_uses_with(dot->result());
     if (schedule.late.contains(wait)) wait->set_operand(Op::kSource, dots[0]->result());
   }

@@ -33,9 +33,7 @@ class Finder {
 
   Schedule without_late_ops() const {
     Schedule schedule{loop_};
-    if (dots_.size() > 1 && !objection_to_reordering() && order_ops(schedule, graph_, spare_)) {
-      return schedule;
-    }
+    if (!objection_to_reordering() && order_ops(schedule, graph_, spare_)) return schedule;
     schedule.steps = steps_of(loop_);
     schedule.steps.pop_back();
     return schedule;
