@@ -128,6 +128,16 @@ TEST_F(Toolchain, OptimisesLessWherePtxasCannotAllocateRegisters) {
   EXPECT_EQ(compilations(), 1);
 }
 
+TEST_F(Toolchain, DoesNotOptimiseWherePtxasCrashes) {
+  const fs::path fragile = folder_ / "fragile";
+  std::ofstream(fragile) << "#!/bin/sh\ncase \"$*\" in *' -O0 '*) exec " << folder_ / "bin/ptxas"
+                         << " \"$@\";; esac\nulimit -c 0\nkill -SEGV $$\n";
+  fs::permissions(fragile, fs::perms::owner_exec, fs::perm_options::add);
+  set_variable("KILN_PTXAS", fragile);
+  EXPECT_THAT(must(store_.compile("sm90", nullptr)).assemble().status(), kOk);
+  EXPECT_EQ(compilations(), 1);
+}
+
 TEST_F(Toolchain, NeedsNoOcmlFromAnInstalledRocm) {
   fs::create_directories(folder_ / "amdgcn/bitcode");
   std::ofstream(folder_ / "amdgcn/bitcode/ocml.bc") << "the bitcode of a later LLVM";

@@ -1,7 +1,9 @@
 // Finds the CUDA toolkit, and a ptxas that assembles the kernel well.
 #include "targets/nvidia/toolchain.h"
 
+#include <csignal>
 #include <cstdlib>
+#include <cstring>
 #include <regex>
 
 #include <absl/strings/match.h>
@@ -108,6 +110,9 @@ absl::StatusOr<Binary> assemble_ptx(const std::string& ptx, const Chip& chip,
   // Its scheduler can leave a kernel that has to spill with no allocation at all.
   if (absl::StrContains(first.status().message(), "Register allocation failed"))
     return make_cubin(ptx, chip, present, "-O1");
+  // The optimiser of 13.0 crashes on some kernels with emulated products of 8-bit floats.
+  if (absl::StrContains(first.status().message(), strsignal(SIGSEGV)))
+    return make_cubin(ptx, chip, present, "-O0");
   KILN_RETURN_IF_ERROR(first.status());
   const std::optional<Usage> usage = read_usage(first->report);
   if (!usage || usage->spilled_bytes <= tolerable_spill) return first;
