@@ -45,7 +45,8 @@ def cast_experts(name: str) -> Call:
 
 def cast_groups() -> Call:
     """By columns. The kernel for rows has a race, since it is given 1 for both of its strides."""
-    ends = torch.arange(1, EXPERTS + 1, device=inputs.DEVICE).int() * (SIDE // EXPERTS)
+    groups = size(EXPERTS, 2)  # smaller ones would take another kernel
+    ends = torch.arange(1, groups + 1, device=inputs.DEVICE).int() * (SIDE // groups)
     function = torchao(EXPERT_GROUPS, "triton_fp8_per_group_colwise_scales")
     return partial(function, normal(SIDE, SIDE), ends)
 
