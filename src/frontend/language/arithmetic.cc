@@ -6,6 +6,7 @@
 
 #include "frontend/literals.h"
 #include "frontend/operands.h"
+#include "ir/core/scalar.h"
 
 namespace kiln::lang {
 namespace {
@@ -48,17 +49,6 @@ Value* address_of(Trace& trace, const Operand& pointer) {
   return trace.builder().value(OpKind::bitcast, {value}, value->type.with_dtype(uint64));
 }
 
-// The predicate that says the same with its operands swapped.
-ir::Predicate mirrored(ir::Predicate predicate) {
-  switch (predicate) {
-    case ir::Predicate::lt: return ir::Predicate::gt;
-    case ir::Predicate::le: return ir::Predicate::ge;
-    case ir::Predicate::gt: return ir::Predicate::lt;
-    case ir::Predicate::ge: return ir::Predicate::le;
-    default: return predicate;
-  }
-}
-
 Tile compare(const char* name, ir::Predicate predicate, const Operand& x, const Operand& y) {
   return traced(name, line_of(y), [&](Trace& trace) {
     const ir::CompareAttr attribute{predicate};
@@ -69,7 +59,7 @@ Tile compare(const char* name, ir::Predicate predicate, const Operand& x, const 
       return compare_with_literal(trace, predicate, value_of(trace, x), y);
     }
     if (is_literal(x) && !is_pointer(y)) {
-      return compare_with_literal(trace, mirrored(predicate), value_of(trace, y), x);
+      return compare_with_literal(trace, ir::mirrored(predicate), value_of(trace, y), x);
     }
     return apply_as(trace, promote(trace, x, y), OpKind::compare, {x, y}, attribute);
   });

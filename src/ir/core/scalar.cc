@@ -155,4 +155,14 @@ uint64_t evaluate_scalar(const Op& op, std::span<const uint64_t> operands) {
   return encode_float(result, evaluate_float(op, source.dtype, operands));
 }
 
+Predicate mirrored(Predicate predicate) {
+  switch (predicate) {
+    case Predicate::lt: return Predicate::gt;
+    case Predicate::le: return Predicate::ge;
+    case Predicate::gt: return Predicate::lt;
+    case Predicate::ge: return Predicate::le;
+    default: return predicate;
+  }
+}
+
 }  // namespace kiln::ir

@@ -17,4 +17,7 @@ uint64_t evaluate_scalar(const Op& op, std::span<const uint64_t> operands);
 
 uint64_t cast_scalar(DType from, DType to, uint64_t bits);
 
+// The predicate that holds with the operands swapped.
+Predicate mirrored(Predicate predicate);
+
 }  // namespace kiln::ir

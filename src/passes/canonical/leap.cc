@@ -14,6 +14,7 @@
 
 #include <absl/container/flat_hash_map.h>
 
+#include "ir/core/scalar.h"
 #include "ir/queries.h"
 
 namespace kiln::passes {
@@ -23,17 +24,6 @@ using namespace ir;
 
 bool is_counter(Type type) {
   return type.is_scalar() && type.is_integer() && bit_width(type.dtype()) >= 32;
-}
-
-// The predicate that holds with the operands swapped.
-Predicate mirrored(Predicate predicate) {
-  switch (predicate) {
-    case Predicate::lt: return Predicate::gt;
-    case Predicate::le: return Predicate::ge;
-    case Predicate::gt: return Predicate::lt;
-    case Predicate::ge: return Predicate::le;
-    default: return predicate;
-  }
 }
 
 // Holds of a counter and its bound while the counter has yet to change the comparison's outcome.

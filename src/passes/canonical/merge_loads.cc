@@ -10,7 +10,6 @@
 #include <vector>
 
 #include "analysis/memory_order.h"
-#include "analysis/resources.h"
 #include "ir/explicit.h"
 #include "ir/queries.h"
 #include "passes/passes.h"

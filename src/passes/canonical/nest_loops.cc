@@ -69,8 +69,7 @@ std::optional<Phase> find_phase(Op* loop) {
 bool has_effects(const Op* op) {
   bool found = must_run(op);
   for (const Region* region : op->regions)
-    walk(*region,
-         [&](const Op* inner) { found |= inner->kind != OpKind::yield && must_run(inner); });
+    walk(*region, [&](const Op* inner) { found |= must_run(inner); });
   return found;
 }
 

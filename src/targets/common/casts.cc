@@ -58,7 +58,7 @@ class Caster {
   }
 
   Value* decode_float8(Value* byte, DType dtype) {
-    // This one is the upper byte of a float16.
+    // The only one with infinities is the upper byte of a float16.
     if (dtype == DType::float8e5) {
       Value* half = emitter_.CreateShl(emitter_.CreateZExt(byte, emitter_.getInt16Ty()), 8);
       return cast(emitter_.CreateBitCast(half, emitter_.getHalfTy()), DType::float16,
@@ -78,10 +78,6 @@ class Caster {
       is_nan = emitter_.CreateICmpEQ(bits, emitter_.getInt32(ir::nan_bits(dtype)));
     }
     size = emitter_.CreateSelect(is_nan, number(NAN), size);
-    if (format.specials == ir::Specials::ieee) {
-      Value* is_infinite = emitter_.CreateICmpEQ(magnitude, emitter_.getInt32(largest + 1));
-      size = emitter_.CreateSelect(is_infinite, number(INFINITY), size);
-    }
     return as_float(
         emitter_.CreateOr(as_bits(size), emitter_.CreateShl(emitter_.CreateAnd(bits, 0x80), 24)));
   }
