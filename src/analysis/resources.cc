@@ -5,6 +5,7 @@
 #include <numeric>
 #include <span>
 
+#include "analysis/registers/allocation.h"
 #include "ir/core/carry.h"
 #include "ir/hardware/hardware.h"
 #include "ir/queries.h"
@@ -16,11 +17,6 @@ using namespace ir;
 namespace {
 
 constexpr int kStreamedRegisters = 32;
-
-// These only rename other registers, or are recomputed from the thread's number.
-bool only_renames(const Op* op) {
-  return op && op->kind >= OpKind::arange && op->kind <= OpKind::hint;
-}
 
 bool is_only_multiplied(const Value* tile) {
   return std::ranges::all_of(tile->uses, [](const Use& use) {
@@ -109,14 +105,13 @@ int instructions_per_element(const Op& op) {
   return divides || op.kind == OpKind::math || op.kind == OpKind::call ? kLongOp : 1;
 }
 
-Liveness::Liveness(const Function& function) : index_tiles_(function), spans_(function.op_count()) {
-  number(function.body());
+Liveness::Liveness(const Function& function)
+    : index_tiles_(function), ranges_(function), live_(ranges_.end() + 1) {
   // The changes first, and then their running sum.
-  live_.resize(now_ + 1);
   walk(function.body(), [&](const Op* op) {
-    for (const Value* result : op->results) add(result, spans_[op->id].last);
+    for (const Value* result : op->results) add(result);
     for (const Region* region : op->regions) {
-      for (const Value* argument : region->arguments) add(argument, spans_[op->id].first);
+      for (const Value* argument : region->arguments) add(argument);
     }
   });
   std::partial_sum(live_.begin(), live_.end(), live_.begin());
@@ -125,55 +120,33 @@ Liveness::Liveness(const Function& function) : index_tiles_(function), spans_(fu
 int Liveness::peak() const { return std::ranges::max(live_); }
 
 int Liveness::peak_between(const Op* first, const Op* last) const {
-  return *std::max_element(live_.begin() + spans_[first->id].first,
-                           live_.begin() + spans_[last->id].last + 1);
+  return *std::max_element(live_.begin() + ranges_.first(first),
+                           live_.begin() + ranges_.last(last) + 1);
 }
 
 void Liveness::reserve(const Op* first, const Op* last, int registers) {
-  for (int time = spans_[first->id].first; time < spans_[last->id].first; ++time) {
+  for (int time = ranges_.first(first); time < ranges_.first(last); ++time) {
     live_[time] += registers;
   }
 }
 
-void Liveness::number(const Region& region) {
-  for (const Op* op = region.first; op; op = op->next) {
-    spans_[op->id].first = now_++;
-    for (const Region* nested : op->regions) number(*nested);
-    spans_[op->id].last = now_ - 1;
-  }
-}
-
-// A use in a loop that the value is defined outside of lasts until that loop ends.
-int Liveness::last_use(const Value* value) const {
-  int last = 0;
-  for (const Use& use : value->uses) {
-    int time = spans_[use.user->id].first;
-    for (const Op* op = use.user; op->parent != value->region(); op = op->parent_op()) {
-      if (op->parent_op()->is_loop()) time = spans_[op->parent_op()->id].last;
-    }
-    last = std::max({last, time, only_renames(use.user) ? last_use(use.user->result()) : 0});
-  }
-  return last;
-}
-
-void Liveness::add(const Value* value, int defined) {
+void Liveness::add(const Value* value) {
   // Masks have registers of their own.
   if (index_tiles_.contains(value) || value->type.is_boolean()) return;
   int registers = value->type.layout() ? registers_of(value) : registers_before_layouts(value);
   if (value->type.layout() && is_streamed(value))
     registers = std::min(registers, kStreamedRegisters);
   if (registers == 0) return;
-  live_[defined] += registers;
-  live_[std::max(last_use(value), defined + 1)] -= registers;
+  live_[ranges_.definition(value)] += registers;
+  live_[ranges_.last_use(value)] -= registers;
 }
 
-BlockNeeds estimate_needs(const Function& function, int peak_registers, int64_t shared_bytes,
-                          const Target& target) {
+BlockNeeds estimate_needs(const Function& function, int64_t shared_bytes, const Target& target) {
   const int programs = function.attr.programs_per_block;
-  BlockNeeds needs{.warps = function.attr.num_warps * programs,
-                   .registers = std::min(peak_registers + kSpareRegisters,
-                                         available_registers(function, target)),
-                   .shared_bytes = shared_bytes * programs};
+  BlockNeeds needs{
+      .warps = function.attr.num_warps * programs,
+      .registers = std::min(predict_allocation(function), available_registers(function, target)),
+      .shared_bytes = shared_bytes * programs};
   if (const Op* partitions = find_partitions(function)) {
     const auto& attr = partitions->attr<PartitionAttr>();
     needs.warps = attr.all_warps();

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "analysis/index_tiles.h"
+#include "analysis/registers/live_ranges.h"
 #include "ir/core/ir.h"
 #include "ir/hardware/occupancy.h"
 #include "ir/hardware/target.h"
@@ -39,23 +40,15 @@ class Liveness {
   void reserve(const ir::Op* first, const ir::Op* last, int registers);
 
  private:
-  struct Span {
-    int first = 0;
-    int last = 0;
-  };
-
-  void number(const ir::Region& region);
-  int last_use(const ir::Value* value) const;
-  void add(const ir::Value* value, int defined);
+  void add(const ir::Value* value);
 
   IndexTiles index_tiles_;
-  std::vector<Span> spans_;  // by op, in program order
-  std::vector<int> live_;    // at each of those times
-  int now_ = 0;
+  LiveRanges ranges_;
+  std::vector<int> live_;  // by time
 };
 
 // What a block of laid-out IR takes of a multiprocessor, given its shared memory.
-ir::BlockNeeds estimate_needs(const ir::Function& function, int peak_registers,
-                              int64_t shared_bytes, const ir::Target& target);
+ir::BlockNeeds estimate_needs(const ir::Function& function, int64_t shared_bytes,
+                              const ir::Target& target);
 
 }  // namespace kiln::analysis

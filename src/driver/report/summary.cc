@@ -54,8 +54,7 @@ std::vector<Figure> list_figures(const Compilation& compilation) {
   const auto [resource, blocks] =
       std::ranges::min(usage->limits, {}, &targets::Usage::Limit::blocks);
   const Function& lowered = *compilation.lowered;
-  const BlockNeeds estimate =
-      analysis::estimate_needs(lowered, analysis::Liveness(lowered).peak(), 0, target);
+  const BlockNeeds estimate = analysis::estimate_needs(lowered, 0, target);
   figures.push_back({"Registers", StrCat(usage->registers),
                      StrCat("for each thread; the passes reckoned with ", estimate.registers)});
   figures.push_back({"Spills", bytes_text(usage->spilled_bytes), "for each thread",

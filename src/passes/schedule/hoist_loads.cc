@@ -102,7 +102,7 @@ class Hoister {
         liveness_(function),
         places_(function.op_count()) {
     const int64_t shared_bytes = place_buffers(function).total_size;
-    const BlockNeeds needs = estimate_needs(function, liveness_.peak(), shared_bytes, target);
+    const BlockNeeds needs = estimate_needs(function, shared_bytes, target);
     const int programs = occupancy_of(needs, target).blocks() * function.attr.programs_per_block;
     most_shared_bytes_ = std::max(shared_bytes_for(programs, target), shared_bytes);
     most_registers_ = std::min(liveness_.peak() + kExtraRegisters,

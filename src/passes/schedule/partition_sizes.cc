@@ -72,8 +72,7 @@ struct Residents {
 Residents count_residents(const std::vector<Stages>& rings, int extra_warps,
                           const Function& function, const Target& target) {
   const BlockNeeds alone =
-      estimate_needs(function, Liveness(function).peak(),
-                     shared_bytes_wanted(function, rings, RingMemory::is_reused), target);
+      estimate_needs(function, shared_bytes_wanted(function, rings, RingMemory::is_reused), target);
   const BlockNeeds together{alone.warps + extra_warps, alone.registers,
                             shared_bytes_wanted(function, rings, memory_with_producer(rings))};
   return {occupancy_of(alone, target).blocks(), occupancy_of(together, target).blocks()};

@@ -45,8 +45,7 @@ int64_t shared_bytes_wanted(const Function& function, const std::vector<Stages>&
 }
 
 int resident_blocks(const Function& function, int64_t shared_bytes, const Target& target) {
-  const int registers = Liveness(function).peak();
-  return occupancy_of(estimate_needs(function, registers, shared_bytes, target), target).blocks();
+  return occupancy_of(estimate_needs(function, shared_bytes, target), target).blocks();
 }
 
 }  // namespace kiln::passes

@@ -70,7 +70,8 @@ int64_t free_of_cost(const Function& function, const Target& target) {
   const int64_t bytes = place_buffers(function).total_size;
   if (!function.attr.warps_are_hint || target.async_copy_bytes > 0)
     return shared_bytes_for(resident_blocks(function, bytes, target), target);
-  const BlockNeeds least = estimate_needs(function, Liveness(function).peak() / 2, bytes, target);
+  BlockNeeds least = estimate_needs(function, bytes, target);
+  least.registers = std::min(least.registers, Liveness(function).peak() / 2 + kSpareRegisters);
   return shared_bytes_for(occupancy_of(least, target).blocks(), target);
 }
 

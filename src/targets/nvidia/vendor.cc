@@ -28,8 +28,7 @@ bool counts_on_second_block(const ir::Function& function, const Chip& chip) {
   if (!function.attr.warps_are_hint || ir::find_partitions(function)) return false;
   const auto has = [&](OpKind kind) { return !ir::find_ops(function.body(), kind).empty(); };
   if (!has(OpKind::mma) && !has(OpKind::mma_async)) return false;
-  ir::BlockNeeds needs = analysis::estimate_needs(function, analysis::Liveness(function).peak(),
-                                                  function.attr.shared_bytes, chip);
+  ir::BlockNeeds needs = analysis::estimate_needs(function, function.attr.shared_bytes, chip);
   const ir::Occupancy planned = ir::occupancy_of(needs, chip);
   needs.registers = chip.registers_per_thread;
   return planned.by_registers == 2 && planned.blocks() == 2 &&
