@@ -48,13 +48,15 @@ const kernels::Attention& plain_attention() {
 
 // The kernel that `Make` gives for the edit of that name.
 template <auto Make>
-const auto& edited(const std::string& name) {
+const auto& edited(const std::string& name, int schedule_rank) {
   using kiln::bench::Edit, kiln::bench::kEditNames;
-  static auto* const made = new std::map<std::string, decltype(Make(Edit::none))>();
-  for (size_t index = made->size(); index < kEditNames.size(); ++index) {
-    made->emplace(kEditNames[index], Make(static_cast<Edit>(index)));
+  using ByName = std::map<std::string, decltype(Make(Edit::none, 0))>;
+  static auto* const by_rank = new std::map<int, ByName>();
+  ByName& made = (*by_rank)[schedule_rank];
+  for (size_t index = made.size(); index < kEditNames.size(); ++index) {
+    made.emplace(kEditNames[index], Make(static_cast<Edit>(index), schedule_rank));
   }
-  return made->at(name);
+  return made.at(name);
 }
 
 }  // namespace
@@ -119,20 +121,22 @@ KILN_API const char* kiln_bench_stacked_matmul(const Stream* stream, const void*
 }
 
 KILN_API const char* kiln_bench_edited_matmul(const Stream* stream, const char* edit,
-                                              const BFloat16* a, const BFloat16* b, BFloat16* c,
-                                              const int* order, int size) {
+                                              int schedule_rank, const BFloat16* a,
+                                              const BFloat16* b, BFloat16* c, const int* order,
+                                              int size) {
   const int blocks = kiln::cdiv(size, kiln::bench::kEditedBlock);
-  return error_text(edited<kiln::bench::edited_matmul>(edit).launch(*stream, {blocks, blocks}, a, b,
-                                                                    c, order, size, size, size));
+  return error_text(edited<kiln::bench::edited_matmul>(edit, schedule_rank)
+                        .launch(*stream, {blocks, blocks}, a, b, c, order, size, size, size));
 }
 
 KILN_API const char* kiln_bench_edited_attention(const Stream* stream, const char* edit,
-                                                 const BFloat16* q, const BFloat16* k,
-                                                 const BFloat16* v, BFloat16* out, const int* order,
-                                                 int heads, int length) {
+                                                 int schedule_rank, const BFloat16* q,
+                                                 const BFloat16* k, const BFloat16* v,
+                                                 BFloat16* out, const int* order, int heads,
+                                                 int length) {
   const int blocks = kiln::cdiv(length, kiln::bench::kEditedBlock);
-  return error_text(edited<kiln::bench::edited_attention>(edit).launch(*stream, {blocks, heads}, q,
-                                                                       k, v, out, order, length));
+  return error_text(edited<kiln::bench::edited_attention>(edit, schedule_rank)
+                        .launch(*stream, {blocks, heads}, q, k, v, out, order, length));
 }
 
 KILN_API const char* kiln_bench_fused_matmul(const Stream* stream, const BFloat16* a,

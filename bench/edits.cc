@@ -67,9 +67,13 @@ Tile edit_result(Edit edit, const Tile& result) {
   return edit == Edit::scaled_operand ? result * 0.5F : result;
 }
 
+KernelOptions options_for(int schedule_rank) {
+  return {.num_warps = 8, .num_stages = 3, .schedule_rank = schedule_rank};
+}
+
 }  // namespace
 
-EditedMatmul edited_matmul(Edit edit) {
+EditedMatmul edited_matmul(Edit edit, int schedule_rank) {
   const auto body = [&](Input a, Input b, Output c, Order order, tl::I32 m, tl::I32 n, tl::I32 k) {
     const Tile rows = (tl::program_id(0) * kEditedBlock + tl::arange(0, kEditedBlock))(all, none);
     const Tile columns =
@@ -87,10 +91,10 @@ EditedMatmul edited_matmul(Edit edit) {
     });
     tl::store(c + rows * n + columns, edit_result(edit, sum), {.mask = (rows < m) & (columns < n)});
   };
-  return kernel("edited_matmul", {.num_warps = 8, .num_stages = 3}, body);
+  return kernel("edited_matmul", options_for(schedule_rank), body);
 }
 
-EditedAttention edited_attention(Edit edit) {
+EditedAttention edited_attention(Edit edit, int schedule_rank) {
   const auto body = [&](Input q, Input k, Input v, Output out, Order order, tl::I32 length) {
     constexpr float kHidden = -std::numeric_limits<float>::infinity();
     const Tile start = tl::program_id(1) * length * kEditedFeatures;
@@ -122,7 +126,7 @@ EditedAttention edited_attention(Edit edit) {
     tl::store(out + start + rows * kEditedFeatures + features, edit_result(edit, sum / total),
               {.mask = rows < length});
   };
-  return kernel("edited_attention", {.num_warps = 8, .num_stages = 3}, body);
+  return kernel("edited_attention", options_for(schedule_rank), body);
 }
 
 }  // namespace kiln::bench

@@ -34,12 +34,12 @@ using Order = lang::Ptr<const int>;
 // c = a * b, where a is m x k and b is k x n. The grid counts blocks of c's rows and columns.
 inline constexpr int kEditedBlock = 128;
 using EditedMatmul = Kernel<Input, Input, Output, Order, lang::I32, lang::I32, lang::I32>;
-EditedMatmul edited_matmul(Edit edit);
+EditedMatmul edited_matmul(Edit edit, int schedule_rank = 0);
 
 // Takes q, k, v and the output, each by head, position and feature, and then the length. The grid
 // counts blocks of queries, and heads.
 inline constexpr int kEditedFeatures = 128;
 using EditedAttention = Kernel<Input, Input, Input, Output, Order, lang::I32>;
-EditedAttention edited_attention(Edit edit);
+EditedAttention edited_attention(Edit edit, int schedule_rank = 0);
 
 }  // namespace kiln::bench

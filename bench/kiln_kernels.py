@@ -94,13 +94,17 @@ def stacked_matmul(
     return {"library": bind("stacked_matmul", stream(), a, b, c, starts, *scales, *sizes)}
 
 
-def edited_matmul(edit: str, a: Tensor, b: Tensor, c: Tensor, order: Tensor) -> Launch:
-    return bind("edited_matmul", stream(), edit.encode(), a, b, c, order, c_int(len(a)))
+def edited_matmul(
+    edit: str, a: Tensor, b: Tensor, c: Tensor, order: Tensor, rank: int = 0
+) -> Launch:
+    return bind(
+        "edited_matmul", stream(), edit.encode(), c_int(rank), a, b, c, order, c_int(len(a))
+    )
 
 
-def edited_attention(edit: str, qkv: Tensor, out: Tensor, order: Tensor) -> Launch:
+def edited_attention(edit: str, qkv: Tensor, out: Tensor, order: Tensor, rank: int = 0) -> Launch:
     sizes = map(c_int, (out.shape[:2].numel(), out.shape[2]))
-    return bind("edited_attention", stream(), edit.encode(), *qkv, out, order, *sizes)
+    return bind("edited_attention", stream(), edit.encode(), c_int(rank), *qkv, out, order, *sizes)
 
 
 def explicit_matmul(a: Tensor, b: Tensor, c: Tensor) -> Configurations:
