@@ -3,7 +3,12 @@
 //
 //   each block: copy all of b; dot(a, b)     =>     each block: copy its half of b
 //                                                   first block: dot(both a, both halves)
+//
+// Legal when every dot can be paired: the hardware takes all of a kernel's uses of tensor memory to
+// be of one kind.
 #include <algorithm>
+
+#include <absl/strings/str_cat.h>
 
 #include "ir/core/builder.h"
 #include "ir/explicit.h"
@@ -29,25 +34,30 @@ std::pair<Value*, int> right_slot(const Op* dot) {
   return {permute ? permute->source() : view, permute ? 0 : 1};
 }
 
-bool can_pair(const Op* dot) {
-  // Each block would need all of the right operand's scales.
-  if (factors_of(dot).size() > 2) return false;
+// A dot has a partition of its own only if nothing else reads its ring.
+Verdict objection_to_pairing(const Op* dot) {
+  if (factors_of(dot).size() > 2)
+    return Objection{"each block would need all of the right operand's scales"};
   const Region* partition = partition_of(dot->parent);
-  const Dims& sum = dot->accumulator()->type.shape();
   const Value* slot = right_slot(dot).first;
-  if (!partition || partition == partition->parent->regions[0] || sum[0] != kTensorLanes ||
-      sum[1] > kWidestDot || sum[1] % kColumnStep != 0 || !slot->defined_by(OpKind::wait)) {
-    return false;
+  if (!partition || partition == partition->parent->regions[0] || !slot->defined_by(OpKind::wait))
+    return Objection{"the warps that compute also issue this dot"};
+  const Dims& sum = dot->accumulator()->type.shape();
+  if (sum[0] != kTensorLanes || sum[1] > kWidestDot || sum[1] % kColumnStep != 0) {
+    return Objection{"no paired instruction has this shape",
+                     absl::StrCat("give each block ", kTensorLanes, " rows, and a multiple of ",
+                                  kColumnStep, " columns up to ", kWidestDot)};
   }
   Op* ring = channel_of(slot);
-  // A copy that may fall back to a thread's own stores cannot signal the other block.
+  if (ring != channel_of(dot->left()) || ring->attr<ChannelAttr>().multicast != 1 << slot->index())
+    return Objection{"the blocks do not share just the right operand"};
   const auto is_plain = [](const Op* op) {
     return op->kind != OpKind::tensor_copy_in ||
            (op->attr<TensorAttr>().open == 0 && is_described_at_launch(*op));
   };
-  return ring == channel_of(dot->left()) &&
-         ring->attr<ChannelAttr>().multicast == 1 << slot->index() &&
-         std::ranges::all_of(find_stages(ring).producers, is_plain);
+  if (std::ranges::all_of(find_stages(ring).producers, is_plain)) return {};
+  return Objection{
+      "a copy may fall back to a thread's stores, which cannot signal the other block"};
 }
 
 void halve_right_operand(Function& function, Op* dot) {
@@ -87,18 +97,26 @@ void run_in_first_block(Function& function, const Region& region) {
 }  // namespace
 
 absl::Status pair_dots(Function& function, const Target& /*target*/) {
-  // All of a kernel's uses of tensor memory must be paired, or none.
+  if (function.attr.num_ctas != 2) return absl::OkStatus();
   const std::vector<Op*> dots = find_ops(function.body(), OpKind::tmem_mma);
-  if (function.attr.num_ctas != 2 || dots.size() != 1 || !can_pair(dots[0]))
-    return absl::OkStatus();
-  Op* dot = dots[0];
-  halve_right_operand(function, dot);
-  for (int operand : {1, 2}) {
-    auto& attr = channel_of(dot->operand(operand))->attr<ChannelAttr>();
-    attr.multicast = 0;
-    attr.is_paired = true;
+  for (const Op* dot : dots) {
+    if (function.remarks.declines(dot->location, "the blocks' matrix units do not work as one",
+                                  objection_to_pairing(dot))) {
+      return absl::OkStatus();
+    }
   }
-  run_in_first_block(function, *partition_of(dot->parent));
+  const Region* multiplying = nullptr;
+  for (Op* dot : dots) {
+    function.remarks.applied(dot->location, "the matrix units of both blocks work as one");
+    halve_right_operand(function, dot);
+    for (const Value* view : {dot->right(), dot->accumulator()}) {
+      auto& attr = channel_of(view)->attr<ChannelAttr>();
+      attr.multicast = 0;
+      attr.is_paired = true;
+    }
+    multiplying = partition_of(dot->parent);
+  }
+  if (multiplying) run_in_first_block(function, *multiplying);
   return absl::OkStatus();
 }
 
