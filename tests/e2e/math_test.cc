@@ -120,6 +120,21 @@ TEST_P(WideFloats, TakeTwoOperands) {
   });
 }
 
+// Each product is exact in more digits than the dtype has, and rounds to a multiple of a half.
+TEST_P(WideFloats, SeeAProductAsItWasRounded) {
+  const double step = GetParam() == tl::float32 ? 0x1p-15 : 0x1p-30;
+  const Array halves = {0.5, -0.5, 2.5, -63.5};
+  const Array larger = map(halves, [&](double half) { return half * (1 + step); });
+  run_probe({.num_warps = 1}, [&](Probe& probe) {
+    const Tile product =
+        probe.input(larger, GetParam()) * probe.input(filled(halves.shape, 1 - step), GetParam());
+    probe.expect(lib::round(product), {1, -1, 3, -64});
+    probe.expect(lib::llround(product), {1, -1, 3, -64});
+    probe.expect(lib::fdim(product, probe.input({0.5 - step, -1, 2.5 - step, -64}, GetParam())),
+                 {step, 0.5, step, 0.5});
+  });
+}
+
 template <class Float>
 void check_exact_functions() {
   using Limits = std::numeric_limits<Float>;

@@ -2,6 +2,7 @@
 // others.
 #include <kiln/lang/libdevice.h>
 
+#include <cmath>
 #include <limits>
 #include <numbers>
 
@@ -30,6 +31,11 @@ Tile in_wide_float(const char* name, const Operand& x, Function function) {
   return function(widened(x)).to(Tile(x).dtype());
 }
 
+// The arithmetic of exact functions. `+` might fuse with a product of the caller's, and so see an
+// operand that was never rounded; `*` might do the like to the result.
+Tile add_rn(const Tile& x, const Tile& y) { return math("add_rn", MathFunction::add_rn, x, y); }
+Tile mul_rn(const Tile& x, const Tile& y) { return math("mul_rn", MathFunction::mul_rn, x, y); }
+
 Tile signed_bits(const Tile& x) {
   return bitcast(x, ir::integer_dtype(x.type().bit_width(), true));
 }
@@ -55,10 +61,12 @@ Tile exp2(const Operand& x) { return math("exp2", MathFunction::accurate_exp2, x
 Tile sqrt(const Operand& x) { return math("sqrt", MathFunction::sqrt_rn, x); }
 Tile nearbyint(const Operand& x) { return math("nearbyint", MathFunction::rint, x); }
 
+// A whole half would carry the float just below 0.5 up to 1. One place less still carries each tie,
+// since the sum is rounded.
 Tile round(const Operand& x) {
   return in_wide_float("round", x, [](const Tile& wide) {
-    const Tile whole = trunc(wide);
-    return where(abs(wide - whole) >= 0.5, whole + copysign(1, wide), whole);
+    const double nearly_half = 0.5 - std::ldexp(0.25, -ir::info(wide.dtype()).mantissa_bits);
+    return trunc(add_rn(wide, copysign(nearly_half, wide)));
   });
 }
 
@@ -91,7 +99,7 @@ Tile fmod(const Operand& x, const Operand& y) {
 Tile fdim(const Operand& x, const Operand& y) {
   const Call call("fdim", line_of(x));
   const auto [left, right] = promoted(x, y);
-  return where(left <= right, 0, widened(left) - widened(right)).to(left.dtype());
+  return where(left <= right, 0, add_rn(widened(left), -widened(right))).to(left.dtype());
 }
 
 Tile copysign(const Operand& x, const Operand& y) {
@@ -131,7 +139,7 @@ Tile ldexp(const Operand& x, const Operand& exponent) {
       result = result * power_of_two(part);
       rest = rest - part;
     }
-    return result * power_of_two(lang::clamp(rest, lowest, format.bias));
+    return mul_rn(result, power_of_two(lang::clamp(rest, lowest, format.bias)));
   });
 }
 
