@@ -57,6 +57,21 @@ bool is_streamed(const Value* tile) {
          tile->uses[0].index != Op::kAccumulator && !is_kept_apart(read, tile->uses[0].user);
 }
 
+BlockNeeds needs_with(const Function& function, int registers, int64_t shared_bytes,
+                      const Target& target) {
+  const int programs = function.attr.programs_per_block;
+  BlockNeeds needs{.warps = function.attr.num_warps * programs,
+                   .registers = std::min(registers, available_registers(function, target)),
+                   .shared_bytes = shared_bytes * programs};
+  if (const Op* partitions = find_partitions(function)) {
+    const auto& attr = partitions->attr<PartitionAttr>();
+    needs.warps = attr.all_warps();
+    // Warps that trade registers start with all that there are.
+    if (attr.trades_registers()) needs.registers = target.registers_at_launch(attr);
+  }
+  return needs;
+}
+
 }  // namespace
 
 bool is_loaded_for_dots(const Op& op) {
@@ -142,18 +157,13 @@ void Liveness::add(const Value* value) {
 }
 
 BlockNeeds estimate_needs(const Function& function, int64_t shared_bytes, const Target& target) {
-  const int programs = function.attr.programs_per_block;
-  BlockNeeds needs{
-      .warps = function.attr.num_warps * programs,
-      .registers = std::min(predict_allocation(function), available_registers(function, target)),
-      .shared_bytes = shared_bytes * programs};
-  if (const Op* partitions = find_partitions(function)) {
-    const auto& attr = partitions->attr<PartitionAttr>();
-    needs.warps = attr.all_warps();
-    // Warps that trade registers start with all that there are.
-    if (attr.trades_registers()) needs.registers = target.registers_at_launch(attr);
-  }
-  return needs;
+  return needs_with(function, predict_allocation(function), shared_bytes, target);
+}
+
+BlockNeeds least_needs(const Function& function, int64_t shared_bytes, const Target& target) {
+  const int predicted =
+      std::min(predict_allocation(function), available_registers(function, target));
+  return needs_with(function, predicted * 3 / 4, shared_bytes, target);
 }
 
 }  // namespace kiln::analysis

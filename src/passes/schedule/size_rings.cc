@@ -2,7 +2,8 @@
 // then to the boxes that warps store through, and last to the rings of outer loops.
 //
 // Resident blocks cover each other's starts and ends, so only what num_stages asks for may cost
-// one. Where num_stages is a hint, the inner rings get more if that costs none.
+// one. Where num_stages is a hint, the inner rings get more if that costs none, and one fewer
+// if that admits a second block.
 //
 // Any depth is legal: a channel means the same with one slot as with many.
 #include <algorithm>
@@ -24,6 +25,8 @@ using namespace ir;
 
 // An iteration of an outer loop is long, so one load ahead is enough.
 constexpr int kOuterDepth = 2;
+// One slot is filled while the other is used.
+constexpr int kFewestToOverlap = 2;
 // Two slots are held by dots in flight, and it takes two more to cover the wait for memory.
 constexpr int kAmpleDepth = 4;
 // Small slots are soon used up, so it takes more of them.
@@ -64,15 +67,33 @@ int ample_depth(const Op* loop) {
   return static_cast<int>(std::clamp<int64_t>(filling, kAmpleDepth, kDeepestRing));
 }
 
-// What the kernel can grow to with as many blocks resident as now. Where loads wait in registers,
-// more slots gain too little to rest that on an estimate of the registers, which may be too high.
+// What the kernel can grow to with as many blocks resident as now. Slots that nobody asked for gain
+// too little to rest that on an estimate of the registers, which may be too high.
 int64_t free_of_cost(const Function& function, const Target& target) {
   const int64_t bytes = place_buffers(function).total_size;
-  if (!function.attr.warps_are_hint || target.async_copy_bytes > 0)
-    return shared_bytes_for(resident_blocks(function, bytes, target), target);
-  BlockNeeds least = estimate_needs(function, bytes, target);
-  least.registers = std::min(least.registers, Liveness(function).peak() / 2 + kSpareRegisters);
-  return shared_bytes_for(occupancy_of(least, target).blocks(), target);
+  const BlockNeeds needs = function.attr.warps_are_hint ? least_needs(function, bytes, target)
+                                                        : estimate_needs(function, bytes, target);
+  return shared_bytes_for(occupancy_of(needs, target).blocks(), target);
+}
+
+// For dots that block their warps, Triton keeps one stage in registers, so a hint was tuned with
+// one slot fewer. The last slot is given up where it alone keeps a second block out.
+void admit_second_block(std::vector<Claim>& rings, Function& function, const Target& target) {
+  if (!function.attr.warps_are_hint || find_ops(function.body(), OpKind::mma).empty()) return;
+  const auto resident_with = [&](const std::vector<Claim>& claims) {
+    grant(claims, function, target.shared_bytes);
+    return resident_blocks(function, place_buffers(function).total_size, target);
+  };
+  std::vector<Claim> shallower = rings;
+  bool differs = false;
+  for (Claim& ring : shallower) {
+    if (ring.most <= kFewestToOverlap) continue;
+    --ring.most;
+    differs = true;
+  }
+  if (!differs || resident_with(rings) > 1 || resident_with(shallower) == 1) return;
+  rings = std::move(shallower);
+  function.remarks.applied(function.location, "one stage fewer lets a second block be resident");
 }
 
 // Gives all rings as many more slots as fit, up to what each would take for free.
@@ -134,6 +155,7 @@ absl::Status size_rings(Function& function, const Target& target) {
     boxes.push_back({{store->block()}, count, function.attr.num_warps});
   }
 
+  admit_second_block(inner, function, target);
   const int limit = grant(inner, function, target.shared_bytes);
   bool has_room = true;
   for (const Claim& ring : inner) {
