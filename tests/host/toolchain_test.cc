@@ -138,6 +138,33 @@ TEST_F(Toolchain, DoesNotOptimiseWherePtxasCrashes) {
   EXPECT_EQ(compilations(), 1);
 }
 
+class GreedyPtxas : public Toolchain {
+ protected:
+  // The stand-in takes 160 registers, or spills so many bytes if it is held to two blocks.
+  bool is_held_to_two_blocks(int warps, int spilled_bytes) {
+    const fs::path greedy = folder_ / "greedy";
+    std::ofstream(greedy) << "#!/bin/sh\n"
+                          << folder_ / "bin/ptxas" << R"( "$@"
+while [ "$1" != -o ]; do shift; done
+if grep -q 'minnctapersm 2' "$2"; then spills=)"
+                          << spilled_bytes << R"( registers=128; else spills=0 registers=160; fi
+echo "$spills bytes spill stores, Used $registers registers" >&2
+)";
+    fs::permissions(greedy, fs::perms::owner_exec, fs::perm_options::add);
+    set_variable("KILN_PTXAS", greedy);
+    const auto store =
+        kernel("store", {.num_warps = warps}, [](tl::Ptr<int> out) { tl::store(out, 1); });
+    const std::string report = must(must(store.compile("sm90", nullptr)).assemble()).report;
+    return report.find("Used 128") != std::string::npos;
+  }
+};
+
+TEST_F(GreedyPtxas, IsHeldToASecondBlockOfEightWarpsIfNothingSpills) {
+  EXPECT_TRUE(is_held_to_two_blocks(/*warps=*/8, /*spilled_bytes=*/0));
+  EXPECT_FALSE(is_held_to_two_blocks(/*warps=*/8, /*spilled_bytes=*/8));
+  EXPECT_FALSE(is_held_to_two_blocks(/*warps=*/4, /*spilled_bytes=*/0));
+}
+
 TEST_F(Toolchain, NeedsNoOcmlFromAnInstalledRocm) {
   fs::create_directories(folder_ / "amdgcn/bitcode");
   std::ofstream(folder_ / "amdgcn/bitcode/ocml.bc") << "the bitcode of a later LLVM";

@@ -94,6 +94,24 @@ Binary without_stray_spills(Binary binary, const std::string& ptx, const Chip& c
   return binary;
 }
 
+// Nor does it always look for a second block. Eight warps alone cover few waits, so a kernel
+// without dots that misses the second by a little is held to its registers, if that spills nothing.
+Binary with_second_block(Binary binary, int registers, const std::string& ptx, const Chip& chip,
+                         const std::string& present) {
+  constexpr int kThreads = 256;
+  const int for_two = chip.registers_at_launch(2 * kThreads);
+  const std::string threads = absl::StrCat("\n.reqntid ", kThreads, "\n");
+  const bool misses_narrowly = registers > for_two && 3 * registers <= 4 * for_two;
+  const bool multiplies = absl::StrContains(ptx, "mma.") || absl::StrContains(ptx, "mma_async.");
+  if (!misses_narrowly || !absl::StrContains(ptx, threads) || multiplies ||
+      absl::StrContains(ptx, "\n.maxnreg")) {
+    return binary;
+  }
+  const std::string held = absl::StrReplaceAll(ptx, {{threads, "\n.minnctapersm 2" + threads}});
+  absl::StatusOr<Binary> other = make_cubin(held, chip, present);
+  return other.ok() && other->spilled_bytes == 0 ? *std::move(other) : std::move(binary);
+}
+
 absl::StatusOr<Binary> assemble_ptx(const std::string& ptx, const Chip& chip,
                                     const std::string& present) {
   if (stands_in_for(chip, present)) {
@@ -115,7 +133,9 @@ absl::StatusOr<Binary> assemble_ptx(const std::string& ptx, const Chip& chip,
     return make_cubin(ptx, chip, present, "-O0");
   KILN_RETURN_IF_ERROR(first.status());
   const std::optional<Usage> usage = read_usage(first->report);
-  if (!usage || usage->spilled_bytes <= tolerable_spill) return first;
+  if (!usage) return first;
+  if (usage->spilled_bytes <= tolerable_spill)
+    return with_second_block(*std::move(first), usage->registers, ptx, chip, present);
   const std::string alone = usage->registers < chip.registers_per_thread ? for_one_block(ptx) : ptx;
   if (alone != ptx) first = make_cubin(alone, chip, present);
   KILN_RETURN_IF_ERROR(first.status());
