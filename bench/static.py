@@ -113,11 +113,15 @@ def options_of(ttir: Path) -> dict[str, int]:
     return {name: number_after(f"{name}=", comment) for name in ("num_warps", "num_stages")}
 
 
-def by_kiln(target: str, ttir: Path, scratch: Path) -> Code:
-    options = [f"--{name.replace('_', '-')}={value}" for name, value in options_of(ttir).items()]
+def flags_of(ttir: Path) -> list[str]:
+    flags = [f"--{name.replace('_', '-')}={value}" for name, value in options_of(ttir).items()]
     if "tt.pointer_range = 32" in ttir.read_text():
-        options.append("--near")
-    options += ["--emit", "binary" if target.startswith("sm") else "asm"]
+        flags.append("--near")
+    return flags
+
+
+def by_kiln(target: str, ttir: Path, scratch: Path) -> Code:
+    options = [*flags_of(ttir), "--emit", "binary" if target.startswith("sm") else "asm"]
     ir = run(KILN, "compile", ttir, "--target", target, *options, "-o", scratch, "--ir", "-")
     attributes = dict(re.findall(r"(\w+)=(\d+)", re.findall(r"\) <(.*)>", ir)[0]))
     programs = int(attributes.get("programs_per_block", 1))
