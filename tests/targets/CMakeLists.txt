@@ -11,7 +11,7 @@ set_target_properties(fake_hip PROPERTIES OUTPUT_NAME amdhip64 SOVERSION 6
 # The library is built in, because the simulator's counts are not in the shared one's interface.
 set(kernels ${PROJECT_SOURCE_DIR}/kernels)
 add_executable(kiln_target_tests attention_test.cc edit_test.cc headers_test.cc hip_test.cc
-  instructions_test.cc matmul_test.cc support.cc $<TARGET_OBJECTS:kiln_kernel_objects>
+  instructions_test.cc matmul_test.cc overlap_test.cc support.cc $<TARGET_OBJECTS:kiln_kernel_objects>
   ${PROJECT_SOURCE_DIR}/bench/edits.cc)
 target_include_directories(kiln_target_tests PRIVATE
   ${kernels} ${kernels}/include ${PROJECT_SOURCE_DIR}/bench)

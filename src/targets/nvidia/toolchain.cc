@@ -112,6 +112,16 @@ Binary with_second_block(Binary binary, int registers, const std::string& ptx, c
   return other.ok() && other->spilled_bytes == 0 ? *std::move(other) : std::move(binary);
 }
 
+// It may move a cast of a dot's result above the wait for it, and then runs each `wgmma` of the
+// kernel to its end on account of that read. It moves nothing across a profiling event.
+std::optional<std::string> with_waits_fenced(const std::string& ptx, const Binary& binary) {
+  constexpr const char* kFenced = "\tpmevent.mask 1; wgmma.wait_group";
+  if (!absl::StrContains(binary.report, "serialized due to non wgmma instructions"))
+    return std::nullopt;
+  std::string fenced = absl::StrReplaceAll(ptx, {{"\twgmma.wait_group", kFenced}});
+  return fenced == ptx ? std::nullopt : std::optional(std::move(fenced));
+}
+
 absl::StatusOr<Binary> assemble_ptx(const std::string& ptx, const Chip& chip,
                                     const std::string& present) {
   if (stands_in_for(chip, present)) {
@@ -132,6 +142,8 @@ absl::StatusOr<Binary> assemble_ptx(const std::string& ptx, const Chip& chip,
   if (absl::StrContains(first.status().message(), strsignal(SIGSEGV)))
     return make_cubin(ptx, chip, present, "-O0");
   KILN_RETURN_IF_ERROR(first.status());
+  if (const std::optional<std::string> fenced = with_waits_fenced(ptx, *first))
+    return assemble_ptx(*fenced, chip, present);
   const std::optional<Usage> usage = read_usage(first->report);
   if (!usage) return first;
   if (usage->spilled_bytes <= tolerable_spill)
