@@ -6,6 +6,7 @@
 
 #include <absl/container/flat_hash_set.h>
 
+#include "ir/hardware/hardware.h"
 #include "ir/layout/layout.h"
 
 namespace kiln::passes {
@@ -18,6 +19,9 @@ namespace {
 constexpr int kSectorBytes = 32;
 // L2 merges a write into a sector that it only partly covers, which takes it this much longer.
 constexpr int kPartialSectorFactor = 8;
+// A layout that gives the halves of a word to different lanes was measured to lose much more than
+// its count of instructions says.
+constexpr int kSplitWordFactor = 3;
 // An atomic on one 16-bit element is a loop of compare-and-swap, in which neighbours collide.
 constexpr int kHalfWordAtomicFactor = 32;
 // By a constant, that is a multiplication and a shift, and for a remainder as much again.
@@ -167,9 +171,10 @@ int AccessCosts::cost(const Op& op, const Layout& layout) const {
   const bool writes = op.kind == OpKind::store || (op.kind == OpKind::atomic && access.vector == 1);
   const int sector_cost = writes && splits_sectors ? kPartialSectorFactor : 1;
   const int cost = instructions * (8 + sectors * sector_cost + 2 * lines) / 4;
-  const bool is_narrowed_atomic = op.kind == OpKind::atomic && vector < access.vector &&
-                                  byte_width(op.pointer()->type.dtype()) * vector < 4;
-  return (is_narrowed_atomic ? cost * kHalfWordAtomicFactor : cost) + division_cost(op, layout);
+  const bool splits_words =
+      vector < access.vector && byte_width(op.pointer()->type.dtype()) * vector < kRegisterBytes;
+  const int factor = op.kind == OpKind::atomic ? kHalfWordAtomicFactor : kSplitWordFactor;
+  return (splits_words ? cost * factor : cost) + division_cost(op, layout);
 }
 
 }  // namespace kiln::passes
