@@ -125,6 +125,15 @@ int registers_to_copy(const std::vector<Op*>& producers) {
   return static_cast<int>(round_up(registers, kRegisterStep));
 }
 
+bool computes_with_floats(const Op* loop) {
+  bool computes = false;
+  walk(*loop->regions[0], [&](const Op* op) {
+    computes |= is_elementwise(op->kind) && op->result()->type.is_distributed() &&
+                op->result()->type.is_float();
+  });
+  return computes;
+}
+
 // Whether a block has registers to spare for a producer's warp, with no trade.
 bool has_spare_registers(const Function& function, const Target& target) {
   const int threads = (function.attr.num_warps + target.partition_warps) * target.wave_size;
@@ -182,6 +191,9 @@ Verdict size_copying_partitions(const std::vector<Op*>& producers, const Op* loo
   const int consumer = Liveness(function).peak_within(loop) + kSpareRegisters;
   const int alone =
       occupancy_of({warps, consumer, shared_bytes_of(loop, function)}, target).blocks();
+  // Such a loop is left with few registers beside a producer, and was measured to lose by one.
+  if (alone >= kAmpleBlocks && computes_with_floats(loop))
+    return Objection{"other blocks' arithmetic covers the copies"};
   // Blocks cover each other's starts and ends, which a producer cannot.
   const int fewest = std::clamp(alone, 1, kAmpleBlocks);
   for (int resident = std::clamp(alone, 1, kAmpleBlocks + 1); resident >= fewest; --resident) {
