@@ -17,6 +17,8 @@ using namespace ir;
 namespace {
 
 constexpr int kStreamedRegisters = 32;
+// Of the predicted registers. The assembler seldom takes fewer.
+constexpr double kLeastShare = 0.75;
 
 bool is_only_multiplied(const Value* tile) {
   return std::ranges::all_of(tile->uses, [](const Use& use) {
@@ -117,7 +119,7 @@ int instructions_per_element(const Op& op) {
   if (only_renames(&op)) return 0;
   const bool divides = op.kind == OpKind::div || op.kind == OpKind::rem;
   if (divides && op.result()->type.is_integer() && !constant_bits(op.right())) return 2 * kLongOp;
-  return divides || op.kind == OpKind::math || op.kind == OpKind::call ? kLongOp : 1;
+  return divides || is_special_function(op) || op.kind == OpKind::call ? kLongOp : 1;
 }
 
 Liveness::Liveness(const Function& function)
@@ -163,7 +165,7 @@ BlockNeeds estimate_needs(const Function& function, int64_t shared_bytes, const 
 BlockNeeds least_needs(const Function& function, int64_t shared_bytes, const Target& target) {
   const int predicted =
       std::min(predict_allocation(function), available_registers(function, target));
-  return needs_with(function, predicted * 3 / 4, shared_bytes, target);
+  return needs_with(function, static_cast<int>(predicted * kLeastShare), shared_bytes, target);
 }
 
 }  // namespace kiln::analysis

@@ -50,7 +50,7 @@ class Liveness {
 // What a block of laid-out IR takes of a multiprocessor, given its shared memory.
 ir::BlockNeeds estimate_needs(const ir::Function& function, int64_t shared_bytes,
                               const ir::Target& target);
-// The same with as few registers as the assembler may turn out to take, or can be held to. This is
+// The same with as few registers as the assembler may turn out to take. This is
 // for a choice that gains little if the estimate is right, and costs a resident block if it is
 // high.
 ir::BlockNeeds least_needs(const ir::Function& function, int64_t shared_bytes,

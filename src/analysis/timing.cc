@@ -135,9 +135,11 @@ class Work {
       case OpKind::convert_layout:
         if (!op.scratch()) return;
         return use(Unit::shared_memory, 2 * bytes_of(op.result()->type), model_.shared_bytes);
-      case OpKind::math:
-        return use(Unit::special_function, elements_of(op.result()), model_.special_function_lanes);
       default:
+        if (is_special_function(op)) {
+          return use(Unit::special_function, elements_of(op.result()),
+                     model_.special_function_lanes);
+        }
         // Most of a tile's addresses and masks fold into constants.
         if (!is_elementwise(op.kind) || !op.result()->type.is_float()) return;
         if (op.kind == OpKind::bitcast || (op.kind == OpKind::select && joins(op))) return;

@@ -74,6 +74,12 @@ bool may_always_run(const Op& op) {
   return rearranges || (is_elementwise(op.kind) && op.kind != OpKind::math);
 }
 
+bool is_special_function(const Op& op) {
+  if (op.kind != OpKind::math) return false;
+  const MathFunction function = op.attr<MathAttr>().function;
+  return function != MathFunction::add_rn && function != MathFunction::mul_rn;
+}
+
 bool has_side_effect(const Op* op) {
   if (op->kind == OpKind::yield) return false;
   if (op->kind == OpKind::load) return op->attr<AccessAttr>().policy.is_volatile;

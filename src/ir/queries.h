@@ -16,6 +16,8 @@ std::optional<int64_t> constant_integer(const Value* value);
 bool is_pure(const Op* op);
 // Whether it is cheap, and harmless outside its branch. A hint may hold only in its own arm.
 bool may_always_run(const Op& op);
+// Whether it is a `math` op, other than the sum and the product that only differ by never fusing.
+bool is_special_function(const Op& op);
 // Whether it must run even if nothing uses its results. This ignores its regions.
 bool has_side_effect(const Op* op);
 // The same, or it is a loop that may only spin on a load, which is how a kernel waits.

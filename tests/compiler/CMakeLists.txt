@@ -6,6 +6,7 @@ foreach(script IN LISTS scripts)
   add_test(NAME ${name} WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}
     COMMAND ./run.sh $<TARGET_FILE_DIR:kiln_command>:${LLVM_TOOLS_BINARY_DIR} ${script})
 endforeach()
+set_tests_properties(command.registers PROPERTIES SKIP_RETURN_CODE 77)
 
 file(GLOB sources CONFIGURE_DEPENDS *.cc)
 add_executable(kiln_compiler_tests ${sources})

@@ -135,6 +135,15 @@ TEST_P(WideFloats, SeeAProductAsItWasRounded) {
   });
 }
 
+TEST_P(WideFloats, OverflowInLdexpBeforeAnAddition) {
+  const double largest = GetParam() == tl::float32 ? std::numeric_limits<float>::max()
+                                                   : std::numeric_limits<double>::max();
+  run_probe({.num_warps = 1}, [&](Probe& probe) {
+    const Tile x = probe.input({largest, -largest}, GetParam());
+    probe.expect(lib::ldexp(x, probe.input({1, 1}, tl::int32)) - x, {kInfinity, -kInfinity});
+  });
+}
+
 template <class Float>
 void check_exact_functions() {
   using Limits = std::numeric_limits<Float>;

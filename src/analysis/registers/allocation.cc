@@ -23,7 +23,7 @@ struct Registers {
   double eager = 0;
 };
 
-// What one of each adds, fitted to ptxas by the method of docs/performance.md.
+// What one of each adds. These are fitted to ptxas; docs/performance.md says how, and how well.
 constexpr Registers kKernel{.budget = 7, .eager = 6};
 constexpr Registers kHeld{.budget = 1.35, .eager = 1.15};
 // What a held tile has over the narrower one that it was cast from, which may be held in its place.
@@ -104,7 +104,8 @@ class Pressure {
       add_temporaries(*op);
       for (const Value* result : op->results) add_value(result);
       // A combiner's scalars are elements of tiles that have been counted.
-      if (!has_carries(op) && op->kind != OpKind::partitions) continue;
+      if (!has_carries(op) && op->kind != OpKind::partitions && op->kind != OpKind::per_thread)
+        continue;
       for (const Region* nested : op->regions) {
         for (const Value* argument : nested->arguments) add_value(argument);
         add_region(*nested);
@@ -117,7 +118,7 @@ class Pressure {
       add_addresses(op);
     } else if (op.kind == OpKind::mma || op.kind == OpKind::fma_dot) {
       add_during(op, 1, kDot);
-    } else if (op.kind == OpKind::math || op.kind == OpKind::map || divides_by_variable(op)) {
+    } else if (is_special_function(op) || op.kind == OpKind::map || divides_by_variable(op)) {
       const Value* result = op.results[0];
       const bool is_wide = result->type.is_integer() && words_of(result) > 1;
       add_during(op, index_bases_.distinct_elements(result), is_wide ? kWideDivision : kLongOp);

@@ -23,8 +23,8 @@ bool is_linear(const Op& op) {
     case OpKind::sub:
     case OpKind::offset: return true;
     case OpKind::cast: return !op.result()->type.is_float();
-    case OpKind::mul:
-    case OpKind::shl: return constant_bits(op.left()) || constant_bits(op.right());
+    case OpKind::mul: return constant_bits(op.left()) || constant_bits(op.right());
+    case OpKind::shl: return constant_bits(op.right()).has_value();
     default: return only_renames(&op);
   }
 }

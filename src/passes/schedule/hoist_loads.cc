@@ -45,7 +45,7 @@ bool stalls(const Op* op) {
 bool takes_long(const Op* op) {
   constexpr int kManyElements = 8;
   const bool is_slow =
-      op->kind == OpKind::math || op->kind == OpKind::map || op->kind == OpKind::fma_dot;
+      is_special_function(*op) || op->kind == OpKind::map || op->kind == OpKind::fma_dot;
   return is_slow && registers_of(op->results[0]) >= kManyElements;
 }
 

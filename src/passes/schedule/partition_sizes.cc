@@ -125,6 +125,11 @@ int registers_to_copy(const std::vector<Op*>& producers) {
   return static_cast<int>(round_up(registers, kRegisterStep));
 }
 
+BlockNeeds needs_without_producer(const Op* loop, const Function& function) {
+  return {function.attr.num_warps, Liveness(function).peak_within(loop) + kSpareRegisters,
+          shared_bytes_of(loop, function)};
+}
+
 bool computes_with_floats(const Op* loop) {
   bool computes = false;
   walk(*loop->regions[0], [&](const Op* op) {
@@ -183,17 +188,20 @@ bool producer_costs_residency(const std::vector<Stages>& rings, const Function& 
   return occupancy_of(alone, target).blocks() >= 2;
 }
 
+Verdict objection_to_copying_warps(const Op* loop, const Function& function, const Target& target) {
+  const int alone = occupancy_of(needs_without_producer(loop, function), target).blocks();
+  if (alone < kAmpleBlocks || !computes_with_floats(loop)) return {};
+  return Objection{"other blocks' arithmetic covers the copies"};
+}
+
 Verdict size_copying_partitions(const std::vector<Op*>& producers, const Op* loop,
                                 const Function& function, const Target& target,
                                 PartitionAttr& sizes) {
   const int warps = function.attr.num_warps;
   const int producer = registers_to_copy(producers);
-  const int consumer = Liveness(function).peak_within(loop) + kSpareRegisters;
-  const int alone =
-      occupancy_of({warps, consumer, shared_bytes_of(loop, function)}, target).blocks();
-  // Such a loop is left with few registers beside a producer, and was measured to lose by one.
-  if (alone >= kAmpleBlocks && computes_with_floats(loop))
-    return Objection{"other blocks' arithmetic covers the copies"};
+  const BlockNeeds needs = needs_without_producer(loop, function);
+  const int consumer = needs.registers;
+  const int alone = occupancy_of(needs, target).blocks();
   // Blocks cover each other's starts and ends, which a producer cannot.
   const int fewest = std::clamp(alone, 1, kAmpleBlocks);
   for (int resident = std::clamp(alone, 1, kAmpleBlocks + 1); resident >= fewest; --resident) {

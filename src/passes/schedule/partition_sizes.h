@@ -20,6 +20,10 @@ bool producer_costs_residency(const std::vector<Stages>& rings, const ir::Functi
 ir::PartitionAttr partition_sizes(const ir::Op* loop, const ir::Function& function,
                                   const ir::Target& target);
 
+// A loop with arithmetic is left with few registers beside warps that copy for it. Where three
+// blocks are resident anyway, it is faster without them.
+ir::Verdict objection_to_copying_warps(const ir::Op* loop, const ir::Function& function,
+                                       const ir::Target& target);
 // For a producer of as many warps as the consumers, which makes these ops' copies.
 ir::Verdict size_copying_partitions(const std::vector<ir::Op*>& producers, const ir::Op* loop,
                                     const ir::Function& function, const ir::Target& target,

@@ -261,6 +261,8 @@ bool specialize_copies(Function& function, const Target& target,
   const Role loading = loading_role(rings);
   PartitionAttr sizes;
   Verdict verdict = objection_to_producer(rings, function, target);
+  if (!verdict && wish_for(loop) == Wish::none)
+    verdict = objection_to_copying_warps(loop, function, target);
   if (!verdict) verdict = size_copying_partitions(loading.ops, loop, function, target, sizes);
   if (function.remarks.declines(loop->location, "the warps that multiply also copy", verdict))
     return false;

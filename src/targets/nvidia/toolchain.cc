@@ -1,6 +1,8 @@
 // Finds the CUDA toolkit, and a ptxas that assembles the kernel well.
 #include "targets/nvidia/toolchain.h"
 
+#include <algorithm>
+#include <array>
 #include <csignal>
 #include <cstdlib>
 #include <cstring>
@@ -94,16 +96,22 @@ Binary without_stray_spills(Binary binary, const std::string& ptx, const Chip& c
   return binary;
 }
 
-// Nor does it always look for a second block. Eight warps alone cover few waits, so a kernel
-// without dots that misses the second by a little is held to its registers, if that spills nothing.
+bool has_matrix_instructions(const std::string& ptx) {
+  const auto has = [&](const char* opcode) { return absl::StrContains(ptx, opcode); };
+  return std::ranges::any_of(std::array{"\tmma.", "\twgmma.", "\ttcgen05."}, has);
+}
+
+// ptxas may take a few registers too many for a second block of eight warps, and one alone covers
+// few waits. A kernel without dots is then held to the registers of two, if that spills nothing.
 Binary with_second_block(Binary binary, int registers, const std::string& ptx, const Chip& chip,
                          const std::string& present) {
   constexpr int kThreads = 256;
+  // Of its registers. With fewer it would spill, and the attempt would only take time.
+  constexpr double kLeastKept = 0.75;
   const int for_two = chip.registers_at_launch(2 * kThreads);
   const std::string threads = absl::StrCat("\n.reqntid ", kThreads, "\n");
-  const bool misses_narrowly = registers > for_two && 3 * registers <= 4 * for_two;
-  const bool multiplies = absl::StrContains(ptx, "mma.") || absl::StrContains(ptx, "mma_async.");
-  if (!misses_narrowly || !absl::StrContains(ptx, threads) || multiplies ||
+  const bool misses_narrowly = registers > for_two && kLeastKept * registers <= for_two;
+  if (!misses_narrowly || !absl::StrContains(ptx, threads) || has_matrix_instructions(ptx) ||
       absl::StrContains(ptx, "\n.maxnreg")) {
     return binary;
   }
@@ -112,14 +120,19 @@ Binary with_second_block(Binary binary, int registers, const std::string& ptx, c
   return other.ok() && other->spilled_bytes == 0 ? *std::move(other) : std::move(binary);
 }
 
-// It may move a cast of a dot's result above the wait for it, and then runs each `wgmma` of the
-// kernel to its end on account of that read. It moves nothing across a profiling event.
-std::optional<std::string> with_waits_fenced(const std::string& ptx, const Binary& binary) {
-  constexpr const char* kFenced = "\tpmevent.mask 1; wgmma.wait_group";
-  if (!absl::StrContains(binary.report, "serialized due to non wgmma instructions"))
-    return std::nullopt;
-  std::string fenced = absl::StrReplaceAll(ptx, {{"\twgmma.wait_group", kFenced}});
-  return fenced == ptx ? std::nullopt : std::optional(std::move(fenced));
+// ptxas may move a cast of a dot's result above the wait for it, and then runs each `wgmma` of the
+// kernel to its end on account of that read. It moves nothing across a profiling event. Gives the
+// text that `binary` is then made of.
+std::string keep_dots_overlapping(Binary& binary, const std::string& ptx, const Chip& chip,
+                                  const std::string& present) {
+  constexpr const char* kComplaint = "serialized due to non wgmma instructions";
+  if (!absl::StrContains(binary.report, kComplaint)) return ptx;
+  std::string fenced =
+      absl::StrReplaceAll(ptx, {{"\twgmma.wait_group", "\tpmevent.mask 1;\n\twgmma.wait_group"}});
+  absl::StatusOr<Binary> other = make_cubin(fenced, chip, present);
+  if (!other.ok() || absl::StrContains(other->report, kComplaint)) return ptx;
+  binary = *std::move(other);
+  return fenced;
 }
 
 absl::StatusOr<Binary> assemble_ptx(const std::string& ptx, const Chip& chip,
@@ -142,14 +155,14 @@ absl::StatusOr<Binary> assemble_ptx(const std::string& ptx, const Chip& chip,
   if (absl::StrContains(first.status().message(), strsignal(SIGSEGV)))
     return make_cubin(ptx, chip, present, "-O0");
   KILN_RETURN_IF_ERROR(first.status());
-  if (const std::optional<std::string> fenced = with_waits_fenced(ptx, *first))
-    return assemble_ptx(*fenced, chip, present);
+  const std::string text = keep_dots_overlapping(*first, ptx, chip, present);
   const std::optional<Usage> usage = read_usage(first->report);
   if (!usage) return first;
   if (usage->spilled_bytes <= tolerable_spill)
-    return with_second_block(*std::move(first), usage->registers, ptx, chip, present);
-  const std::string alone = usage->registers < chip.registers_per_thread ? for_one_block(ptx) : ptx;
-  if (alone != ptx) first = make_cubin(alone, chip, present);
+    return with_second_block(*std::move(first), usage->registers, text, chip, present);
+  const std::string alone =
+      usage->registers < chip.registers_per_thread ? for_one_block(text) : text;
+  if (alone != text) first = make_cubin(alone, chip, present);
   KILN_RETURN_IF_ERROR(first.status());
   return without_stray_spills(*std::move(first), alone, chip, present);
 }
