@@ -150,7 +150,7 @@ TEST_P(Matmul, AssemblesWithNoSpillsAndNoLostOverlap) {
   if (target_.starts_with("sm")) {
     EXPECT_THAT(report, HasSubstr(" 0 bytes spill stores, 0 bytes spill loads"));
     // ptxas's notes that it has serialised wgmma or ignored setmaxnreg.
-    EXPECT_THAT(report, Not(ContainsRegex("serialized|C7508")));
+    EXPECT_THAT(report, Not(ContainsRegex("serialized|C75(08|10|15)")));
   } else {
     for (const char* count :
          {"sgpr_spill_count", "vgpr_spill_count", "private_segment_fixed_size"}) {

@@ -6,6 +6,7 @@
 #include <limits>
 #include <numbers>
 
+#include "frontend/language/unfused.h"
 #include "frontend/operands.h"
 
 namespace kiln::libdevice {
@@ -30,11 +31,6 @@ Tile in_wide_float(const char* name, const Operand& x, Function function) {
   const Call call(name, line_of(x));
   return function(widened(x)).to(Tile(x).dtype());
 }
-
-// The arithmetic of exact functions. `+` might fuse with a product of the caller's, and so see an
-// operand that was never rounded; `*` might do the like to the result.
-Tile add_rn(const Tile& x, const Tile& y) { return math("add_rn", MathFunction::add_rn, x, y); }
-Tile mul_rn(const Tile& x, const Tile& y) { return math("mul_rn", MathFunction::mul_rn, x, y); }
 
 Tile signed_bits(const Tile& x) {
   return bitcast(x, ir::integer_dtype(x.type().bit_width(), true));

@@ -7,6 +7,7 @@
 
 #include <cmath>
 
+#include "frontend/language/unfused.h"
 #include "frontend/operands.h"
 
 namespace kiln::frontend::triton {
@@ -59,15 +60,10 @@ Tile step(const Tile& nearest, const Side& side, Direction direction) {
   return bitcast(moved, nearest.dtype());
 }
 
-Tile sum(const Tile& x, const Tile& y) { return math("add_rn", ir::MathFunction::add_rn, x, y); }
-Tile product(const Tile& x, const Tile& y) {
-  return math("mul_rn", ir::MathFunction::mul_rn, x, y);
-}
-
 // What `nearest` lacks of `x + y`, exactly: Dekker's two-sum.
 Tile error_of_sum(const Tile& x, const Tile& y, const Tile& nearest) {
   const Tile x_is_larger = abs(x) >= abs(y);
-  return sum(where(x_is_larger, y, x), -sum(nearest, -where(x_is_larger, x, y)));
+  return add_rn(where(x_is_larger, y, x), -add_rn(nearest, -where(x_is_larger, x, y)));
 }
 
 // The side of `x * y + z` from its nearest float, which is finite. With `nearest - z` as the exact
@@ -77,15 +73,15 @@ Side side_of_fma(const Tile& x, const Tile& y, const Tile& z, const Tile& neares
   const ir::DTypeInfo& format = ir::info(nearest.dtype());
   const int digits = format.mantissa_bits + 1;
   // A scale keeps the difference from overflowing, and the product's last digits from underflowing.
-  const Tile unscaled = sum(nearest, -z);
+  const Tile unscaled = add_rn(nearest, -z);
   const Tile is_tiny = (abs(unscaled) < std::ldexp(1.0, 2 * digits + 2 - format.bias)) &
                        (error_of_sum(nearest, -z, unscaled) != 0);
   const Tile scale = where(is_tiny, lang::cast(std::ldexp(1.0, 2 * digits), format.dtype),
                            where(isfinite(unscaled), lang::cast(1, format.dtype), 0.25));
-  const Tile factor = product(x, scale);
-  const Tile target = product(nearest, scale);
-  const Tile addend = product(z, scale);
-  const Tile head = sum(target, -addend);
+  const Tile factor = mul_rn(x, scale);
+  const Tile target = mul_rn(nearest, scale);
+  const Tile addend = mul_rn(z, scale);
+  const Tile head = add_rn(target, -addend);
   const Tile tail = error_of_sum(target, -addend, head);
   const Tile is_zero = (x == 0) | (y == 0);
   return choose(tail == 0, side_of_product(factor, y, head), compared(fma(factor, y, -head), tail))
@@ -119,7 +115,7 @@ Tile saturated(const Tile& whole, DType dtype) {
 // Rounding down is rounding the negated up, which also gives an exact zero the sign it must have.
 Tile rounded_sum(const Tile& x, const Tile& y, Direction direction) {
   if (direction == Direction::down) return -rounded_sum(-x, -y, Direction::up);
-  Tile nearest = sum(x, y);
+  Tile nearest = add_rn(x, y);
   if (direction == Direction::nearest) return nearest;
   const Side side = choose(isfinite(nearest), compared(error_of_sum(x, y, nearest), 0),
                            side_of_infinity(nearest));
@@ -127,7 +123,7 @@ Tile rounded_sum(const Tile& x, const Tile& y, Direction direction) {
 }
 
 Tile rounded_product(const Tile& x, const Tile& y, Direction direction) {
-  Tile nearest = product(x, y);
+  Tile nearest = mul_rn(x, y);
   if (direction == Direction::nearest) return nearest;
   return step(nearest, side_of_product(x, y, nearest).only_if(isfinite(x) & isfinite(y)),
               direction);

@@ -105,7 +105,6 @@ absl::Status pair_dots(Function& function, const Target& /*target*/) {
       return absl::OkStatus();
     }
   }
-  const Region* multiplying = nullptr;
   for (Op* dot : dots) {
     function.remarks.applied(dot->location, "the matrix units of both blocks work as one");
     halve_right_operand(function, dot);
@@ -114,9 +113,9 @@ absl::Status pair_dots(Function& function, const Target& /*target*/) {
       attr.multicast = 0;
       attr.is_paired = true;
     }
-    multiplying = partition_of(dot->parent);
   }
-  if (multiplying) run_in_first_block(function, *multiplying);
+  // All of them are in one partition.
+  if (!dots.empty()) run_in_first_block(function, *partition_of(dots.back()->parent));
   return absl::OkStatus();
 }
 
